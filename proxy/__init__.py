@@ -1,0 +1,1 @@
+"""ssefix. Its interface is the command line, the config and the HTTP routes; every module here is internal."""

@@ -1,0 +1,31 @@
+"""The ways in which an upstream can be asked. Each turns a chat request into the HTTP call to make."""
+
+from typing import Literal, NamedTuple
+
+from proxy.core import jsonio
+from proxy.core.apis import llamacpp_raw, ollama_request
+from proxy.core.request import ChatRequest
+
+Api = Literal["openai", "openai-unstreamed", "ollama", "llamacpp-raw"]
+
+
+class Call(NamedTuple):
+    path: str | None  # None is the path that the client used
+    body: bytes
+
+
+def first_call(api: Api, request: ChatRequest, unset_think: bool = False) -> Call:
+    """Raises a `Failure` with status 400 for a request that `api` cannot express."""
+    if api == "ollama":
+        return Call("/api/chat", jsonio.write(ollama_request.translate(request, unset_think)))
+    if api == "llamacpp-raw":
+        return Call("/apply-template", jsonio.write(llamacpp_raw.template_request(request)))
+    if api == "openai-unstreamed" and request.stream:
+        body = {key: value for key, value in request.body.items() if key != "stream_options"}
+        return Call(None, jsonio.write(body | {"stream": False}))
+    return Call(None, request.encode())
+
+
+def raw_completion_call(request: ChatRequest, template_reply: bytes) -> Call:
+    """The second of `llamacpp-raw`'s two calls."""
+    return Call("/v1/completions", jsonio.write(llamacpp_raw.completion_request(request, template_reply)))

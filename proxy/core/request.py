@@ -1,0 +1,89 @@
+"""A client's chat request: checked once, rewritten as the config asks, and read by the rules."""
+
+from collections.abc import Collection
+from functools import cached_property
+from typing import Any
+
+from msgspec import Struct
+
+from proxy.core import jsonio
+from proxy.core.failure import bad_request, over_limit
+from proxy.core.jsonio import Json, as_list, as_object, as_text
+from proxy.core.limits import Limits
+
+_BOM = b"\xef\xbb\xbf"
+
+
+class Rewrite(Struct, frozen=True):
+    drop: tuple[str, ...] = ()
+    default: Json = {}
+    set: Json = {}
+
+
+class ChatRequest:
+    def __init__(self, body: Json, raw: bytes | None = None, dropped: Collection[str] = ()) -> None:
+        self.body = body
+        self.dropped = dropped
+        self._raw = raw
+        options = as_object(body.get("stream_options"))
+        self.model = as_text(body.get("model"))
+        self.stream = body.get("stream") is True
+        # An unstreamed reply has one place for usage, as a requested usage chunk has.
+        self.wants_usage = bool(options.get("include_usage")) or not self.stream
+        self.wants_running_usage = self.stream and bool(options.get("continuous_usage_stats"))
+        self.choices = _positive(body.get("n")) or _positive(body.get("n_cmpl")) or 1
+        self.max_tokens = _positive(body.get("max_completion_tokens")) or _positive(body.get("max_tokens"))
+
+    @classmethod
+    def parse(cls, data: bytes, limits: Limits) -> "ChatRequest":
+        data = data.removeprefix(_BOM)
+        try:
+            body, valid = jsonio.read(data, limits.max_depth)
+            if not valid:
+                data.decode()  # a prompt in another encoding must not be silently garbled
+        except jsonio.TooDeep:
+            raise over_limit("the nesting of the request", limits, "max_depth", 400) from None
+        except ValueError as error:
+            raise bad_request(f"the request body is not JSON in UTF-8: {error}") from None
+        if not isinstance(body, dict):
+            raise bad_request("the request body must be a JSON object")
+        if not isinstance(body.get("messages"), list):
+            raise bad_request("'messages' is required, and must be a list", param="messages")
+        for key, kind, name in (("model", str, "a string"), ("stream", bool, "true or false")):
+            if body.get(key) is not None and not isinstance(body[key], kind):
+                raise bad_request(f"'{key}' must be {name}", param=key)
+        return cls(body, data)
+
+    def rewritten(self, rewrite: Rewrite, model: str) -> "ChatRequest":
+        body = {key: value for key, value in self.body.items() if key not in rewrite.drop}
+        if model != self.model:
+            body["model"] = model
+        body |= {key: value for key, value in rewrite.default.items() if body.get(key) is None}
+        body |= rewrite.set
+        return ChatRequest(body, self._raw if body == self.body else None, rewrite.drop)
+
+    def encode(self) -> bytes:
+        return self._raw or jsonio.write(self.body)
+
+    @cached_property
+    def tools(self) -> dict[str, Json]:
+        """The parameter schema of each declared function, by name."""
+        functions = (as_object(as_object(tool).get("function")) for tool in as_list(self.body.get("tools")))
+        return {name: as_object(each.get("parameters")) for each in functions if (name := as_text(each.get("name")))}
+
+    @property
+    def callable_tools(self) -> dict[str, Json]:
+        return {} if self.body.get("tool_choice") == "none" else self.tools
+
+    @property
+    def names_a_tool(self) -> bool:
+        return "function" in as_object(self.body.get("tool_choice"))
+
+    @property
+    def stop_strings(self) -> list[str]:
+        stop = self.body.get("stop")
+        return [text for text in (stop if isinstance(stop, list) else [stop]) if isinstance(text, str) and text]
+
+
+def _positive(value: Any) -> int | None:
+    return value if type(value) is int and value > 0 else None

@@ -1,0 +1,50 @@
+"""Every rule, in the order that chunks pass them. The config only selects from this list."""
+
+from proxy.core.rules.assume_finished import AssumeFinished
+from proxy.core.rules.base import Rule
+from proxy.core.rules.content_shape import ContentShape
+from proxy.core.rules.cumulative_content import CumulativeContent
+from proxy.core.rules.empty_stream import EmptyStream
+from proxy.core.rules.envelope import Envelope
+from proxy.core.rules.final_replay import FinalReplay
+from proxy.core.rules.finish_reason import FinishReason
+from proxy.core.rules.first_token_echo import FirstTokenEcho
+from proxy.core.rules.harmony import Harmony
+from proxy.core.rules.reasoning_field import ReasoningField
+from proxy.core.rules.role import Role
+from proxy.core.rules.special_tokens import SpecialTokens
+from proxy.core.rules.split_content import SplitContent
+from proxy.core.rules.stop_strings import StopStrings
+from proxy.core.rules.tag_fragment import TagFragment
+from proxy.core.rules.text_tool_calls import TextToolCalls
+from proxy.core.rules.think_tags import ThinkTags
+from proxy.core.rules.tool_calls import ToolCalls
+from proxy.core.rules.usage import Usage
+
+_ORDER: list[type[Rule]] = [
+    # What came in: after these, a finish is real and stands alone, and text is a string.
+    Envelope,
+    EmptyStream,
+    AssumeFinished,
+    FinishReason,
+    ContentShape,
+    # Text that came twice. A replay restates the doubled first token too, so it goes first.
+    CumulativeContent,
+    FinalReplay,
+    FirstTokenEcho,
+    # Markup in the text. Reasoning is taken out before anything looks for stop strings or calls.
+    TagFragment,
+    SpecialTokens,
+    Harmony,
+    ThinkTags,
+    StopStrings,
+    TextToolCalls,
+    ReasoningField,
+    # What goes out, including all that the rules above have made.
+    ToolCalls,
+    Role,
+    Usage,
+    SplitContent,
+]
+
+RULES = {rule.name: rule for rule in _ORDER}

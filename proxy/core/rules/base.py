@@ -1,0 +1,68 @@
+"""What a rule is: a small object that lives for one stream, with `feed` and `flush`.
+
+A rule's docstring is its page in the manual: a one-line summary, then paragraphs that open with "Symptom:" and
+"Can be wrong:". Its `example` is run to make the before and after on that page.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from msgspec import Struct
+
+from proxy.core.chunk import Chunk
+from proxy.core.failure import Ending, over_limit
+from proxy.core.jsonio import Json
+from proxy.core.stream import Stream
+
+
+class Options(Struct, frozen=True):
+    pass
+
+
+@dataclass(frozen=True)
+class Example:
+    """Each of `chunks` is a content string, a delta, or a whole chunk (which has "choices")."""
+
+    chunks: list[str | Json]
+    request: Json = field(default_factory=dict)
+    finish: str | None = "stop"
+
+
+class Rule:
+    name: ClassVar[str]
+    default: ClassVar[bool]
+    example: ClassVar[Example]
+    Options: ClassVar[type[Options]] = Options
+    per_choice: ClassVar[bool] = True  # else one instance sees every chunk of the stream
+    outlives_attempt: ClassVar[bool] = False  # it keeps its state when the upstream is asked again
+
+    def __init__(self, stream: Stream, options: Any) -> None:
+        self.stream = stream
+        self.retired = False  # set this once nothing is left to do, and the rule costs no more time
+        self.chunks_taken = 0  # these two are the pipeline's to keep
+        self.made_chunks = False
+
+    def feed(self, chunk: Chunk) -> list[Chunk]:
+        """Return `[chunk]` to leave it alone, `[]` to hold or drop it, or what should stand in its place."""
+        return [chunk]
+
+    def flush(self, finish: str | None) -> list[Chunk]:
+        """Release what is held: the choice ends with this reason, or with None because the stream failed."""
+        return []
+
+    def judge(self, ending: Ending) -> Ending:
+        """For rules that see the whole stream: say how it really ended."""
+        return ending
+
+    @property
+    def repairs(self) -> int:
+        """How many chunks did not come out as they went in."""
+        return max(self.chunks_taken, self.made_chunks)
+
+    @classmethod
+    def summary(cls) -> str:
+        return (cls.__doc__ or "").partition("\n")[0]
+
+    def check_held(self, characters: int) -> None:
+        if characters > self.stream.limits.max_held_chars:
+            raise over_limit(f"the text held by rule {self.name}", self.stream.limits, "max_held_chars")

@@ -1,0 +1,88 @@
+"""The arguments of one tool call: passed on as they arrive, less what cannot belong to them."""
+
+import re
+
+from proxy.core import jsonio
+from proxy.core.brackets import Brackets
+from proxy.core.rules.surrogates import SurrogateJoiner
+
+_PLACEHOLDER = re.compile(r"\s*\{\}\s*(?=\{)")
+
+
+class Arguments:
+    def __init__(self, memory: int) -> None:
+        self.started = False
+        self.complete = False  # one whole JSON value has been sent
+        self.held = 0  # characters
+        self._memory = memory  # how many sent characters to keep, for telling a repeat
+        self._sent: list[str] = []
+        self._brackets = Brackets()
+        self._joiner = SurrogateJoiner()
+        self._quoted = False
+        self._pending: list[str] = []  # a quoted whole, or a value that follows the complete one
+
+    def feed(self, fragment: str) -> str:
+        """Return the text to send now."""
+        text = self._joiner.feed(fragment)
+        if not self.started and text.strip():
+            if placeholder := _PLACEHOLDER.match(text):
+                text = text[placeholder.end() :]
+            self.started, self._quoted = True, text.lstrip().startswith('"')
+        output, at = [], 0
+        while at < len(text):
+            end = self._brackets.feed(text, at)
+            piece, at = text[at:end], end or len(text)
+            if self._quoted or (self.complete and (self._pending or piece.strip())):
+                self._pending.append(piece)
+                self.held += len(piece)
+                piece = self._resolve() if end else ""
+            output.append(self._remember(piece))
+            if end:
+                self.complete, self._brackets = True, Brackets()
+        return "".join(output)
+
+    def close(self) -> str:
+        rest = self.take_pending()
+        cut_repeat = self.complete and self._whole().startswith(rest.strip())
+        return ("" if cut_repeat else rest) + self._joiner.flush()
+
+    def take_pending(self) -> str:
+        pending, self._pending, self.held, self._brackets = "".join(self._pending), [], 0, Brackets()
+        return pending
+
+    def could_repeat(self, fragment: str) -> bool:
+        """Whether what has followed the complete value, with this fragment, may still be that value again."""
+        if not self._pending:
+            return self._whole().startswith(fragment.strip()) or self._is_repeat(fragment)
+        return self._whole().startswith(fragment, self.held)
+
+    def _resolve(self) -> str:
+        text = self.take_pending()
+        if self._quoted:
+            self._quoted = False
+            return _decoded(text)
+        return "" if self._is_repeat(text) else text
+
+    def _is_repeat(self, text: str) -> bool:
+        value = jsonio.read_object(_decoded(text))
+        return value is not None and value in ({}, jsonio.read_object(self._whole()))
+
+    def _remember(self, text: str) -> str:
+        self._memory -= len(text)
+        if text and self._memory >= 0:
+            self._sent.append(text)
+        return text
+
+    def _whole(self) -> str:
+        if len(self._sent) != 1:
+            self._sent = ["".join(self._sent)]
+        return self._sent[0].lstrip()
+
+
+def _decoded(text: str) -> str:
+    """Undo one level of encoding, if that gives an object."""
+    try:
+        inner = jsonio.read_exactly(text)
+    except ValueError:
+        return text
+    return inner if isinstance(inner, str) and jsonio.read_object(inner) is not None else text

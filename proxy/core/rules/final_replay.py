@@ -1,0 +1,63 @@
+from typing import Any
+
+from proxy.core.chunk import REASONING_KEYS, Chunk
+from proxy.core.jsonio import as_object, as_text
+from proxy.core.rules.base import Example, Rule
+from proxy.core.stream import Stream
+
+_KEYS = ("content", *REASONING_KEYS)
+_TINY = 8  # characters; shorter text repeats itself by chance
+
+
+class FinalReplay(Rule):
+    """Drops text on a finish or tool call chunk that restates all the text so far. On with the `localai` profile.
+
+    Symptom: The answer, or the sentence before a tool call, appears twice.
+
+    On a finish chunk, the earlier text must have come in two or more deltas and have eight characters or more. Beside a
+    tool call, either is enough. A `message` member that only restates the text goes too.
+
+    Can be wrong: A model that is asked to say something twice, if the server sends all of the repeat as its last delta.
+    """
+
+    name = "final_replay"
+    default = False
+    example = Example(["High", " tide.", {"choices": [{"delta": {"content": "High tide."}, "finish_reason": "stop"}]}])
+
+    def __init__(self, stream: Stream, options: Any) -> None:
+        super().__init__(stream, options)
+        self._said: dict[str, list[str]] = {key: [] for key in _KEYS}
+        self._size = 0
+
+    def feed(self, chunk: Chunk) -> list[Chunk]:
+        beside_call = chunk.rode_on == "call" or bool(chunk.delta.get("tool_calls"))
+        closing = beside_call or chunk.rode_on == "finish" or bool(chunk.finish)
+        replayed = []
+        for key in _KEYS:
+            if not (text := as_text(chunk.delta.get(key))):
+                continue
+            if closing and self._is_replay(self._said[key], text, beside_call):
+                replayed.append(key)
+            else:
+                self._said[key].append(text)
+                self._size += len(text)
+        if self._size > self.stream.limits.max_held_chars:
+            self.retired, self._said = True, {}
+        elif chunk.finish and self._restates(as_object(chunk.choice_extras.get("message"))):
+            choice = {key: value for key, value in (chunk.choice or {}).items() if key != "message"}
+            chunk = chunk.with_body({**chunk.body, "choices": [choice]})
+        return chunk.without(*replayed).unless_blank() if replayed else [chunk]
+
+    @staticmethod
+    def _is_replay(said: list[str], text: str, beside_call: bool) -> bool:
+        signs = (len(said) >= 2, len(text.strip()) >= _TINY)
+        return (any(signs) if beside_call else all(signs)) and bool(text.strip()) and _same(said, text)
+
+    def _restates(self, message: dict[str, Any]) -> bool:
+        members = {key: value for key, value in message.items() if value and key != "role"}
+        return bool(members) and all(_same(self._said.get(key, []), str(value)) for key, value in members.items())
+
+
+def _same(said: list[str], text: str) -> bool:
+    # Every piece but blank ones has a character, so a short text is ruled out without joining them.
+    return len(said) <= len(text) + _TINY and "".join(said).strip() == text.strip()

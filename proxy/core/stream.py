@@ -1,0 +1,47 @@
+"""What the parts of the core know in common about one client's stream."""
+
+import hashlib
+from dataclasses import dataclass
+
+from proxy.core.jsonio import Json
+from proxy.core.limits import Limits
+from proxy.core.request import ChatRequest
+
+MAX_CHOICES = 128  # OpenAI's own cap on `n`
+
+
+@dataclass
+class Stream:
+    request: ChatRequest
+    limits: Limits
+    seed: str  # unique to the request; the source of every id that has to be made
+    created: int
+    all_finished: bool = False
+    usage: Json | None = None
+    _ids_made: int = 0
+
+    def envelope(self) -> Json:
+        """For an upstream that sends none."""
+        model = self.request.model or "unknown"
+        return {
+            "id": f"chatcmpl-{self.seed}",
+            "object": "chat.completion.chunk",
+            "created": self.created,
+            "model": model,
+        }
+
+    def new_call_id(self) -> str:
+        # The id returns to the server in the next turn, and Mistral's templates take only nine letters or digits.
+        self._ids_made += 1
+        return "c" + hashlib.blake2s(f"{self.seed}/{self._ids_made}".encode(), digest_size=4).hexdigest()
+
+    def closing_bodies(self, finish: Json, totals: Json) -> list[Json]:
+        """Put usage, and the vendor fields beside it, where this request expects them."""
+        if totals.get("usage") and self.request.wants_usage:
+            return [finish, {**finish, "choices": [], **totals}]
+        return [finish | totals]
+
+    @property
+    def out_of_budget(self) -> bool:
+        spent, budget = (self.usage or {}).get("completion_tokens"), self.request.max_tokens
+        return budget is not None and isinstance(spent, int) and spent >= budget * self.request.choices
