@@ -1,0 +1,147 @@
+"""The command line. Each command imports what it needs when it runs, so that `serve` starts small."""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any
+
+import click
+from click.core import ParameterSource
+
+from proxy.config.checking import ConfigError
+from proxy.config.loading import Source
+from proxy.core.profiles import PROFILES
+from proxy.printable import printable
+
+_Command = Callable[..., None]
+_FILE = click.Path(path_type=Path)
+
+
+class Refusal(click.ClickException):
+    exit_code = 2
+
+    def show(self, file: IO[Any] | None = None) -> None:
+        click.echo(f"ssefix: {printable(self.message)}", file, err=True)
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        if os.environ.get("SSEFIX_PORT", "").startswith("tcp://"):  # Kubernetes sets this for a Service named ssefix
+            del os.environ["SSEFIX_PORT"]
+        try:
+            return super().invoke(ctx)
+        except ConfigError as error:
+            raise Refusal(str(error)) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="ssefix")
+def main() -> None:
+    """Repairs the chat completion streams of OpenAI-compatible servers, in flight."""
+
+
+def _serve_option(flag: str, **details: Any) -> Callable[[_Command], _Command]:
+    variable = "SSEFIX_" + flag.removeprefix("--").replace("-", "_").upper()
+    return click.option(flag, envvar=variable, show_envvar=True, **details)
+
+
+@main.command()
+@_serve_option("--upstream", metavar="URL", help="The server to repair, such as http://localhost:8080.")
+@_serve_option("--config", type=_FILE, metavar="FILE", help="A TOML config.")
+@_serve_option("--profile", metavar="NAME", help=f"One of {', '.join(PROFILES)}. The default is auto.")
+@_serve_option("--host", help="The address to listen on. The default is 127.0.0.1.")
+@_serve_option("--port", type=click.IntRange(0, 65535), metavar="PORT", help="The default is 8787.")
+@_serve_option("--log-format", type=click.Choice(["text", "json"]), help="The default is text.")
+@_serve_option("--record", type=_FILE, metavar="DIR", help="Save each exchange there, prompts included.")
+@_serve_option("--record-only", type=click.Choice(["all", "faults"]), help="faults: a rule fired or the stream failed.")
+@_serve_option("--record-max-mb", type=float, metavar="MB", help="Delete the oldest beyond this. The default is 500.")
+@click.pass_context
+def serve(
+    context: click.Context, /, upstream: str | None, config: Path | None, profile: str | None, **server: Any
+) -> None:
+    """Run the proxy. Flags beat variables, which beat the file."""
+    from proxy.serving import server as process
+
+    by_flag = {
+        name for name in ("upstream", "config") if context.get_parameter_source(name) is ParameterSource.COMMANDLINE
+    }
+    if by_flag == {"config"}:
+        upstream = None
+    if not upstream and not config:
+        raise Refusal("name a server with --upstream URL (or SSEFIX_UPSTREAM), or a config with --config FILE")
+    server["record"] = server["record"] and str(server["record"].expanduser().absolute())
+    overrides = {key: value for key, value in server.items() if value is not None}
+    process.run(process.serve(Source(config, upstream, profile, overrides)))
+
+
+@main.command()
+@click.argument("file", type=_FILE)
+def check(file: Path) -> None:
+    """Validate a config, and print each upstream's effective rules."""
+    from proxy.commands.listing import describe_config
+
+    click.echo(describe_config(Source(file).load()))
+
+
+@main.command()
+def rules() -> None:
+    """List the rules and profiles."""
+    from proxy.commands.listing import print_rules
+
+    print_rules()
+
+
+@main.command()
+@click.option("--serve", "stay", is_flag=True, help="Stay up afterwards, to try your own client.")
+@click.option("--port", type=click.IntRange(0, 65535), metavar="PORT", help="The default with --serve is 8787.")
+def demo(stay: bool, port: int | None) -> None:
+    """Show the three founding faults, before and after, on built-in stand-ins."""
+    from proxy.commands.demo import run_demo
+    from proxy.serving.server import run
+
+    sys.exit(run(run_demo(stay, (8787 if stay else 0) if port is None else port)))
+
+
+@main.command()
+@click.argument("url")
+@click.option("--model", metavar="NAME", help="The default is the first chat model that the server lists.")
+@click.option("--api-key", metavar="KEY", envvar="SSEFIX_UPSTREAM_KEY", show_envvar=True, help="The server's key.")
+@click.option("--write", type=_FILE, metavar="FILE", help="Save the config that repairs this server.")
+@click.option("--force", is_flag=True, help="Let --write replace a file.")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0.1, 86400),
+    default=120.0,
+    metavar="SECONDS",
+    help="For each probe. The default is 120.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+def doctor(**options: Any) -> None:
+    """Probe a server, name its faults, and work out the config that repairs them.
+
+    The exit status is 0 for a healthy server, 1 if faults were found, and 2 if it could not be probed.
+    """
+    from proxy.doctor.command import run_doctor
+
+    sys.exit(run_doctor(**options))
+
+
+@main.command()
+@click.argument("file", default="-")
+@click.option("--profile", metavar="NAME", help="In place of the recorded one.")
+@click.option("--config", type=_FILE, metavar="FILE", help="Take the rules from this config.")
+@click.option("--upstream", metavar="NAME", help="Which of the config's upstreams.")
+@click.option(
+    "--request", type=_FILE, metavar="FILE", help="The request's JSON, for curl output: it names tools and stops."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+@click.option("--raw", is_flag=True, help="Print only the repaired stream.")
+def replay(**options: Any) -> None:
+    """Run a recording, or the output of curl -N or curl -i, through the rules, offline.
+
+    Without FILE, or with -, it reads standard input.
+    """
+    from proxy.replay.command import run_replay
+
+    run_replay(**options)

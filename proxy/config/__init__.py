@@ -1,0 +1,1 @@
+"""Reads and checks the config. What leaves this package is valid; what is not raises a `ConfigError`."""

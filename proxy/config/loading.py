@@ -1,0 +1,173 @@
+"""From a TOML file and the command line's overrides to a `Config`."""
+
+import importlib.util
+import os
+import re
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from proxy.config import checking
+from proxy.config.checking import ConfigError, join
+from proxy.config.endpoint import Endpoint
+from proxy.config.schema import Config, Server, Upstream, UpstreamTable
+from proxy.core.jsonio import Json, as_object
+from proxy.core.limits import Limits
+from proxy.core.profiles import Policy
+from proxy.core.rules import RULES
+from proxy.saved_text import decode_saved
+
+_SECTIONS = ("server", "limits", "upstreams")
+_MAX_FILE_BYTES = 2**22
+_HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_UNPRINTABLE = re.compile(r"[^\x20-\x7e]")
+_ORIGIN = re.compile(r"\*|null|[a-z][a-z0-9+.-]*://[^/\s*]+")
+_HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where the config comes from, kept so that it can be read again."""
+
+    file: Path | None = None
+    upstream: str | None = None
+    profile: str | None = None
+    server: Json = field(default_factory=dict)
+
+    def load(self) -> Config:
+        try:
+            document = checking.expand(_read(self.file), "", os.environ) if self.file else {}
+            return build(self._overridden(document), self.file.parent if self.file else Path())
+        except ConfigError as error:
+            raise ConfigError(f"{self.file}: {error}" if self.file else str(error)) from None
+
+    def _overridden(self, document: Json) -> Json:
+        server = checking.table(document.get("server", {}), "server") | self.server
+        upstreams = checking.table(document.get("upstreams", {}), "upstreams")
+        if self.upstream:
+            if len(upstreams) > 1:
+                raise ConfigError("--upstream or SSEFIX_UPSTREAM gives one URL, but this file has several upstreams")
+            name = next(iter(upstreams), "default")
+            upstreams = {name: as_object(upstreams.get(name)) | {"url": self.upstream}}
+        if self.profile:
+            upstreams = {name: as_object(table) | {"profile": self.profile} for name, table in upstreams.items()}
+        return document | {"server": server, "upstreams": upstreams}
+
+
+def build(document: Json, folder: Path = Path()) -> Config:
+    """`folder` is where relative paths start."""
+    checking.table(document, "", _SECTIONS, "section")
+    tables = checking.table(document.get("upstreams", {}), "upstreams")
+    if not tables:
+        raise ConfigError('upstreams: there is none; add a table [upstreams.NAME] with url = "http://localhost:8080"')
+    upstreams = {name: _upstream(name, table, folder) for name, table in tables.items()}
+    for name, upstream in upstreams.items():
+        fallback, path = upstream.table.fallback, join(join("upstreams", name), "fallback")
+        if fallback == name:
+            raise ConfigError(f"{path}: an upstream cannot be its own fallback")
+        if fallback is not None and fallback not in upstreams:
+            raise checking.unknown(path, "upstream", fallback, upstreams)
+    limits = checking.struct(Limits, document.get("limits", {}), "limits")
+    return Config(_server(document.get("server", {}), folder), limits, upstreams)
+
+
+def _read(file: Path) -> Json:
+    try:
+        with file.open("rb") as opened:
+            data = opened.read(_MAX_FILE_BYTES + 1)
+        if len(data) > _MAX_FILE_BYTES:
+            raise ConfigError(f"the file is larger than {_MAX_FILE_BYTES >> 20} MiB, so it is hardly a config")
+        text = re.sub(r"\r+\n?", "\n", decode_saved(data))
+    except OSError as error:
+        raise ConfigError(f"cannot read the file: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"line {error.object.count(10, 0, error.start) + 1} is not UTF-8; save it as UTF-8") from None
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"not valid TOML: {error}{_toml_hint(text, str(error))}") from None
+    except RecursionError:
+        raise ConfigError("not valid TOML: it is nested too deeply") from None
+
+
+def _toml_hint(text: str, error: str) -> str:
+    number = re.search(r"line (\d+)", error)
+    line = text.split("\n")[int(number[1]) - 1] if number else text.rstrip().rpartition("\n")[2]
+    hints = {
+        r"[“”‘’]": 'the line has curly quotes; use straight ones (")',
+        r"[\u00a0\u200b\ufeff]": "the line has an invisible or non-breaking space; use a plain one",
+        r'"[^"]*\\': "in a path, use / or put it in single quotes",
+        r"=\s*(True|False|TRUE|FALSE)\b": "write true and false in lower case",
+        r"=\s*(?!true|false)[A-Za-z$]": "a string needs quotes",
+        r"^\s*[\w.-]+\s*:": "write key = value, not key: value",
+    }
+    return next((f"; {hint}" for sign, hint in hints.items() if re.search(sign, line)), "")
+
+
+def _server(value: Any, folder: Path) -> Server:
+    server = checking.struct(Server, value, "server")
+    keys = tuple(key.strip() for key in server.api_keys)
+    if "" in keys:
+        raise ConfigError(f"server.api_keys[{keys.index('')}]: the key is empty")
+    origins = tuple(origin.strip().rstrip("/").lower() for origin in server.cors_origins)
+    for origin in origins:
+        if not _ORIGIN.fullmatch(origin):
+            raise ConfigError(f'server.cors_origins: {origin!r} is not an origin such as "https://chat.example.com"')
+    record = server.record and str(folder / os.path.expanduser(server.record))
+    host = server.host.strip().strip("[]")
+    return msgspec.structs.replace(server, host=host, api_keys=keys, cors_origins=origins, record=record)
+
+
+def _upstream(name: str, value: Any, folder: Path) -> Upstream:
+    path = join("upstreams", name)
+    if not isinstance(value, dict):
+        raise ConfigError(f"{path}: expected a table; each upstream has a name, as in [upstreams.local]")
+    table = checking.struct(UpstreamTable, value, path)
+    try:
+        endpoint = Endpoint.parse(table.url)
+    except ValueError as error:
+        raise ConfigError(f"{path}.url: {error}") from None
+    if _UNPRINTABLE.search(table.api_key.strip()):
+        raise ConfigError(f"{path}.api_key: it has a character that an HTTP header cannot carry")
+    for header, text in table.headers.items():
+        if not _HEADER_NAME.fullmatch(header) or _UNPRINTABLE.search(text.strip()):
+            raise ConfigError(f"{join(path + '.headers', header)}: it has a character that an HTTP header cannot carry")
+    if "stream" in (*table.request.drop, *table.request.default, *table.request.set):
+        raise ConfigError(f'{path}.request: "stream" is the client\'s choice; use api = "openai-unstreamed" instead')
+    rules = rule_choices(value.get("rules", {}), f"{path}.rules", folder)
+    return Upstream(name, table, endpoint, Policy(table.profile, table.api, rules))
+
+
+def rule_choices(value: Any, path: str, folder: Path | None = None) -> dict[str, bool | Json]:
+    """Without `folder`, a tokenizer is not looked for."""
+    choices: dict[str, bool | Json] = {}
+    for name, choice in checking.table(value, path, RULES, "rule").items():
+        if isinstance(choice, dict):
+            options = checking.struct(RULES[name].Options, choice, join(path, name))
+            chosen = {key: getattr(options, key) for key in choice}
+            if folder and "tokenizer" in chosen:
+                chosen["tokenizer"] = _tokenizer(chosen["tokenizer"], f"{path}.{name}.tokenizer", folder)
+            choices[name] = chosen
+        else:
+            try:
+                choices[name] = checking.convert(choice, bool, path)
+            except ConfigError:
+                raise ConfigError(f"{path}.{name}: expected true, false or a table of options") from None
+    return choices
+
+
+def _tokenizer(name: str, path: str, folder: Path) -> str:
+    if name in ("words", "upstream"):
+        return name
+    if name.lower().rstrip("s") in ("word", "upstream"):
+        raise checking.unknown(path, "tokenizer", name, ("words", "upstream"))
+    file = folder / os.path.expanduser(name)
+    file = file / "tokenizer.json" if file.is_dir() else file
+    if not file.is_file() and (name.endswith(".json") or not _HUB_NAME.fullmatch(name)):
+        raise ConfigError(f"{path}: there is no file {file}")
+    if importlib.util.find_spec("tokenizers") is None:
+        raise ConfigError(f"{path}: this needs the tokenizers extra; in the checkout, run: pip install '.[tokenizers]'")
+    return str(file.absolute()) if file.is_file() else name

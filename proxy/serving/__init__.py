@@ -1,0 +1,1 @@
+"""The proxy around the core: sockets, time, access and routing."""

@@ -1,0 +1,96 @@
+"""Who may use the proxy. A web page must not get, through it, a server or a key that it could not use directly."""
+
+import fnmatch
+import hashlib
+import hmac
+import ipaddress
+import socket
+from collections.abc import Iterable
+
+from proxy.config.endpoint import climbs
+from proxy.config.schema import Config, Server, Upstream
+from proxy.core.failure import Failure, bad_request
+from proxy.serving.visit import Visit
+
+_LOCAL_NAMES = {"localhost", "host.docker.internal", "host.containers.internal", socket.gethostname().lower()}
+_KEY_HEADERS = ("authorization", "x-api-key", "api-key")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def check_host(visit: Visit, is_probe: bool) -> None:
+    """A page can point its own name at 127.0.0.1, and then reach a local server as its own origin."""
+    server = visit.config.server
+    if not is_loopback(server.host) and (is_probe or not server.allowed_hosts):
+        return
+    host = _name_of(visit.headers.get("host", "localhost"))
+    local = host in _LOCAL_NAMES or host.endswith(".localhost") or is_loopback(host) or host in ("0.0.0.0", "::")
+    if not local and not any(fnmatch.fnmatchcase(host, _name_of(allowed)) for allowed in server.allowed_hosts):
+        raise _forbidden(
+            f"the host name {host[:100]!r} is not local; add it to server.allowed_hosts", "host_not_allowed"
+        )
+
+
+def check_key(visit: Visit) -> None:
+    server = visit.config.server
+    offered = (value for name in _KEY_HEADERS for value in visit.headers.getlist(name))
+    # A browser sends its preflight without the key. It reaches only upstreams to which the proxy adds none.
+    if server.api_keys and not is_preflight(visit) and not any(is_own_key(value, server) for value in offered):
+        message = "a valid key is required: send one of the proxy's api_keys as a bearer token"
+        raise Failure(message, "invalid_api_key", 401, "invalid_request_error")
+
+
+def check_path(visit: Visit) -> None:
+    if not visit.path.startswith("/") or climbs(visit.path):
+        raise bad_request("the path must start with / and have no '..' in it", "invalid_path")
+
+
+def check_origin(visit: Visit, upstreams: Iterable[Upstream]) -> None:
+    if (visit.foreign_origin or is_preflight(visit)) and any(upstream.secrets for upstream in upstreams):
+        raise refuse_origin(visit, "the proxy adds a key for this upstream")
+
+
+def refuse_origin(visit: Visit, because: str) -> Failure:
+    origin = (visit.foreign_origin or "this origin")[:100]
+    return _forbidden(f"{because}, so a page from {origin} must be in server.cors_origins", "origin_not_allowed")
+
+
+def is_preflight(visit: Visit) -> bool:
+    return visit.request.method == "OPTIONS" and {"origin", "access-control-request-method"} <= set(visit.headers)
+
+
+def is_own_key(header_value: str, server: Server) -> bool:
+    scheme, _, rest = header_value.strip().partition(" ")
+    offered = hashlib.sha256((rest.strip() if scheme.lower() == "bearer" else header_value).encode("latin-1")).digest()
+    # Digests have one length and every key is compared, so the time taken tells nothing.
+    return sum(hmac.compare_digest(offered, hashlib.sha256(key.encode()).digest()) for key in server.api_keys) > 0
+
+
+def warnings(config: Config) -> list[str]:
+    server = config.server
+    keyed = ", ".join(repr(name) for name, upstream in config.upstreams.items() if upstream.secrets)
+    if not keyed or server.api_keys:
+        return []
+    exposures = {
+        f"it listens on {server.host}, so anyone who can reach it": not is_loopback(server.host),
+        'cors_origins has "*", so any web page': "*" in server.cors_origins,
+    }
+    return [
+        f"the proxy adds a key for upstream {keyed} and {who} can use that key; set server.api_keys"
+        for who, exposed in exposures.items()
+        if exposed
+    ]
+
+
+def _name_of(host: str) -> str:
+    host = host.strip().lower().rpartition("://")[2].rstrip("/")
+    return host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0].rstrip(".")
+
+
+def _forbidden(message: str, code: str) -> Failure:
+    return Failure(message, code, 403, "invalid_request_error")

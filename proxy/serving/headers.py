@@ -1,0 +1,95 @@
+"""Which headers cross the proxy, in each direction."""
+
+from urllib.parse import unquote_plus
+
+from proxy.config.endpoint import SECRET_NAME
+from proxy.config.schema import Upstream
+from proxy.serving import access
+from proxy.serving.upstream import Headers, Reply
+from proxy.serving.visit import Visit
+
+_HOP_BY_HOP = frozenset(
+    b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer transfer-encoding"
+    b" upgrade".split()
+)
+_OF_THE_BODY = frozenset(b"content-length content-type content-encoding content-md5 content-digest digest etag".split())
+_JSON_REQUEST = [(b"content-type", b"application/json"), (b"accept-encoding", b"identity")]
+
+
+def to_upstream(visit: Visit, upstream: Upstream, with_credentials: bool, new_body: bool) -> Headers:
+    """`with_credentials` is for the one upstream that the request routes to. `new_body` is JSON of our own."""
+    server = visit.config.server
+    dropped = _hop_by_hop(visit.headers.raw) | {b"host", b"expect"} | {name.encode() for name in upstream.headers}
+    if new_body:
+        dropped |= _OF_THE_BODY | {b"accept-encoding"}
+    if upstream.secrets:
+        dropped |= {b"authorization"}
+    if server.cors_origins and not visit.foreign_origin:
+        dropped |= {b"origin"}  # the proxy has vouched for it, and Ollama would refuse it
+    headers = []
+    for name, value in visit.headers.raw:
+        is_credential = SECRET_NAME.search(name.decode("latin-1")) is not None
+        if name not in dropped and (with_credentials or not is_credential) and not _is_own_key(visit, value):
+            headers.append((name, value))
+    return headers + own(upstream, new_body)
+
+
+def own(upstream: Upstream, json_body: bool = False) -> Headers:
+    headers = dict(_JSON_REQUEST if json_body else ())
+    return list((headers | {name.encode(): value.encode() for name, value in upstream.headers.items()}).items())
+
+
+def query_to_upstream(visit: Visit, with_credentials: bool) -> str:
+    def is_withheld(pair: str) -> bool:
+        name, _, value = pair.partition("=")
+        return unquote_plus(value) in visit.config.server.api_keys or bool(
+            not with_credentials and SECRET_NAME.search(name)
+        )
+
+    return "&".join(pair for pair in visit.query.split("&") if not is_withheld(pair))
+
+
+def to_client(visit: Visit, upstream: Upstream, reply: Reply, new_body: bool) -> Headers:
+    raw = [(name.lower(), value) for name, value in reply.headers.raw]
+    dropped = _hop_by_hop(raw) | (_OF_THE_BODY if new_body else set())
+    headers = []
+    for name, value in raw:
+        if name in dropped or (visit.config.server.cors_origins and name.startswith(b"access-control-")):
+            continue
+        if name == b"location":
+            value = _local_location(value, upstream)
+        headers.append((b"x-upstream-request-id" if name == b"x-request-id" else name, value))
+    return headers
+
+
+def without_secrets(data: bytes, upstream: Upstream) -> bytes:
+    """Servers quote a key that they refuse."""
+    for secret in upstream.secrets:
+        data = data.replace(secret.encode(), b"***") if len(secret) >= 8 else data
+    return data
+
+
+def client_secrets(visit: Visit) -> list[str]:
+    values = [value for name, value in visit.headers.items() if SECRET_NAME.search(name)]
+    return [part.strip().rpartition(" ")[2] for value in values for part in value.split(";")]
+
+
+def _is_own_key(visit: Visit, value: bytes) -> bool:
+    server = visit.config.server
+    return bool(server.api_keys) and access.is_own_key(value.decode("latin-1"), server)
+
+
+def _hop_by_hop(headers: Headers) -> set[bytes]:
+    named = (token for name, value in headers if name == b"connection" for token in value.lower().split(b","))
+    return {*_HOP_BY_HOP, *(token.strip() for token in named)}
+
+
+def _local_location(location: bytes, upstream: Upstream) -> bytes:
+    """A redirect within the upstream stays within the proxy."""
+    root = upstream.endpoint.root.encode()
+    root_path = b"/".join([b"", *root.split(b"/")[3:]])
+    for prefix in (root, root_path):
+        if prefix and location.startswith(prefix + b"/"):
+            location = b"/" + location[len(prefix) :].lstrip(b"/")
+            break
+    return without_secrets(location, upstream)

@@ -1,0 +1,47 @@
+"""`GET /v1/models`, merged over all upstreams and their aliases."""
+
+import asyncio
+
+from proxy.config.schema import Upstream
+from proxy.core import jsonio
+from proxy.core.failure import Failure
+from proxy.core.jsonio import Json
+from proxy.serving import access, headers
+from proxy.serving.catalog import Listing, fetch_listing
+from proxy.serving.upstream import Connections
+from proxy.serving.visit import Visit
+
+
+async def serve_models(visit: Visit, connections: Connections) -> None:
+    upstreams = list(visit.config.upstreams.values())
+    alone, origin = len(upstreams) == 1, visit.foreign_origin
+    access.check_origin(visit, upstreams)
+    listings = await asyncio.gather(
+        *(
+            fetch_listing(connections, each, headers.to_upstream(visit, each, alone, new_body=True))
+            for each in upstreams
+        )
+    )
+    shown = [(upstream, listing) for upstream, listing in zip(upstreams, listings, strict=True) if listing.is_up]
+    failures = [listing.failure for listing in listings if listing.failure]
+    if not shown or (len(failures) == len(upstreams) and all(failure.status in (401, 403) for failure in failures)):
+        visit.report.upstream = upstreams[0].name
+        raise failures[0] if alone else Failure("; ".join(map(str, failures)), failures[0].code, quotes=True)
+    cors = []
+    if origin and not visit.config.server.cors_origins:
+        # A page sees the lists that it could have read directly.
+        shown = [(upstream, listing) for upstream, listing in shown if listing.allowed_origin in ("*", origin)]
+        cors = [(b"access-control-allow-origin", origin.encode("latin-1")), (b"vary", b"origin")] if shown else []
+    merged: dict[str, Json] = {}
+    for upstream, listing in shown:
+        for model in _models_and_aliases(upstream, listing):
+            merged.setdefault(model["id"], model)
+    visit.report.outcome = "ok"
+    await visit.answer(200, jsonio.write({"object": "list", "data": list(merged.values())}), cors)
+
+
+def _models_and_aliases(upstream: Upstream, listing: Listing) -> list[Json]:
+    listed = {model["id"]: model for model in listing.models}
+    unlisted = {"object": "model", "created": 0, "owned_by": upstream.name}
+    aliases = [listed.get(target, unlisted) | {"id": alias} for alias, target in upstream.table.aliases.items()]
+    return [*listing.models, *aliases]

@@ -1,0 +1,229 @@
+"""The life of one chat request: ask, read, repair, deliver, and if need be ask again or ask the fallback."""
+
+import asyncio
+import time
+from dataclasses import dataclass, field
+
+from proxy.config.schema import Upstream
+from proxy.core import apis, errors
+from proxy.core.apis import Call
+from proxy.core.chunk import Chunk
+from proxy.core.failure import Ending, Failure
+from proxy.core.repair import Repair
+from proxy.core.request import ChatRequest
+from proxy.core.rules.split_content import Lump
+from proxy.core.stream import Stream
+from proxy.recording import Tape
+from proxy.serving import headers
+from proxy.serving.lessons import Lessons
+from proxy.serving.log import log
+from proxy.serving.metrics import Metrics
+from proxy.serving.outlets import Outlet, Output
+from proxy.serving.passthrough import pipe
+from proxy.serving.tokenizers import Tokenizers
+from proxy.serving.upstream import Connections, Reply
+
+_MAX_ERROR_BYTES = 2**20
+
+
+@dataclass
+class Services:
+    """What all requests share, and what outlives a reload of the config."""
+
+    connections: Connections = field(default_factory=Connections)
+    metrics: Metrics = field(default_factory=Metrics)
+    tokenizers: Tokenizers = field(default_factory=Tokenizers)
+    deadlines: set[asyncio.Timeout] = field(default_factory=set)  # one for each open relay
+    stop_at: float | None = None
+
+    def drain(self, seconds: float) -> None:
+        self.stop_at = asyncio.get_running_loop().time() + seconds
+        for deadline in self.deadlines:
+            if not deadline.expired():
+                deadline.reschedule(self.stop_at)
+
+
+class Relay:
+    def __init__(
+        self,
+        request: ChatRequest,
+        upstreams: list[Upstream],
+        outlet: Outlet,
+        services: Services,
+        lessons: Lessons,
+        tape: Tape | None,
+    ) -> None:
+        self._request = request
+        self._upstreams = upstreams  # the one that the model routes to, then its fallbacks
+        self._upstream = upstreams[0]
+        self._outlet = outlet
+        self._visit = outlet.visit
+        self._report = outlet.visit.report
+        self._services = services
+        self._lessons = lessons
+        self._tape = tape
+        self._repair: Repair | None = None
+        self._is_piping = False
+
+    async def run(self) -> None:
+        services = self._services
+        try:
+            async with asyncio.timeout_at(services.stop_at) as deadline:
+                services.deadlines.add(deadline)
+                ending = await self._ask_in_turn()
+                if not isinstance(ending, Failure):
+                    await self._outlet.drain()
+        except TimeoutError:
+            ending = self._abort(
+                Failure("ssefix is shutting down", "shutting_down", 503, "server_error", broke_off=True)
+            )
+        except Failure as failure:
+            ending = self._abort(failure)
+        except Exception as error:
+            log.error("a request failed inside the proxy", exc_info=error)
+            ending = self._abort(Failure("ssefix failed on this request", "internal", 500, "server_error"))
+        finally:
+            services.deadlines.discard(deadline)
+        if isinstance(ending, Failure):
+            self._report.fail(ending)
+        elif ending:
+            self._report.outcome = "ok"
+        if ending and not self._is_piping:
+            await self._outlet.finish(ending, self._repair)
+
+    async def _ask_in_turn(self) -> Ending | None:
+        """None if the reply has been piped through."""
+        ending: Ending | None = None
+        for upstream, fallback in zip(self._upstreams, [*self._upstreams[1:], None], strict=True):
+            self._upstream, self._repair, self._outlet.headers = upstream, None, []
+            request = self._request.rewritten(upstream.table.request, upstream.real_name(self._request.model))
+            if upstream.policy.repairs_nothing:
+                ending = await self._pipe(request, has_fallback=fallback is not None)
+            else:
+                ending = await self._relay(request)
+            begun = self._repair is not None and self._repair.has_begun
+            if not (fallback and isinstance(ending, Failure) and ending.unavailable and not begun):
+                break
+            self._services.metrics.fallbacks.labels(upstream.name).inc()
+            cause = f"{upstream} answered {ending.status}" if ending.quotes else ending.message
+            log.warning("%s; asking its fallback %r", cause, fallback.name, extra={"fields": {"id": self._report.id}})
+        return ending
+
+    async def _relay(self, request: ChatRequest) -> Ending:
+        upstream, report = self._upstream, self._report
+        stream = Stream(request, self._visit.config.limits, self._visit.seed, int(time.time()))
+        detour = self._lessons.detour(upstream, request)
+        repair = self._repair = Repair(stream, upstream.policy, detour)
+        report.upstream = upstream.name
+        if self._tape:
+            self._tape.upstream(upstream.name, upstream.policy, detour, stream)
+        try:
+            while repair.ending is None:
+                await self._attempt(repair)
+                await self._deliver(repair.take())
+            return repair.ending
+        finally:
+            report.profile, report.api = repair.recognised or upstream.policy.profile, repair.attempt.settings.api
+            report.repairs = repair.repairs
+            self._lessons.learn(upstream, repair, detour, answered=report.first_token_seconds is not None)
+
+    async def _attempt(self, repair: Repair) -> None:
+        failure = None
+        try:
+            call = repair.attempt.call
+            if repair.attempt.settings.api == "llamacpp-raw":
+                with await self._ask(call) as reply:
+                    await self._check_status(reply, None)
+                    prompt = await reply.read_up_to(repair.stream.limits.max_event_bytes)
+                call = apis.raw_completion_call(repair.stream.request, prompt)
+            if self._tape:
+                self._tape.ask(call.path or self._visit.path, call, repair.stream)
+            with await self._ask(call) as reply:
+                await self._check_status(reply, self._tape)
+                repair.begin(reply.headers.get("server", ""))
+                await self._read(reply, repair)
+            if not repair.reading:
+                return
+        except Failure as error:
+            failure = error
+        if self._tape:
+            self._tape.end(failure)
+        repair.end(failure)
+
+    async def _read(self, reply: Reply, repair: Repair) -> None:
+        """The loop that every token passes."""
+        outlet, tape = self._outlet, self._tape
+        while data := await reply.read(repair.patience):
+            if tape:
+                tape.body(data)
+            outlet.note_body(data)
+            repair.feed(data)
+            if not repair.reading:
+                return
+            if output := repair.take():
+                await self._deliver(output)
+
+    async def _deliver(self, output: Output) -> None:
+        report = self._report
+        for item in output:
+            if isinstance(item, Chunk):
+                if report.first_token_seconds is None and item.has_payload:
+                    report.first_token_seconds = time.monotonic() - report.started
+                if item.finish:
+                    report.finish = str(item.finish)
+        await self._outlet.deliver(output, self._tokenize)
+
+    async def _check_status(self, reply: Reply, tape: Tape | None) -> None:
+        is_answer = 200 <= reply.status < 300
+        self._outlet.note_reply(headers.to_client(self._visit, self._upstream, reply, new_body=True), is_answer)
+        if tape:
+            tape.reply(reply.status, reply.headers.multi_items())
+        reply.decompress()
+        if is_answer:
+            return
+        if reply.status < 400:
+            target = reply.headers.get("location", "").partition("?")[0]
+            self._outlet.headers = []
+            raise Failure(f"{self._upstream} redirects to {target}; put that address in its url", "upstream_redirect")
+        body = headers.without_secrets(await reply.read_up_to(_MAX_ERROR_BYTES), self._upstream)
+        if tape:
+            tape.body(body)
+        raise errors.from_response(reply.status, body)
+
+    async def _pipe(self, request: ChatRequest, has_fallback: bool) -> Failure | None:
+        self._report.upstream, self._report.profile = self._upstream.name, "off"
+        self._outlet.step_aside()
+        try:
+            with await self._ask(Call(None, request.encode())) as reply:
+                committed = self._report.status is not None
+                if (has_fallback and reply.status in (502, 503, 504)) or committed:
+                    await self._check_status(reply, None)
+                    self._outlet.step_aside()
+                self._is_piping = True
+                await pipe(self._visit, self._upstream, reply)
+        except Failure as failure:
+            failure.unavailable &= not self._is_piping
+            return failure
+        return None
+
+    def _abort(self, failure: Failure) -> Ending:
+        """Held text is released before the error."""
+        repair = self._repair
+        if repair is None or repair.ending is not None:
+            return repair.ending if repair and repair.ending and failure.broke_off else failure
+        if self._tape:
+            self._tape.end(failure)
+        repair.abort(failure)
+        self._outlet.keep(repair.take())
+        return repair.ending or failure
+
+    async def _ask(self, call: Call) -> Reply:
+        visit, upstream = self._visit, self._upstream
+        routed = upstream is self._upstreams[0]
+        url = upstream.endpoint.url_for(call.path or visit.path, headers.query_to_upstream(visit, routed))
+        request_headers = headers.to_upstream(visit, upstream, with_credentials=routed, new_body=True)
+        return await self._services.connections.send(upstream, "POST", url, request_headers, call.body)
+
+    async def _tokenize(self, lump: Lump) -> list[bytes] | None:
+        model = self._repair.stream.request.model if self._repair else ""
+        return await self._services.tokenizers.tokens(lump, model, self._ask)
