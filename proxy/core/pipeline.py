@@ -59,6 +59,11 @@ class Pipeline:
             for rule in dict.fromkeys(chain[position] for chain in list(self._chains.values())):
                 self._flush(rule, position, None if failed else "stop")
 
+    def text_readers(self, index: int) -> list[Rule] | None:
+        """The rules that must still see a choice's text; None if one of them needs whole chunks."""
+        readers = [rule for rule in self._chains[index] if rule.reads_text and not rule.retired]
+        return None if any(type(rule).skim is Rule.skim for rule in readers) else readers
+
     def repairs(self) -> Counter[str]:
         counts: Counter[str] = Counter()
         for rule in self._rules():

@@ -22,6 +22,7 @@ from proxy.core.framing import Comment
 from proxy.core.pipeline import Observer, Pipeline
 from proxy.core.profiles import Opening, Policy, Settings
 from proxy.core.reading import Item, Reader
+from proxy.core.shortcut import Shortcut
 from proxy.core.stream import Stream
 
 SILENCE_AFTER_FINISH_SECONDS = 5.0
@@ -53,6 +54,7 @@ class Repair:
         self.attempt: Attempt
         self.ending: Ending | None = None
         self.reading = False
+        self.shortcut: Shortcut | None = None  # data that it takes may go to the client in place of `feed`
         self.recognised = detour.profile if detour else None
         self.asked_again = False
         self._policy = policy
@@ -95,11 +97,17 @@ class Repair:
 
     def begin(self, server: str = "") -> None:
         self._server, self._first, self._saw_done, self.reading = server, None, False, True
-        self._reader = Reader(self.stream)
+        self._reader, self.shortcut = Reader(self.stream), None
         self._pipeline.start(profiles.select_rules(self.attempt.settings.rules))
 
     def feed(self, data: bytes) -> None:
-        self._handle(self._reader.feed(data))
+        items = self._reader.feed(data)
+        self._handle(items)
+        self.shortcut = None
+        last = self._output[-1] if self._output and items and self._output[-1] is items[-1] else None
+        if self.reading and isinstance(last, Chunk) and last.content and self.stream.request.stream:
+            readers = self._pipeline.text_readers(last.index)
+            self.shortcut = None if readers is None else Shortcut.after(last, data, readers)
 
     def end(self, failure: Failure | None = None) -> None:
         """The reply is over, or never began."""

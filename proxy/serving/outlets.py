@@ -30,6 +30,7 @@ class Outlet:
     def __init__(self, visit: Visit) -> None:
         self.visit = visit
         self.headers: Headers = []  # the latest reply's
+        self.is_clear = False  # nothing waits to be sent, so `forward` keeps the order
 
     def note_reply(self, headers: Headers, is_answer: bool) -> None:
         self.headers = headers
@@ -41,6 +42,9 @@ class Outlet:
         """The reply is piped through as it is."""
 
     async def deliver(self, output: Output, tokenize: Tokenize) -> None:
+        raise NotImplementedError
+
+    def forward(self, event: bytes) -> Awaitable[None]:
         raise NotImplementedError
 
     def keep(self, output: Output) -> None:
@@ -85,7 +89,7 @@ class WholeOutlet(Outlet):
 
 
 class StreamOutlet(Outlet):
-    """Only whole events are written, under one lock, so a heartbeat never lands inside one.
+    """Only whole events are written, so a heartbeat never lands inside one.
 
     The response starts with its first write. Until then a failure can still be a real HTTP status.
     """
@@ -122,9 +126,14 @@ class StreamOutlet(Outlet):
         while self._unsent:
             item = self._unsent[0]
             tokens = await tokenize(item) if isinstance(item, Lump) else None
+            self.is_clear = False
             self._pacer.add(self._unsent.popleft(), tokens, arrived, self._loop.time())
             await self._write()
         self._replan.set()
+
+    def forward(self, event: bytes) -> Awaitable[None]:
+        self._last_write = self._loop.time()
+        return self.visit.send({"type": "http.response.body", "body": event, "more_body": True})
 
     def keep(self, output: Output) -> None:
         self._unsent += output
@@ -175,3 +184,4 @@ class StreamOutlet(Outlet):
                 self.step_aside()
             self._last_write = now
             await self.visit.send({"type": "http.response.body", "body": data, "more_body": not last})
+            self.is_clear = not self._pacer.backlog

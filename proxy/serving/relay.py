@@ -153,13 +153,18 @@ class Relay:
     async def _read(self, reply: Reply, repair: Repair) -> None:
         """The loop that every token passes."""
         outlet, tape = self._outlet, self._tape
-        while data := await reply.read(repair.patience):
+        patience = None
+        while data := await reply.read(patience):
             if tape:
                 tape.body(data)
+            if repair.shortcut and outlet.is_clear and repair.shortcut.takes(data):
+                await outlet.forward(data)
+                continue
             outlet.note_body(data)
             repair.feed(data)
             if not repair.reading:
                 return
+            patience = repair.patience
             if output := repair.take():
                 await self._deliver(output)
 

@@ -19,6 +19,7 @@ class AssumeFinished(Rule):
     name = "assume_finished"
     default = False
     per_choice = False
+    reads_text = False
     example = Example(["No", "on"], finish=None)
 
     def __init__(self, stream: Stream, options: Any) -> None:

@@ -34,6 +34,7 @@ class Rule:
     example: ClassVar[Example]
     Options: ClassVar[type[Options]] = Options
     per_choice: ClassVar[bool] = True  # else one instance sees every chunk of the stream
+    reads_text: ClassVar[bool] = True  # else, having passed a content chunk, it would pass it with any other text
     outlives_attempt: ClassVar[bool] = False  # it keeps its state when the upstream is asked again
 
     def __init__(self, stream: Stream, options: Any) -> None:
@@ -49,6 +50,10 @@ class Rule:
     def flush(self, finish: str | None) -> list[Chunk]:
         """Release what is held: the choice ends with this reason, or with None because the stream failed."""
         return []
+
+    def skim(self, index: int, text: str) -> bool:
+        """Optional, for speed: take note of a content chunk like the last one, or return False to be fed it."""
+        return False
 
     def judge(self, ending: Ending) -> Ending:
         """For rules that see the whole stream: say how it really ended."""

@@ -32,6 +32,7 @@ class ContentShape(Rule):
 
     name = "content_shape"
     default = True
+    reads_text = False
     example = Example(
         [{"content": [{"type": "thinking", "thinking": "Look"}, {"type": "text", "text": "At "}]}, {"content": 12}]
     )

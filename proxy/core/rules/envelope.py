@@ -24,6 +24,7 @@ class Envelope(Rule):
     default = True
     per_choice = False
     outlives_attempt = True
+    reads_text = False
     example = Example(
         [{"id": "a1", "choices": [{"delta": {"content": "No"}}]}, {"id": "a2", "choices": [{"index": 7}]}]
     )

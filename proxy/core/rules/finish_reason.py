@@ -41,6 +41,7 @@ class FinishReason(Rule):
     name = "finish_reason"
     default = True
     per_choice = False
+    reads_text = False
     example = Example([{"choices": [{"delta": {"content": "No"}, "finish_reason": "stop"}]}, "on"], finish="MAX_TOKENS")
 
     def __init__(self, stream: Stream, options: Any) -> None:

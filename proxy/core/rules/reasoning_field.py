@@ -31,6 +31,7 @@ class ReasoningField(Rule):
     name = "reasoning_field"
     default = False
     Options = ReasoningOptions
+    reads_text = False
     example = Example([{"reasoning": "Check"}, {"reasoning": " it.", "reasoning_content": " it."}, "Noon."])
 
     def __init__(self, stream: Stream, options: ReasoningOptions) -> None:

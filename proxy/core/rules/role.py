@@ -17,6 +17,7 @@ class Role(Rule):
     default = True
     per_choice = False
     outlives_attempt = True
+    reads_text = False
     example = Example([{"role": "assistant", "content": "No"}, {"role": "assistant", "content": "on"}])
 
     def __init__(self, stream: Stream, options: Any) -> None:

@@ -69,16 +69,19 @@ class SplitContent(Rule):
         super().__init__(stream, options)
         self.retired = not stream.request.stream
         self._options = options
-        self._seen: defaultdict[int, list[int]] = defaultdict(lambda: [0, 0])  # deltas and characters, by choice
+        self._seen: defaultdict[int, tuple[int, int]] = defaultdict(lambda: (0, 0))  # deltas and characters, by choice
 
     def feed(self, chunk: Chunk) -> list[Chunk]:
-        length = len(chunk.content)
-        if not length:
+        if not chunk.content or self.skim(chunk.index, chunk.content):
             return [chunk]
-        seen = self._seen[chunk.index]
-        stands_out = length * seen[0] >= _TIMES_THE_MEAN * seen[1] or self._options.every
-        seen[0] += 1
-        seen[1] += length
-        if stands_out and length >= _MIN_LENGTH and not chunk.finish and pieces.has_words(chunk.content, _MIN_WORDS):
-            return [Lump(chunk, self._options)]
-        return [chunk]
+        deltas, characters = self._seen[chunk.index]
+        self._seen[chunk.index] = deltas + 1, characters + len(chunk.content)
+        return [chunk] if chunk.finish else [Lump(chunk, self._options)]
+
+    def skim(self, index: int, text: str) -> bool:
+        deltas, characters = self._seen[index]
+        stands_out = len(text) * deltas >= _TIMES_THE_MEAN * characters or self._options.every
+        if stands_out and len(text) >= _MIN_LENGTH and pieces.has_words(text, _MIN_WORDS):
+            return False
+        self._seen[index] = deltas + 1, characters + len(text)
+        return True

@@ -37,6 +37,7 @@ class ToolCalls(Rule):
 
     name = "tool_calls"
     default = True
+    reads_text = False
     example = Example(
         [
             {"tool_calls": [{"function": {"name": "tide", "arguments": {"port": "Hull"}}}]},

@@ -25,6 +25,7 @@ class Usage(Rule):
     name = "usage"
     default = True
     per_choice = False
+    reads_text = False
     example = Example(
         [
             {"choices": [{"delta": {"content": "No"}}], "usage": {"prompt_tokens": 5, "completion_tokens": 1}},
