@@ -47,6 +47,7 @@ class Tape:
             detour=detour and detour._asdict(),
             seed=stream.seed,
             created=stream.created,
+            drop=list(stream.request.dropped),
             request=request,
         )
 

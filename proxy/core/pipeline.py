@@ -65,7 +65,7 @@ class Pipeline:
         return None if any(type(rule).skim is Rule.skim for rule in readers) else readers
 
     def repairs(self) -> Counter[str]:
-        counts: Counter[str] = Counter()
+        counts = Counter(dict.fromkeys(RULES, 0))  # in the rules' order
         for rule in self._rules():
             counts[rule.name] += rule.repairs
         return +counts

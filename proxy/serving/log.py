@@ -24,6 +24,12 @@ def configure(log_format: str) -> None:
     log.setLevel(logging.INFO)
 
 
+def silence() -> None:
+    """For commands that run a proxy of their own, and report on it themselves."""
+    configure("text")
+    log.setLevel(logging.ERROR)
+
+
 def _fields(record: logging.LogRecord) -> dict[str, Any]:
     fields = {key: value for key, value in getattr(record, "fields", {}).items() if value not in (None, "", {})}
     if record.exc_info and record.exc_info[0]:

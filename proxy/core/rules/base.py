@@ -68,6 +68,12 @@ class Rule:
     def summary(cls) -> str:
         return (cls.__doc__ or "").partition("\n")[0]
 
+    @classmethod
+    def paragraph(cls, label: str) -> str:
+        """The docstring's paragraph that opens with `label`, on one line."""
+        paragraphs = (" ".join(paragraph.split()) for paragraph in (cls.__doc__ or "").split("\n\n"))
+        return next(paragraph for paragraph in paragraphs if paragraph.startswith(label)).removeprefix(label).strip()
+
     def check_held(self, characters: int) -> None:
         if characters > self.stream.limits.max_held_chars:
             raise over_limit(f"the text held by rule {self.name}", self.stream.limits, "max_held_chars")

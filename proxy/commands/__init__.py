@@ -1,0 +1,1 @@
+"""The small commands: `check`, `rules` and `demo`."""

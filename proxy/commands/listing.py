@@ -1,0 +1,66 @@
+"""`ssefix check` and `ssefix rules`."""
+
+import msgspec
+
+from proxy.config.schema import Config, Upstream
+from proxy.core import jsonio
+from proxy.core.profiles import PROFILES, select_rules
+from proxy.core.request import ChatRequest
+from proxy.core.rules import RULES
+from proxy.core.rules.base import Options
+from proxy.printable import printable
+from proxy.serving.access import warnings
+
+_TOOLS = [{"type": "function", "function": {"name": "any"}}]
+_STREAMED = ChatRequest({"stream": True})
+_OTHER_KINDS = {"with tools": ChatRequest({"stream": True, "tools": _TOOLS}), "unstreamed": ChatRequest({})}
+
+
+def describe_config(config: Config) -> str:
+    server = config.server
+    lines = [f"The config is valid. The proxy listens on {server.host} port {server.port}."]
+    for upstream in config.upstreams.values():
+        lines += ["", *_describe_upstream(upstream)]
+    for warning in warnings(config):
+        lines += ["", f"Warning: {warning}"]
+    return "\n".join(map(printable, lines))
+
+
+def print_rules() -> None:
+    from rich.table import Table
+
+    from proxy.display import console
+
+    rules = Table("Rule", "Default", "What it does", box=None, pad_edge=False)
+    for name, rule in sorted(RULES.items(), key=lambda item: not item[1].default):
+        options = ", ".join(rule.Options.__struct_fields__)
+        summary = rule.summary().replace("`", "") + (f" Options: {options}." if options else "")
+        rules.add_row(name, "on" if rule.default else "off", summary)
+    profiles = Table("Profile", "What it does", box=None, pad_edge=False)
+    for name, profile in PROFILES.items():
+        profiles.add_row(name, profile.summary)
+    console().print(rules, "", profiles)
+
+
+def _describe_upstream(upstream: Upstream) -> list[str]:
+    table, policy = upstream.table, upstream.policy
+    settings = policy.settings(_STREAMED)
+    other_apis = {kind: policy.settings(request).api for kind, request in _OTHER_KINDS.items()}
+    rules = [_describe_rule(name, options) for name, options in select_rules(settings.rules).items()]
+    facts = {
+        "url": upstream.endpoint.base,
+        "models": "any" if table.models is None else ", ".join(table.models) or "only those that it lists",
+        "aliases": ", ".join(f"{alias} -> {model}" for alias, model in table.aliases.items()),
+        "key": "its own" if upstream.secrets else "the client's",
+        "fallback": table.fallback,
+        "profile": f"{policy.profile}. {PROFILES[policy.profile].summary}",
+        "api": settings.api + "".join(f"; {api} {kind}" for kind, api in other_apis.items() if api != settings.api),
+        "rules": rules[0] if rules else "none",
+    }
+    lines = [f"  {name:<9}{value}" for name, value in facts.items() if value]
+    return [f"upstream {upstream.name}", *lines, *(f"  {'':<9}{rule}" for rule in rules[1:])]
+
+
+def _describe_rule(name: str, options: Options) -> str:
+    values = ", ".join(f"{key} = {jsonio.write_text(value)}" for key, value in msgspec.structs.asdict(options).items())
+    return f"{name} {{ {values} }}" if values else name

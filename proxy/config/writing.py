@@ -1,0 +1,17 @@
+"""Settings as the TOML that a user would type."""
+
+import json
+from typing import Any
+
+from proxy.core.jsonio import Json
+
+
+def toml_value(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{key} = {toml_value(member)}" for key, member in value.items()) + " }"
+    return json.dumps(value, ensure_ascii=False).replace("${", "$${")  # JSON's scalars and lists are TOML too
+
+
+def toml_lines(settings: Json) -> list[str]:
+    lines = [f"{key} = {toml_value(value)}" for key, value in settings.items() if key != "rules"]
+    return lines + [f"rules.{name} = {toml_value(choice)}" for name, choice in settings.get("rules", {}).items()]

@@ -1,0 +1,1 @@
+"""`ssefix doctor`: probes a server, names its faults, and works out the config that repairs them."""
