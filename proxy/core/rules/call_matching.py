@@ -16,12 +16,12 @@ class Entry:
         self.function = as_object(members.get("function"))
         index, call_id, arguments = members.get("index"), members.get("id"), self.function.get("arguments")
         self.index = None if index is None else str(index)
-        self.id = str(call_id) if call_id or call_id == 0 else ""
+        self.id = str(call_id) if type(call_id) in (str, int) else ""
         self.name = as_text(self.function.get("name"))
         self.text = (
             arguments if isinstance(arguments, str) else "" if arguments is None else jsonio.write_text(arguments)
         )
-        self.is_function = bool(self.function) or members.get("type") in (None, "", "function")
+        self.is_function = bool(self.function) or as_text(members.get("type")) in ("", "function")
 
     @property
     def has_extras(self) -> bool:
@@ -63,9 +63,10 @@ class Matcher:
             return None
         if call is None or self._opens_another(call, entry):
             call = self._open(entry)
-        elif call.announced_again and entry.text.strip() and not call.arguments.could_repeat(entry.text):
+        elif self._has_other_arguments(call, entry):
             earlier, call = call, self._open(entry)
-            call.name, entry.text = earlier.name, earlier.arguments.take_pending() + entry.text
+            call.name = "" if entry.name else earlier.name
+            entry.text = earlier.arguments.take_pending() + entry.text
         self._latest = self._by_index[entry.index] = call
         if entry.id and (not call.id or entry.name):
             call.id = call.id or entry.id
@@ -109,6 +110,11 @@ class Matcher:
         # The same name again, under a new id: a call without arguments, then the next one. Or an id that drifts.
         takes_none = call.name in self._tools and not self.needs_arguments(call)
         return other_id and not call.arguments.started and (not entry.text or (takes_none and entry.text == "{}"))
+
+    def _has_other_arguments(self, call: Call, entry: Entry) -> bool:
+        """A header after complete arguments opens a new call, unless the same arguments follow it."""
+        announced_again = call.announced_again or (call.arguments.complete and bool(entry.name and call.name))
+        return announced_again and bool(entry.text.strip()) and not call.arguments.could_repeat(entry.text)
 
     def _continues_name(self, call: Call, entry: Entry, other_id: bool) -> bool:
         if call.settled and call.name in self._tools and entry.name.startswith("<|"):

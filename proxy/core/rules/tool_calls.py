@@ -74,7 +74,8 @@ class ToolCalls(Rule):
         return [*self._release(), chunk]
 
     def flush(self, finish: str | None) -> list[Chunk]:
-        if self._latest is None:
+        latest, self._latest = self._latest, None  # the stream's end flushes again, without the choice's reason
+        if latest is None:
             return []
         self._move_on(None)
         self._unsettled.clear()
@@ -86,9 +87,7 @@ class ToolCalls(Rule):
             if call.is_function and (call.placeholder or takes_none):
                 call.placeholder, rest = False, call.arguments.feed(_NO_ARGUMENTS)
             if rest and call.index is not None:
-                output.append(
-                    self._latest.sibling({"tool_calls": [{"index": call.index, "function": {"arguments": rest}}]})
-                )
+                output.append(latest.sibling({"tool_calls": [{"index": call.index, "function": {"arguments": rest}}]}))
         return output
 
     def _read(self, entry: Entry) -> _Fragment | None:

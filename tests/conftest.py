@@ -1,0 +1,53 @@
+import contextlib
+import logging
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from proxy.serving.server import listening
+from tests.support.sockets import Upstream, in_thread, proxy_in_thread, proxy_process
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=5000)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def stack():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def upstream(stack):
+    return lambda script: stack.enter_context(contextlib.closing(Upstream(script)))
+
+
+@pytest.fixture
+def stand_in(stack):
+    return lambda make: stack.enter_context(in_thread(listening(make())))[0]
+
+
+@pytest.fixture
+def proxy(stack, caplog):
+    """Start the proxy for one upstream, with more lines for its table; or for a whole config."""
+    caplog.set_level(logging.INFO, "ssefix")
+
+    def start(target, table="", server=""):
+        url = getattr(target, "url", target)
+        toml = f'[upstreams.main]\nurl = "{url}"\n{table}' if url.startswith("http") else url
+        return stack.enter_context(proxy_in_thread(f"[server]\n{server}\n{toml}"))
+
+    return start
+
+
+@pytest.fixture
+def serve(stack, tmp_path):
+    return lambda *arguments, **more: stack.enter_context(proxy_process(tmp_path / "ssefix.log", *arguments, **more))
+
+
+@pytest.fixture
+def request_log(caplog):
+    return lambda: [record.fields for record in caplog.records if record.message == "request"]

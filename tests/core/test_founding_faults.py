@@ -1,0 +1,186 @@
+import json
+
+import pytest
+
+from proxy.asking import Capture
+from proxy.core import errors, pieces
+from proxy.core.chunk import Chunk
+from proxy.core.pacing import Pacer
+from proxy.core.rules.split_content import Lump, SplitOptions
+from tests.support.events import (
+    DONE,
+    END,
+    ROLE,
+    TOOLS,
+    WITH_USAGE,
+    chunk,
+    completion,
+    finish,
+    ollama_line,
+    text,
+    trailer,
+    usage,
+)
+from tests.support.offline import begun, content_after, is_untouched, repaired, reply
+
+ZERO = {"usage": usage(0, 0)}
+LUMP = "High tide is at noon.\n\n  Low tide follows at six. "
+EMPTY = ROLE + text("", "", "") + END
+NATIVE = ollama_line("Noon") + ollama_line("", True, prompt_eval_count=5, eval_count=2)
+NOT_FOUND = Capture(404, failure=errors.from_response(404, b"404 page not found"))
+
+
+def localai(*tokens, key="content"):
+    opening = chunk({"role": "assistant", "content": None}, **ZERO)
+    return opening + text(*tokens, key=key, **ZERO) + finish(usage=usage(9, 3)) + DONE
+
+
+@pytest.mark.parametrize(
+    ("tokens", "content"),
+    [
+        (("High", "High", " tide"), "High tide"),
+        (("ha", "ha", "ha"), "haha"),
+        (("So", "So", " very", " very"), "So very very"),
+        ((None, "ha", "ha"), "haha"),  # a fixed LocalAI
+        (("ha", None, "ha"), "haha"),
+    ],
+)
+def test_localai_loses_only_the_copy(tokens, content):
+    assert repaired(localai(*tokens)).content == content
+
+
+def test_the_echo_in_reasoning_goes_too():
+    assert repaired(localai("Hm", "Hm", ".", key="reasoning")).reasoning == "Hm."
+
+
+def test_a_real_repeat_stays():
+    assert is_untouched(ROLE + text("ha", "ha") + END)
+    assert repaired(chunk({"role": "assistant"}, **ZERO) + text("ha", "ha") + END).content == "haha"
+    counted = ROLE + text("1", usage=usage(9, 1)) + text("1", usage=usage(9, 2)) + END
+    assert repaired(counted, profile="localai").content == "11"
+
+
+def test_the_echo_rule_holds_nothing_back():
+    assert content_after(ROLE + text("ha"), profile="localai") == "ha"
+
+
+def test_what_the_user_sets_beats_the_recognised_profile():
+    assert repaired(localai("ha", "ha"), rules={"first_token_echo": False}).content == "haha"
+
+
+@pytest.mark.parametrize("scrap", [("<think",), ("<t", "h", "ink"), ("<",), ("<think>",)])
+def test_the_scrap_goes_however_it_is_tokenized(scrap):
+    heard = repaired(ROLE + text(*scrap) + text("Hm", key="reasoning_content") + text("Noon") + END)
+    assert (heard.reasoning, heard.content) == ("Hm", "Noon")
+
+
+@pytest.mark.parametrize("tokens", [("<", "th", ">Tide"), ("<",), ("<think", "er>"), ("<think>", "Hm")])
+def test_an_answer_that_opens_like_the_tag_is_untouched(tokens):
+    assert is_untouched(ROLE + text(*tokens) + END)
+
+
+def test_a_held_scrap_is_released_when_the_stream_fails():
+    assert repaired(reply(ROLE + text("<th"), cut=True)).content == "<th"
+
+
+def test_a_lump_is_split_and_its_extras_stand_once():
+    heard = repaired(
+        ROLE + chunk({"content": LUMP, "mood": "calm"}, choice={"logprobs": {"content": ["lp"]}}, berth=7) + END
+    )
+    assert heard.deltas[:6] == ["High", " tide", " is", " at", " noon.", "\n\n  Low"] and heard.content == LUMP
+    assert [heard.body.count(part) for part in (b"calm", b'"lp"', b"berth")] == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    "deltas",
+    [("High tide", " is at noon, and", " low tide is at six"), ("x" * 200,), ("| - | - | - |",), ("中华人民",)],
+)
+def test_batches_and_long_tokens_are_no_lumps(deltas):
+    assert is_untouched(ROLE + text(*deltas) + END)
+
+
+def test_every_splits_steady_batches():
+    assert (
+        len(
+            repaired(ROLE + text("High tide", " is at noon now") + END, rules={"split_content": {"every": True}}).deltas
+        )
+        == 5
+    )
+
+
+def test_tokens_are_used_only_if_they_spell_the_lump():
+    assert pieces.by_tokens("a 🌊b", [b"a", b" \xf0\x9f", b"\x8c\x8a", b"b"]) == ["a", " 🌊", "b"]
+    assert pieces.by_tokens("ab", [b" a", b"b"]) == ["a", "b"]
+    assert pieces.by_tokens("e\u0301x", [b"e", "\u0301".encode(), b"x"]) == ["e\u0301", "x"]
+    assert pieces.by_tokens("Ab", [b"a", b"b"]) is None
+
+
+def lump(words, max_lag_ms=500):
+    return Lump(Chunk(json.loads(text("word " * words)[6:])), SplitOptions(max_lag_ms=max_lag_ms))
+
+
+def test_pieces_come_at_a_models_pace_and_faster_as_the_backlog_grows():
+    pacer = Pacer()
+    pacer.add(lump(5), None, arrived=10, now=10)
+    assert [round(moment - 10, 3) for moment, _ in pacer.backlog] == [0, 0.02, 0.04, 0.06, 0.08]
+    pacer.add(lump(1000), None, arrived=10.01, now=10.2)
+    assert len(pacer.backlog) == 1005 and pacer.backlog[-1][0] <= 10.51
+    assert len(pacer.due(10.03)) == 2
+
+
+def test_a_tool_call_sends_the_rest_at_once():
+    pacer = Pacer()
+    pacer.add(lump(20), None, 0, 0)
+    pacer.add(Chunk({"choices": [{"delta": {"tool_calls": [{}]}}]}), None, 0, 0)
+    assert len(pacer.due(0)) == 21
+
+
+def test_an_empty_stream_is_asked_for_again_inside_one_response():
+    heard = repaired(ROLE + text("", "", "") + finish() + trailer(5, 40) + DONE, NATIVE, **WITH_USAGE)
+    assert (heard.content, heard.usage, heard.repairs["empty_stream"]) == ("Noon", usage(5, 2), 1)
+
+
+@pytest.mark.parametrize("native", [NOT_FOUND, reply(ROLE + text("not Ollama's form") + END), reply("<html>")])
+def test_without_an_ollama_route_it_is_asked_unstreamed(native):
+    assert repaired(EMPTY, native, completion({"content": "Noon"})).content == "Noon"
+
+
+@pytest.mark.parametrize(("server", "members"), [("llama.cpp", {}), ("", {"tool_choice": "required"})])
+def test_api_chat_is_skipped_where_it_cannot_help(server, members):
+    repair = begun(**members)
+    repair.begin(server)
+    repair.feed(EMPTY.encode())
+    assert repair.attempt.settings.api == "openai-unstreamed"
+
+
+def test_an_empty_second_answer_is_the_answer():
+    heard = repaired(EMPTY, ollama_line() * 3 + ollama_line("", True), completion({"content": "a third try"}))
+    assert (heard.content, heard.finish) == ("", "stop")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        ROLE + END,
+        ROLE + text("", "", "", "Noon") + END,
+        ROLE + text("", "", "") + finish("length") + DONE,
+        ROLE + text("", "", "") + finish(usage=usage(9, 1)) + DONE,
+        ROLE + text("", "", "") + chunk({"images": ["…"]}) + END,
+    ],
+)
+def test_a_stream_that_is_rightly_empty_is_untouched(body):
+    assert is_untouched(body)
+
+
+def test_ovai_is_asked_again_at_once_with_think_null():
+    repair = begun(reasoning_effort="high")
+    repair.feed(chunk({"role": "assistant", "content": ""}, system_fingerprint="fp_gemini").encode())
+    assert not repair.reading and not repair.take()
+    assert repair.attempt.call.path == "/api/chat" and json.loads(repair.attempt.call.body)["think"] is None
+
+
+@pytest.mark.parametrize("settings", [{"tools": TOOLS}, {"api": "openai"}])
+def test_ovai_is_left_alone_with_tools_or_a_set_api(settings):
+    repair = begun(**settings)
+    repair.feed(chunk({"role": "assistant", "content": ""}, system_fingerprint="fp_gemini").encode())
+    assert repair.reading

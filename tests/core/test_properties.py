@@ -1,0 +1,131 @@
+import itertools
+import json
+
+import regex
+from hypothesis import given
+from hypothesis import strategies as st
+
+from proxy.core import pieces, wire
+from proxy.core.rules import RULES
+from tests.core.damage import damaged, healthy, messages
+from tests.core.test_text_rules import ALL_MARKER_RULES, FAULTS, LOOK_ALIKES, REQUEST
+from tests.support.events import END, ENVELOPE, ROLE, TOOLS, event, text
+from tests.support.offline import begun, is_untouched, repaired
+
+cuts = st.lists(st.integers(0, 10**6), max_size=30)
+randoms = st.randoms(use_true_random=True)
+
+
+def cut_at(whole, positions):
+    bounds = sorted({0, len(whole), *(position % (len(whole) + 1) for position in positions)})
+    return [whole[start:end] for start, end in itertools.pairwise(bounds)]
+
+
+@given(messages, randoms)
+def test_a_healthy_stream_is_unchanged(message, random):
+    assert is_untouched(healthy(message, random), tools=TOOLS, **message.request)
+
+
+@given(messages, randoms, cuts)
+def test_any_combination_of_faults_gives_the_original_message_back(message, random, positions):
+    body, rules = damaged(message, random)
+    heard = repaired(cut_at(body, positions), rules=rules, tools=TOOLS, **message.request)
+    assert heard.message == message.as_heard
+
+
+@given(messages, randoms, cuts, st.integers(0, 10**6))
+def test_any_split_of_the_bytes_gives_the_same_stream(message, random, positions, length):
+    body, rules = damaged(message, random)
+    body = body[: length % (2 * len(body))]  # half of them are cut short
+    settings = {"rules": rules, "tools": TOOLS, **message.request}
+    assert repaired(cut_at(body, positions), **settings).body == repaired(body, **settings).body
+
+
+@given(messages, randoms)
+def test_repairing_twice_gives_the_same_message_as_once(message, random):
+    once = repaired(damaged(message, random)[0], tools=TOOLS, **message.request)
+    assert repaired(once.body, tools=TOOLS, **message.request).message == once.message
+
+
+@given(st.text(st.sampled_from("ab \n\r\u0301潮汐👩‍👧🇳🇴ไ่") | st.characters(codec="utf-8"), min_size=1), cuts)
+def test_pieces_join_to_their_lump_and_keep_graphemes_whole(lump, positions):
+    boundaries = set(itertools.accumulate(map(len, regex.findall(r"\X", lump))))
+    for result in (pieces.by_words(lump), pieces.by_tokens(lump, cut_at(lump.encode(), positions))):
+        assert "".join(result) == lump and all(result)
+        assert set(itertools.accumulate(map(len, result))) <= boundaries
+
+
+markup = st.sampled_from(
+    sorted({part for _, said, *_ in FAULTS + LOOK_ALIKES for part in [said, *regex.split(r"(<[^<>]*>)", said)]})
+)
+
+
+@given(st.lists(markup, min_size=1, max_size=8).map("".join).filter(bool), cuts)
+def test_marker_rules_give_the_same_message_however_the_text_is_cut(said, positions):
+    whole, parts = (
+        repaired(ROLE + text(*deltas) + END, rules=ALL_MARKER_RULES, **REQUEST)
+        for deltas in ([said], cut_at(said, positions))
+    )
+    assert parts.message == whole.message
+
+
+@given(messages, randoms, st.booleans())
+def test_the_shortcut_changes_nothing(message, random, is_healthy):
+    body, rules = (healthy(message, random), {}) if is_healthy else damaged(message, random)
+    outputs = []
+    for use_shortcut in (True, False):
+        repair, output = begun(rules, tools=TOOLS, **message.request), []
+        for data in regex.findall(rb"(?s).+?(?:\n\n|\Z)", body):
+            if use_shortcut and repair.shortcut and repair.shortcut.takes(data):
+                output.append(data)
+            elif repair.reading:
+                repair.feed(data)
+                output.append(wire.encode(repair.take()))
+        outputs.append((b"".join(output), repair.repairs))
+    assert outputs[0] == outputs[1]
+
+
+def test_the_shortcut_takes_only_a_string_that_no_rule_minds():
+    repair = begun()
+    repair.feed((ROLE + text("No")).encode())
+    assert repair.shortcut.takes(text('"on"\n').encode())
+    others = ['""', "7", r'"\ud83c"', '"a", "role": "assistant"', '"High tide is at noon, as on most days."']
+    assert not any(repair.shortcut.takes(text("X").replace('"X"', other).encode()) for other in others)
+    assert not repair.shortcut.takes(text("a", "b").encode())
+
+
+junk = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers(-2, 3)
+    | st.floats()
+    | st.sampled_from(["", "x", "stop", "{}", "tide", "<think>"]),
+    lambda values: (
+        st.lists(values, max_size=2)
+        | st.dictionaries(st.sampled_from(["type", "text", "name", "content", "prompt_tokens"]), values)
+    ),
+    max_leaves=4,
+)
+
+
+def shaped(**members):
+    return st.fixed_dictionaries({}, optional={key: junk | member for key, member in members.items()})
+
+
+entry = shaped(index=junk, id=junk, type=junk, function=shaped(name=junk, arguments=junk))
+delta = shaped(role=junk, content=junk, reasoning=junk, function_call=junk, tool_calls=st.lists(entry, max_size=2))
+choice = shaped(index=junk, delta=delta, message=delta, text=junk, finish_reason=junk, usage=junk, logprobs=junk)
+chunks = shaped(
+    choices=st.lists(choice, min_size=1, max_size=2),
+    usage=junk,
+    message=delta,
+    done=junk,
+    **dict.fromkeys(ENVELOPE, junk),
+)
+
+
+@given(st.lists(chunks, max_size=5), st.booleans(), st.sampled_from([1, 2]))
+def test_ill_typed_chunks_still_give_a_well_formed_stream(values, all_rules, n):
+    body = "".join(event(json.loads(json.dumps(value))) for value in values) + END
+    heard = repaired(body, rules=dict.fromkeys(RULES, True) if all_rules else {}, n=n, tools=TOOLS)
+    assert not heard.error or heard.error["code"] != "internal"

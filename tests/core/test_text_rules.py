@@ -1,0 +1,293 @@
+"""Each case runs at several delta sizes, and unstreamed. Each fault has a healthy look-alike beside it."""
+
+import pytest
+
+from proxy.core.limits import Limits
+from tests.support.events import (
+    DONE,
+    END,
+    END_CALLS,
+    ROLE,
+    TOOLS,
+    call,
+    chunk,
+    completion,
+    cut_into,
+    finish,
+    text,
+    tool,
+)
+from tests.support.offline import content_after, is_untouched, outcome, repaired, reply
+
+HULL = ("tide", {"port": "Hull"})
+HERMES = '<tool_call>\n{"name": "tide", "arguments": {"port": "Hull"}}\n</tool_call>'
+LLAMA = '{"name": "tide", "parameters": {"port": "Hull"}}'
+ANALYSIS = "<|channel|>analysis<|message|>Check.<|end|><|start|>assistant"
+REQUEST = {"tools": TOOLS, "stop": ["\nGuest:", "abc", "b!"]}
+
+
+def qwen(**parameters):
+    inner = "".join(f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in parameters.items())
+    return f"<function=tide>\n{inner}</function>\n</tool_call>"
+
+
+# The rule, what the model said, and the content, reasoning and calls that the client gets.
+FAULTS = [
+    ("think_tags", "\n<think>\nCheck\n\nit.\n</think>\n\n  Noon.\n", "  Noon.\n", "Check\n\nit.", []),
+    ("think_tags", "<think>Hm</think> <response>A </response> B</response>\n", "A </response> B", "Hm", []),
+    ("think_tags", "<think></think>Noon <think>x</think>", "Noon <think>x</think>", "", []),
+    ("think_tags", "<think>Check a </thi", "", "Check a </thi", []),
+    ("harmony", ANALYSIS + "<|channel|>final<|message|>Noon.<|return|>", "Noon.", "Check.", []),
+    (
+        "harmony",
+        "<|channel|>final<|message|>Use <|end|> or <|channel|> there.",
+        "Use <|end|> or <|channel|> there.",
+        "",
+        [],
+    ),
+    (
+        "harmony",
+        ANALYSIS + ' to=functions.tide<|channel|>commentary json<|message|>{"port":"Hull"}',
+        "",
+        "Check.",
+        [HULL],
+    ),
+    (
+        "harmony",
+        '<|channel|>commentary to=functions.tide<|message|>{"port":"<|call|>"}<|call|>',
+        "",
+        "",
+        [("tide", {"port": "<|call|>"})],
+    ),
+    ("text_tool_calls", f"\n{HERMES}\n{HERMES}\n", "", "", [HULL, HULL]),
+    ("text_tool_calls", f"Let me look.\n{HERMES}\nDone.", "Let me look.\n\nDone.", "", [HULL]),
+    ("text_tool_calls", f"```\ncode\n```\nSee `x`.{HERMES}", "```\ncode\n```\nSee `x`.", "", [HULL]),
+    ("text_tool_calls", HERMES.removesuffix("</tool_call>"), "", "", [HULL]),
+    ("text_tool_calls", HERMES.replace("Hull", "</tool_call>"), "", "", [("tide", {"port": "</tool_call>"})]),
+    ("text_tool_calls", f"<tool_call> is a tag. {HERMES}", "<tool_call> is a tag. ", "", [HULL]),
+    (
+        "text_tool_calls",
+        "<tool_call>\n" + qwen(port=42, days=3, metric="True"),
+        "",
+        "",
+        [("tide", {"port": "42", "days": 3, "metric": True})],
+    ),
+    ("text_tool_calls", qwen(port=" a\n</parameter> b\n"), "", "", [("tide", {"port": " a\n</parameter> b\n"})]),
+    ("text_tool_calls", '[TOOL_CALLS]tide[ARGS]{"port":"Hull"}[TOOL_CALLS]clock{}', "", "", [HULL, ("clock", {})]),
+    ("text_tool_calls", '[TOOL_CALLS] [{"name":"tide","arguments":{"port":"Hull"}}]', "", "", [HULL]),
+    ("text_tool_calls", '<|tool_call|>[{"name":"tide","arguments":"{\\"port\\":\\"Hull\\"}"}]', "", "", [HULL]),
+    ("text_tool_calls", f"<|python_tag|>{LLAMA}; {LLAMA}", "", "", [HULL, HULL]),
+    ("special_tokens", "Noon.<|im_end|>\n<|endoftext|>", "Noon.", "", []),
+    ("special_tokens", "<s>a</s> b</s>", "<s>a</s> b", "", []),
+    ("stop_strings", "Noon.\nGuest: and\nGuest:", "Noon.", "", []),
+    ("stop_strings", "xab!", "xa", "", []),
+]
+
+LOOK_ALIKES = [
+    ("think_tags", "Write <think> and then </think>."),
+    ("think_tags", "  <response>an XML answer</response>"),
+    ("think_tags", "<thin"),
+    ("harmony", "analysis shows that <|channel|>final<|message|> opens a message."),
+    ("harmony", "<|channel|> is a marker."),
+    ("harmony", '<|channel|>commentary to=functions.launch<|message|>{"now":true}<|call|>'),
+    ("text_tool_calls", HERMES.replace("tide", "launch")),
+    ("text_tool_calls", HERMES.replace('"}}', '" oops')),
+    ("text_tool_calls", HERMES[:40]),
+    ("text_tool_calls", f"Like this:\n````md\n```\n{HERMES}\n```\n````\nor ~~~\n{HERMES}\n~~~"),
+    ("text_tool_calls", "Write `" + HERMES.replace("\n", "") + "` to call."),
+    ("text_tool_calls", f"<think>Perhaps {HERMES}</think>No."),
+    ("text_tool_calls", qwen(port="Hull")[:-30]),
+    ("text_tool_calls", '{"name": "Hull", "depth": 9}'),
+    ("text_tool_calls", '{"name": "tide"}'),
+    ("text_tool_calls", f"{LLAMA} is what I would send."),
+    ("text_tool_calls", f"Send {LLAMA}"),
+    ("text_tool_calls", " \n"),
+    ("special_tokens", "A turn ends in <|im_end|> there."),
+    ("special_tokens", "It is <s>wrong</s>"),
+    ("special_tokens", "Noon <|im_"),
+    ("stop_strings", "Noon.\nGuests agree.\nGu"),
+]
+
+
+def heard_in_every_form(rule, said, **request):
+    rules = {"split_content": False} | (rule if isinstance(rule, dict) else {rule: True})
+    for size in (1, 2, 3, 7, len(said)):
+        heard = repaired(ROLE + text(*cut_into(said, size)) + END, rules=rules, **request)
+        yield heard.content, heard.reasoning, heard.calls, heard.finish
+    heard = repaired(completion({"content": said}), rules=rules, **request)
+    yield heard.content, heard.reasoning, heard.calls, heard.finish
+    whole = outcome(completion({"content": said}), rules=rules, stream=False, **request).after
+    assert (whole.content, whole.reasoning, len(whole.calls)) == (heard.content, heard.reasoning, len(heard.calls))
+
+
+@pytest.mark.parametrize(("rule", "said", "content", "reasoning", "calls"), FAULTS)
+def test_a_fault_is_repaired_however_the_text_is_cut(rule, said, content, reasoning, calls):
+    for heard in heard_in_every_form(rule, said, **REQUEST):
+        assert heard == (content, reasoning, calls, "tool_calls" if calls else "stop")
+
+
+@pytest.mark.parametrize(("rule", "said"), LOOK_ALIKES)
+def test_a_look_alike_keeps_its_text(rule, said):
+    for heard in heard_in_every_form(rule, said, **REQUEST):
+        assert heard == (said, "", [], "stop")
+    assert not outcome(ROLE + text(*said) + END, rules={rule: True}, **REQUEST).repairs[rule]
+
+
+@pytest.mark.parametrize(("rule", "said"), [(rule, said) for rule, said, *_ in FAULTS])
+def test_text_is_not_edited_by_default(rule, said):
+    assert is_untouched(ROLE + text(*said) + END, **REQUEST)
+
+
+ALL_MARKER_RULES = dict.fromkeys(["think_tags", "harmony", "text_tool_calls", "special_tokens", "stop_strings"], True)
+
+
+def test_with_every_marker_rule_on_a_healthy_stream_keeps_its_bytes():
+    body = ROLE + text("\n", "If", " x", "<", "y", ",", "\n", "go", ".") + call(0, "c1", "clock", "{}") + END_CALLS
+    assert is_untouched(body, rules=ALL_MARKER_RULES, **REQUEST)
+
+
+@pytest.mark.parametrize(
+    ("said", "released"),
+    [
+        ("High tide ", "High tide "),
+        ("x <tool_c", "x "),
+        ("x <tool_x", "x <tool_x"),
+        ('{"name": "Hu', '{"name": "Hu'),
+        ('{"de', '{"de'),
+    ],
+)
+def test_only_a_possible_marker_is_held_back(said, released):
+    assert content_after(ROLE + text(*said), rules=ALL_MARKER_RULES, **REQUEST) == released
+
+
+@pytest.mark.parametrize("said", ["<thi", "Noon<|im_end|>", HERMES[:50], "Noon.\nGue"])
+def test_held_text_is_released_when_the_stream_fails(said):
+    heard = repaired(reply(ROLE + text(*said), cut=True), rules=ALL_MARKER_RULES, **REQUEST)
+    assert heard.content == said and heard.error
+
+
+def test_held_text_has_a_limit_and_is_not_lost():
+    said = HERMES[:50] + "x" * 5000
+    heard = repaired(
+        text(*cut_into(said, 50)) + END,
+        rules={"text_tool_calls": True},
+        tools=TOOLS,
+        limits=Limits(max_held_chars=2000),
+    )
+    assert (
+        "limits.max_held_chars" in heard.error["message"]
+        and said.startswith(heard.content)
+        and len(heard.content) > 2000
+    )
+
+
+def test_logprobs_of_recut_text_stand_once():
+    tokens = ["<think>", "Hm", "</th", "ink>No", "on"]
+    body = "".join(
+        chunk({"content": token}, choice={"logprobs": {"content": [f"lp{n}"]}}) for n, token in enumerate(tokens)
+    )
+    heard = repaired(body + END, rules={"think_tags": True})
+    assert [heard.body.count(b"lp%d" % n) for n in range(5)] == [1] * 5
+
+
+def test_starts_inside():
+    rules = {"think_tags": {"starts_inside": True}}
+    for said in ("Check.\n</think>\n\nNoon.", "<think>Check.</think>Noon."):
+        assert {heard[:2] for heard in heard_in_every_form(rules, said)} == {("Noon.", "Check.")}
+    assert is_untouched(ROLE + text("Check.", key="reasoning") + text("Noon.") + END, rules=rules)
+
+
+@pytest.mark.parametrize(
+    ("said", "rule", "members"),
+    [
+        (HERMES, True, {}),
+        (HERMES, True, {"tools": TOOLS, "tool_choice": "none"}),
+        (HERMES, {"formats": ["mistral"]}, {"tools": TOOLS}),
+        (LLAMA, True, {"tools": TOOLS, "response_format": {"type": "json_object"}}),
+    ],
+)
+def test_text_is_no_call_unless_the_request_and_config_allow_it(said, rule, members):
+    assert {heard[0] for heard in heard_in_every_form({"text_tool_calls": rule}, said, **members)} == {said}
+
+
+def test_xml_values_follow_the_schema():
+    tools = [
+        tool(
+            "tide",
+            a="array",
+            b={"anyOf": [{"type": "number"}, {"type": "null"}]},
+            c="integer",
+            d={"type": ["string", "null"]},
+        )
+    ]
+    heard = repaired(
+        text(qwen(a="[1]", b="1.5", c="many", d="7", e="8")) + END, rules={"text_tool_calls": True}, tools=tools
+    )
+    assert heard.calls == [("tide", {"a": [1], "b": 1.5, "c": "many", "d": "7", "e": "8"})]
+
+
+def test_an_answer_ended_by_a_stop_string_finishes_with_stop():
+    assert (
+        repaired(text("Noon.\nGuest: and") + finish("length") + DONE, rules={"stop_strings": True}, **REQUEST).finish
+        == "stop"
+    )
+
+
+def test_reasoning_goes_under_one_key():
+    body = (
+        ROLE
+        + text("A", key="reasoning_content")
+        + chunk({"reasoning": "B", "reasoning_content": "B", "reasoning_details": [1]})
+        + END
+    )
+    heard = repaired(body, rules={"reasoning_field": {"name": "reasoning"}})
+    assert heard.reasoning == "AB" and b"reasoning_content" not in heard.body and b"reasoning_details" in heard.body
+    assert is_untouched(ROLE + text("A", key="reasoning_content") + END, rules={"reasoning_field": True})
+
+
+@pytest.mark.parametrize("key", ["content", "reasoning"])
+@pytest.mark.parametrize(
+    ("deltas", "whole"),
+    [
+        (("ha", "haha", "haha no", "haha no"), "haha no"),
+        (("High", "High tide"), "High tide"),
+        (("a", "a", "ab", "abc"), "abc"),
+    ],
+)
+def test_cumulative_deltas_are_cut_to_what_is_new(deltas, whole, key):
+    assert getattr(repaired(ROLE + text(*deltas, key=key) + END, rules={"cumulative_content": True}), key) == whole
+
+
+@pytest.mark.parametrize(
+    "deltas", [("\n", "\n", "Hi"), ("1", "10"), ("1", "10", "%"), ("ab",) * 12, ("A", " b", " b", " b c")]
+)
+def test_deltas_that_only_resemble_cumulative_ones_are_untouched(deltas):
+    assert is_untouched(ROLE + text(*deltas) + END, rules={"cumulative_content": True})
+
+
+@pytest.mark.parametrize(
+    ("deltas", "last", "whole"),
+    [
+        (("High", " tide."), "High tide.", "High tide."),
+        (("ha",), "ha", "haha"),
+        (("ha", "ha"), "haha", "hahahaha"),
+        (("High", " tide"), ".", "High tide."),
+    ],
+)
+def test_final_replay(deltas, last, whole):
+    assert (
+        repaired(text(*deltas) + chunk({"content": last}, "stop") + DONE, rules={"final_replay": True}).content == whole
+    )
+
+
+def test_final_replay_looks_only_at_the_end():
+    assert is_untouched(ROLE + text("High", " tide.", "High tide.") + END, rules={"final_replay": True})
+    restated = finish(choice={"message": {"role": "assistant", "content": "Noon"}})
+    assert b'"message"' not in repaired(text("No", "on") + restated + DONE, rules={"final_replay": True}).body
+
+
+def test_assume_finished_takes_only_a_clean_end():
+    rules = {"assume_finished": True}
+    assert repaired(text("Noon"), rules=rules).finish == "stop"
+    assert repaired(reply(text("Noon"), cut=True), rules=rules).error
+    assert repaired(text("Noon") + text("!")[:40], rules=rules).error

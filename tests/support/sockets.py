@@ -1,0 +1,243 @@
+"""A scripted upstream and the real proxy, on loopback."""
+
+import asyncio
+import contextlib
+import http.client
+import json
+import os
+import select
+import socket
+import subprocess
+import sys
+import threading
+import time
+import tomllib
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from proxy.config.loading import build
+from proxy.serving import server
+from tests.support.offline import as_bytes
+from tests.support.strict_client import Heard
+
+PATIENCE = 20  # seconds before a wait counts as a hang; no test asserts on speed
+CHAT = "/v1/chat/completions"
+SSEFIX = [sys.executable, "-m", "proxy"]
+ROOT = Path(__file__).parents[2]
+
+
+def wait_for(condition, seconds=PATIENCE):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.01)
+    return value
+
+
+def free_port():
+    with socket.socket() as spare:
+        spare.bind(("127.0.0.1", 0))
+        return spare.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+class Asked(BaseHTTPRequestHandler):
+    """One request at the upstream, and the means to answer it."""
+
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        self.body, self.started, self.ended = self._read_body(), False, False
+        self.server.requests.append(Seen(self))
+        with contextlib.suppress(ConnectionError):
+            self.server.script(self)
+            if self.started and not self.ended:
+                self.wfile.write(b"0\r\n\r\n")
+
+    do_GET = do_OPTIONS = do_PUT = do_POST
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+    def start(self, status=200, headers=None):
+        self.started = True
+        self.send_response_only(status)
+        for name, value in {
+            "content-type": "text/event-stream",
+            **(headers or {}),
+            "transfer-encoding": "chunked",
+        }.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def write(self, data):
+        if not self.started:
+            self.start()
+        if data := as_bytes(data):
+            self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
+
+    def answer(self, body, status=200, headers=None):
+        self.start(status, {"content-type": "application/json", **(headers or {})})
+        self.write(json.dumps(body) if isinstance(body, dict) else body)
+
+    def cut(self):
+        self.ended = self.close_connection = True
+        self.connection.shutdown(socket.SHUT_RDWR)
+
+    def hang(self):
+        """Say nothing more until the proxy closes the connection."""
+        self.ended = self.close_connection = True
+        if select.select([self.connection], [], [], 2 * PATIENCE)[0]:
+            self.server.closed_by_proxy.append(self.path)
+
+    def log_message(self, *_):
+        pass
+
+    def _read_body(self):
+        if "chunked" not in self.headers.get("transfer-encoding", ""):
+            return self.rfile.read(int(self.headers.get("content-length", 0)))
+        parts = []
+        while size := int(self.rfile.readline(), 16):
+            parts.append(self.rfile.read(size + 2)[:-2])
+        self.rfile.readline()
+        return b"".join(parts)
+
+
+class Seen:
+    def __init__(self, asked):
+        self.method, self.path, self.headers, self.body = asked.command, asked.path, asked.headers, asked.body
+        self.port = asked.client_address[1]
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+
+class Upstream(ThreadingHTTPServer):
+    """`script` gets each `Asked`; a string is the stream to answer everything with."""
+
+    request_queue_size = 512
+
+    def __init__(self, script):
+        super().__init__(("127.0.0.1", 0), Asked)
+        self.script = script if callable(script) else lambda asked: asked.write(script)
+        self.requests, self.closed_by_proxy = [], []
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def handle_error(self, request, client_address):
+        pass
+
+    def close(self):
+        self.shutdown()
+        self.server_close()
+
+
+class Client:
+    def __init__(self, port):
+        self.port = port
+        self.url = f"http://127.0.0.1:{port}"
+
+    def send(self, method, path, body=None, headers=None):
+        """The connection, with the request sent and the response unread."""
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
+        is_json = isinstance(body, dict)
+        labels = {"content-type": "application/json"} if is_json else {}
+        connection.request(method, path, json.dumps(body) if is_json else body, labels | (headers or {}))
+        return connection
+
+    def request(self, method, path, body=None, headers=None):
+        with contextlib.closing(self.send(method, path, body, headers)) as connection:
+            response = connection.getresponse()
+            response.body = response.read()
+        with contextlib.suppress(ValueError, KeyError, TypeError):
+            response.json = json.loads(response.body)
+            response.message = response.json["error"]["message"]
+        return response
+
+    def open(self, headers=None, **members):
+        return self.send("POST", CHAT, chat_body(**members), headers)
+
+    def chat(self, headers=None, **members):
+        return self.request("POST", CHAT, chat_body(**members), headers)
+
+    def hear(self, **members):
+        response = self.chat(**members)
+        assert response.status == 200, response.body
+        return Heard(response.body, "stream_options" in members)
+
+
+def chat_body(**members):
+    return {"model": "m", "stream": True, "messages": [{"role": "user", "content": "When is high tide?"}], **members}
+
+
+def read_until(response, needle):
+    data = b""
+    while needle not in data:
+        data += (more := response.read1())
+        assert more, f"the stream ended without {needle!r}: {data!r}"
+    return data
+
+
+@contextlib.contextmanager
+def in_thread(manager):
+    """Enter an async context manager on a loop of its own; yield its value and the loop."""
+    entered = []
+
+    async def hold():
+        async with manager as value:
+            entered.append((value, asyncio.get_running_loop(), stop := asyncio.Event()))
+            await stop.wait()
+
+    thread = threading.Thread(target=lambda: server.run(hold()), daemon=True)
+    thread.start()
+    value, loop, stop = wait_for(lambda: entered and entered[0])
+    try:
+        yield value, loop
+    finally:
+        loop.call_soon_threadsafe(stop.set)
+        thread.join(PATIENCE)
+
+
+@contextlib.contextmanager
+def proxy_in_thread(toml):
+    document = tomllib.loads(toml)
+    document["server"] = {"port": 0, "drain_seconds": 0, **document.get("server", {})}
+    with in_thread(server.running_proxy(build(document))) as ((_, url), loop):
+        client = Client(int(url.rpartition(":")[2]))
+        client.loop = loop
+        yield client
+
+
+@contextlib.contextmanager
+def proxy_process(log, *arguments, env=None, port=None, command=SSEFIX, cwd=ROOT):
+    """`ssefix serve`, as a user starts it."""
+    client = Client(port or free_port())
+    with open(log, "a") as output:
+        line = [*command, "serve", *map(str, arguments), "--port", str(client.port)]
+        client.process = subprocess.Popen(line, stdout=output, stderr=output, env=os.environ | (env or {}), cwd=cwd)
+    client.log = log.read_text
+    try:
+        wait_for(lambda: is_listening(client.port) or client.process.poll() is not None)
+        assert client.process.poll() is None, log.read_text()
+        yield client
+    finally:
+        client.process.kill()
+        client.process.wait()
+
+
+def ssefix(*arguments, stdin=None, env=None):
+    line = [*SSEFIX, *map(str, arguments)]
+    environment = os.environ | {"COLUMNS": "200"} | (env or {})
+    done = subprocess.run(
+        line, input=as_bytes(stdin or b""), capture_output=True, env=environment, cwd=ROOT, timeout=120
+    )
+    done.out, done.err = done.stdout.decode(), done.stderr.decode()
+    assert "Traceback" not in done.err, done.err
+    return done
