@@ -38,7 +38,7 @@ def proxy(stack, caplog):
     def start(target, table="", server=""):
         url = getattr(target, "url", target)
         toml = f'[upstreams.main]\nurl = "{url}"\n{table}' if url.startswith("http") else url
-        return stack.enter_context(proxy_in_thread(f"[server]\n{server}\n{toml}"))
+        return stack.enter_context(proxy_in_thread(f"{toml}\n[server]\n{server}"))
 
     return start
 

@@ -1,0 +1,63 @@
+# Each target sets up what it needs, in .venv and .cache.
+PYTHON ?= python3
+CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
+
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+SERVERS := .cache/llama.cpp-6441 .cache/llama.cpp-9222 .cache/ollama-0.24.0
+NPM_CLIENTS := tests/real/npm/node_modules
+
+.PHONY: demo install test test-real test-install lint docs bench fuzz
+.DELETE_ON_ERROR:
+
+demo: install
+	@$(BIN)/ssefix demo
+
+install: .venv/.installed
+
+test: .venv/.dev
+	$(BIN)/pytest -q -n auto
+
+test-real: .venv/.dev $(SERVERS:=/.installed) $(NPM_CLIENTS)/.installed
+	$(BIN)/pytest -q -m real
+
+test-install: .venv/.dev
+	$(BIN)/pytest -q -m install
+
+lint: .venv/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+docs: install
+	$(BIN)/python -m tools.rules_page > docs/rules.md
+
+bench: install
+	$(BIN)/python -m bench $(ARGS)
+
+fuzz: .venv/.dev
+	$(INSTALL) atheris
+	$(BIN)/python -m tests.fuzz framing -max_total_time=120
+	$(BIN)/python -m tests.fuzz markers -max_total_time=120
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("ssefix needs Python 3.11 or later: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable '.[dev]'
+	@touch .venv/.installed $@
+
+.cache/%/.installed:
+	$(if $(CONDA),,$(error the real servers come from conda-forge, which takes micromamba, mamba or conda))
+	rm -rf $(@D)
+	$(CONDA) create --quiet --yes --prefix $(CURDIR)/$(@D) --override-channels --channel conda-forge '$(subst -,=,$*)=cpu*'
+	@touch $@
+
+$(NPM_CLIENTS)/.installed: tests/real/npm/package.json
+	npm install --prefix tests/real/npm --no-package-lock --no-audit --no-fund
+	@touch $@

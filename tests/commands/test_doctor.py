@@ -1,0 +1,156 @@
+import itertools
+import json
+import tomllib
+
+import pytest
+
+from proxy.commands import stand_ins
+from tests.support.events import DONE, ROLE, call, completion, finish, text, trailer, usage
+from tests.support.sockets import CHAT, free_port, ssefix
+
+TOKENS = ["A", " port", " is", " a", " safe", " place", "."]
+ARGUMENTS = '{"city": "Paris"}'
+
+
+@pytest.fixture(autouse=True)
+def quick_stand_ins(monkeypatch):
+    monkeypatch.setattr(stand_ins, "_TOKEN_SECONDS", 0)
+
+
+def model(tokens=lambda: TOKENS, as_streamed=lambda tokens: tokens, calls_tools=True):
+    """A healthy server, unless `as_streamed` damages its streams."""
+
+    def script(asked):
+        if asked.path == "/v1/models":
+            return asked.answer({"data": [{"id": "nomic-embed-text"}, {"id": "m"}]})
+        if asked.path != CHAT or asked.json["model"] != "m":
+            return asked.answer({"error": "not found"}, 404)
+        request, whole = asked.json, tokens()
+        calling = calls_tools and "tools" in request
+        said = [] if calling else whole[: request.get("max_tokens")]
+        reason = "tool_calls" if calling else "stop" if said == whole else "length"
+        if not request["stream"]:
+            entry = {"id": "c1", "type": "function", "function": {"name": "get_weather", "arguments": ARGUMENTS}}
+            message = {"content": None, "tool_calls": [entry]} if calling else {"content": "".join(said)}
+            return asked.answer(completion(message, reason, usage=usage(9, len(said))))
+        payload = call(0, "c1", "get_weather", ARGUMENTS) if calling else text(*as_streamed(said))
+        return asked.write(
+            ROLE + payload + finish(reason) + trailer(9, len(said)) * ("stream_options" in request) + DONE
+        )
+
+    return script
+
+
+@pytest.fixture
+def doctor(tmp_path):
+    def run(server, *arguments):
+        file = tmp_path / "written.toml"
+        done = ssefix("doctor", getattr(server, "url", server), "--json", "--write", file, *arguments)
+        done.file, done.report = file, json.loads(done.out or "null")
+        if done.report:
+            done.cured = {finding["fault"]: finding["cured"] for finding in done.report["findings"]}
+            done.settings = tomllib.loads(file.read_text())["upstreams"]["default"]
+            del done.settings["url"]
+        return done
+
+    return run
+
+
+def test_a_healthy_server_gets_a_config_with_no_rules(upstream, doctor, serve):
+    done = doctor(server := upstream(model()))
+    assert (done.returncode, done.cured, done.settings, done.report["model"]) == (0, {}, {}, "m")
+    assert "at most 36 short chat requests" in done.err.splitlines()[1]
+    assert {seen.json["temperature"] for seen in server.requests if seen.path == CHAT} == {0}
+    assert serve("--config", done.file).hear().deltas == TOKENS
+
+
+@pytest.mark.parametrize(
+    ("make", "server", "faults", "settings"),
+    [
+        (stand_ins.localai, "LocalAI", {"first_token_echo", "final_replay"}, {}),
+        (stand_ins.llamacpp, "llama.cpp", {"tag_fragment", "split_content"}, {"profile": "granite"}),
+        (stand_ins.ovai, "OVAI", {"empty_stream"}, {"profile": "ovai"}),
+    ],
+)
+def test_each_stand_ins_faults_are_found_and_its_config_cures_them(
+    stand_in, doctor, serve, make, server, faults, settings
+):
+    done = doctor(stand_in(make))
+    assert (done.returncode, done.settings) == (1, settings) and done.report["server"].startswith(server)
+    assert {fault for fault, cured in done.cured.items() if cured} >= faults
+    assert all(finding["symptom"] and finding["evidence"] for finding in done.report["findings"])
+    assert serve("--config", done.file).hear().content == "".join(stand_ins.ANSWER)
+
+
+@pytest.mark.parametrize(
+    ("script", "rule"),
+    [
+        (model(as_streamed=lambda said: [said[0], *said]), "first_token_echo"),
+        (model(as_streamed=itertools.accumulate), "cumulative_content"),
+        (model(lambda: ["<think>", "Hm", "</think>", *TOKENS]), "think_tags"),
+        (model(lambda: [*TOKENS, "<|im_end|>"]), "special_tokens"),
+    ],
+)
+def test_a_server_of_unknown_make_gets_just_the_rule_that_it_needs(upstream, doctor, script, rule):
+    done = doctor(upstream(script))
+    assert (done.returncode, done.cured, done.settings) == (1, {rule: True}, {"rules": {rule: True}})
+
+
+def test_a_real_repeat_is_no_fault(upstream, doctor):
+    assert doctor(upstream(model(lambda: ["ha", "ha", *TOKENS]))).cured == {}
+
+
+def test_a_model_that_varies_or_calls_no_tool_is_no_fault(upstream, doctor):
+    numbers = itertools.count()
+    done = doctor(upstream(model(lambda: [str(next(numbers)), *TOKENS], calls_tools=False)))
+    unknown = "\n".join(done.report["could_not_tell"])
+    assert done.returncode == 0 and "answered differently" in unknown and "did not call the tool" in unknown
+
+
+def test_a_fault_that_no_proxy_can_repair_is_called_so(upstream, doctor):
+    done = doctor(upstream(model(as_streamed=lambda said: ["\ufffd", *said[1:]])))
+    assert [(each["fault"], each["cure"]["kind"]) for each in done.report["findings"]] == [
+        ("garbled_characters", "none")
+    ]
+
+
+def test_a_probe_that_crashes_the_server_is_a_finding_and_comes_last(upstream, doctor):
+    def fragile(asked):
+        if asked.path == CHAT and asked.json["stream"] and "tools" in asked.json:
+            server.script = lambda asked: asked.cut()
+            asked.write(ROLE)
+            asked.cut()
+        else:
+            model()(asked)
+
+    done = doctor(server := upstream(fragile))
+    assert (done.returncode, list(done.cured), done.settings) == (1, ["crash"], {"api": "openai-unstreamed"})
+    assert sum(seen.path == CHAT for seen in server.requests) == 12
+
+
+def test_the_report_for_people_has_symptom_evidence_and_cure(upstream):
+    done = ssefix("doctor", upstream(model(lambda: ["<think>", "\x1b[2J[red]", "</think>", *TOKENS])).url)
+    assert "The answer starts with <think>" in done.out and '{"content":"<think>"}' in done.out
+    assert "Cure: rules.think_tags = true  [cured]" in done.out and "\x1b" not in done.out
+
+
+def test_what_keeps_it_from_probing_gets_one_line_and_status_2(upstream, doctor):
+    locked = upstream(lambda asked: asked.answer({"error": "Invalid API Key"}, 401))
+    for arguments, said in [
+        ((f"127.0.0.1:{free_port()}",), "connection refused"),
+        ((locked,), "needs a key; give it with --api-key"),
+        ((locked, "--api-key", "wrong"), "refused the key"),
+        ((upstream(model()), "--model", "absent"), "does not know the model 'absent'; it lists nomic-embed-text, m"),
+    ]:
+        done = doctor(*arguments)
+        errors = [line for line in done.err.splitlines() if line.startswith("ssefix: ")]
+        assert (done.returncode, len(errors), done.file.exists()) == (2, 1, False) and said in errors[0]
+
+
+def test_write_replaces_a_file_only_when_asked_and_stores_no_key(upstream, doctor, tmp_path):
+    (tmp_path / "written.toml").write_text("mine")
+    done = doctor(server := upstream(model()))
+    assert (done.returncode, done.file.read_text(), server.requests) == (2, "mine", [])
+    done = doctor(server, "--force", "--api-key", "secret-key")
+    assert done.returncode == 0 and "secret-key" not in done.file.read_text() + done.out + done.err
+    assert server.requests[-1].headers["authorization"] == "Bearer secret-key"

@@ -1,0 +1,177 @@
+"""Recording, and replaying both recordings and pasted output."""
+
+import json
+import os
+import stat
+
+import pytest
+
+from proxy.commands import stand_ins
+from proxy.replay.engine import replay
+from proxy.replay.pasted import read_pasted
+from proxy.replay.recorded import read_recording
+from tests.support.events import END, NOON, ROLE, TOOLS, WITH_USAGE, chunk, completion, text
+from tests.support.sockets import ROOT, ssefix, wait_for
+from tests.support.strict_client import Heard
+
+
+@pytest.fixture
+def recording(proxy, tmp_path):
+    def start(target, table="", server=""):
+        client = proxy(target, table, f"record = '{tmp_path}/tapes'\n{server}")
+        client.tapes = lambda: sorted((tmp_path / "tapes").glob("*.jsonl"))
+        return client
+
+    return start
+
+
+@pytest.mark.parametrize("members", [{}, {"tools": TOOLS, **WITH_USAGE}], ids=["plain", "tools"])
+@pytest.mark.parametrize(
+    ("make", "profile"),
+    [
+        (stand_ins.localai, "auto"),
+        (stand_ins.llamacpp, "auto"),
+        (stand_ins.llamacpp, "granite"),
+        (stand_ins.ovai, "auto"),
+    ],
+)
+def test_a_replay_gives_the_message_that_the_client_got(stand_in, recording, make, profile, members):
+    client = recording(stand_in(make), f'profile = "{profile}"')
+    for count in (1, 2):  # the second request may take a route that the first one taught
+        heard = client.hear(**members)
+        tape = wait_for(lambda: client.tapes()[count - 1 :])[0]  # noqa: B023
+        assert Heard(replay(read_recording(tape.read_text())).stream_bytes, bool(members)).message == heard.message
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        lambda asked: [
+            asked.write(part) for part in (b'data: {"choices":[{"delta":{"content":"\xc3', b'\xa9"}}]}\n\n', END)
+        ],
+        lambda asked: (asked.write(ROLE + text("No")), asked.cut()),
+    ],
+    ids=["half a character", "cut"],
+)
+def test_raw_prints_the_bytes_that_the_client_got(upstream, recording, script):
+    client = recording(upstream(script))
+    body = client.chat().body
+    assert ssefix("replay", "--raw", wait_for(client.tapes)[0]).stdout == body
+
+
+def test_a_recording_is_private_readable_and_free_of_keys(upstream, recording):
+    def echoes(asked):
+        asked.answer(ROLE + text(asked.headers["authorization"]) + END, headers={"set-cookie": "id=secret-cookie"})
+
+    client = recording(upstream(echoes), 'api_key = "secret-upstream"', 'api_keys = ["secret-proxy"]')
+    client.hear(headers={"authorization": "Bearer secret-proxy", "cookie": "id=secret-client"}, api_key="secret-body")
+    tape = wait_for(client.tapes)[0]
+    records = [json.loads(line) for line in tape.read_text().splitlines()]
+    assert "secret" not in tape.read_text() and "When is high tide?" in tape.read_text()
+    assert [record.get("kind") for record in records[:5]] == [None, "upstream", "ask", "reply", "body"]
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (tape, tape.parent)] == [0o600, 0o700]
+
+
+def test_only_faults_are_kept_on_request(upstream, recording):
+    replies = {"healthy": NOON, "roleless": text("Noon") + END, "unfinished": ROLE + text("No")}
+    client = recording(
+        upstream(lambda asked: asked.write(replies[asked.json["model"]])), server='record_only = "faults"'
+    )
+    for model in replies:
+        client.hear(model=model)
+    tapes = wait_for(lambda: len(client.tapes()) >= 2 and client.tapes())
+    assert {read_recording(tape.read_text()).request.model for tape in tapes} == {"roleless", "unfinished"}
+
+
+def test_the_oldest_recordings_go_at_the_cap_and_other_files_stay(upstream, recording, tmp_path):
+    client = recording(upstream(NOON), server="record_max_mb = 0.005")
+    (mine := tmp_path / "tapes" / "mine.txt").write_text("x" * 9000)
+    for number in range(8):
+        client.hear(model=f"number-{number}")
+        wait_for(lambda: "number-%d" % number in "".join(tape.read_text() for tape in client.tapes()[-1:]))  # noqa: B023, UP031
+    assert 2500 < sum(tape.stat().st_size for tape in client.tapes()) <= 5000 and mine.exists()
+
+
+def test_a_disk_that_takes_no_more_does_not_harm_the_stream(upstream, recording, monkeypatch, caplog):
+    def full(path, *rest):
+        return real_open("/dev/full", os.O_WRONLY) if str(path).endswith(".part") else real_open(path, *rest)
+
+    if not os.path.exists("/dev/full"):
+        pytest.skip("needs /dev/full")
+    client, real_open = recording(upstream(NOON)), os.open
+    monkeypatch.setattr(os, "open", full)
+    assert [client.hear().content for _ in range(3)] == ["Noon"] * 3
+    wait_for(lambda: "No space left on device" in caplog.text)
+    assert not client.tapes()
+
+
+def test_a_recording_of_format_1_opens():
+    done = ssefix("replay", ROOT / "docs/localai.jsonl")
+    for shown in ("High│High│ t", "first_token_echo", "(dropped)", "arrived", "".join(stand_ins.ANSWER)):
+        assert shown in done.out
+
+
+SCRAP = ROLE + text("<think") + text("Hm", key="reasoning_content") + text("潮", "!") + END
+HEAD = "HTTP/1.1 200 OK\nServer: llama.cpp\nContent-Type: text/event-stream\n\n"
+PASTES = {
+    "curl -N": SCRAP,
+    "curl -i": HEAD + SCRAP,
+    "curl -v": "*   Trying 127.0.0.1:8080...\n> POST /v1 HTTP/1.1\n>\n< HTTP/1.1 200 OK\n< Server: x\n<\n" + SCRAP,
+    "no blank lines": (HEAD + SCRAP).replace("\n\n", "\n").rstrip(),
+    "in a fence, with its command": f"```\n$ curl -N localhost -d '\n{{\"stream\": true}}'\n{SCRAP}```",
+    "indented": "".join(f"    {line}\n" for line in SCRAP.splitlines()),
+}
+
+
+@pytest.mark.parametrize("paste", PASTES.values(), ids=PASTES)
+def test_output_is_read_as_people_paste_it(paste):
+    outcome = replay(read_pasted(paste, None))
+    assert (outcome.after.content, outcome.after.reasoning, outcome.after.failure) == ("潮!", "Hm", None)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_output_is_read_as_windows_saves_it_from_standard_input(encoding):
+    report = json.loads(ssefix("replay", "--json", stdin=(HEAD + SCRAP).replace("\n", "\r\n").encode(encoding)).out)
+    assert (report["message"]["content"], report["profile"], report["repairs"]) == (
+        "潮!",
+        "llamacpp",
+        {"tag_fragment": 1},
+    )
+
+
+def test_an_unstreamed_reply_and_an_error_are_read_too():
+    assert replay(read_pasted(completion({"content": "Noon"}), None)).after.content == "Noon"
+    assert replay(read_pasted('HTTP/2 429\n\n{"error": "slow down"}', None)).after.failure.message == "slow down"
+
+
+def test_rules_that_are_off_are_named_and_a_profile_or_config_turns_them_on(tmp_path):
+    paste = ROLE + text("<think>Hm</think>", '<tool_call>{"name": "tide", "arguments": {}}</tool_call>') + END
+    (file := tmp_path / "c.toml").write_text(
+        'upstreams.a.url = "a"\nupstreams.b = { url = "b", rules.think_tags = true }'
+    )
+    assert {"rules.think_tags = true", "rules.text_tool_calls = true"} <= set(
+        ssefix("replay", stdin=paste).out.splitlines()
+    )
+    for arguments in (("--profile", "granite"), ("--config", file, "--upstream", "b")):
+        assert (
+            json.loads(ssefix("replay", "--json", *arguments, stdin=paste).out)["message"]["reasoning_content"] == "Hm"
+        )
+
+
+def test_a_models_text_stays_text_on_the_screen():
+    done = ssefix("replay", stdin=chunk({"role": "assistant", "content": "\x1b]0;x\x07[bold]:smile:"}) + END)
+    assert r"\x1b]0;x\x07[bold]:smile:" in done.out and "\x1b" not in done.out
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        ("", "there is no chat reply in it"),
+        ("<html>Bad Gateway</html>", "there is no chat reply in it"),
+        ('{"ssefix_recording": 2}', "has format 2"),
+        ('{"ssefix_recording": 1}\n{"kind": "upstr', "line 2 of the recording is damaged"),
+    ],
+)
+def test_bad_input_gets_one_clear_line(content, said):
+    done = ssefix("replay", stdin=content)
+    assert (done.returncode, done.err.count("\n")) == (2, 1) and said in done.err
