@@ -1,9 +1,10 @@
 """`POST …/chat/completions`: checks and routes the request, then runs its relay for as long as the client stays."""
 
+import asyncio
 from collections.abc import AsyncIterator
 
 from sse_starlette import EventSourceResponse
-from starlette.types import Send
+from starlette.types import Message, Send
 
 from proxy.core.request import ChatRequest
 from proxy.recording import Tape
@@ -24,11 +25,20 @@ class _StreamResponse(EventSourceResponse):
     """
 
     def __init__(self, relay: Relay, outlet: StreamOutlet) -> None:
-        super().__init__(_no_events(), ping=0, data_sender_callable=outlet.keep_time)
+        super().__init__(
+            _no_events(), ping=0, data_sender_callable=outlet.keep_time, client_close_handler_callable=self._cancel
+        )
         self._relay = relay
+        self._relaying: asyncio.Task[object] | None = None
 
     async def _stream_response(self, send: Send) -> None:
+        self._relaying = asyncio.current_task()
         await self._relay.run()
+
+    async def _cancel(self, _: Message) -> None:
+        """anyio cancels only a task that is asleep, and behind a very fast upstream the relay never is."""
+        if self._relaying:
+            self._relaying.cancel()
 
 
 async def _no_events() -> AsyncIterator[bytes]:

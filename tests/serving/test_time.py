@@ -155,3 +155,11 @@ def test_a_client_that_reads_nothing_is_dropped(upstream, proxy, caplog):
     with contextlib.closing(proxy(upstream(flood := Flood()), server="stalled_client_seconds = 0.2").open()):
         wait_for(lambda: flood.over)
     assert flood.written < Flood.EVENTS and "stalled_client_seconds" in caplog.text
+
+
+@pytest.mark.parametrize("attempt", range(3))
+def test_a_client_that_leaves_also_stops_an_upstream_that_never_pauses(upstream, proxy, attempt):
+    with contextlib.closing(proxy(upstream(flood := Flood())).open()) as connection:
+        read_until(connection.getresponse(), b"xxx")
+    wait_for(lambda: flood.over)
+    assert flood.written < Flood.EVENTS
