@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 
 from rich.console import Console
-from rich.padding import Padding
 from rich.text import Text
 
 from proxy import display
@@ -101,7 +100,7 @@ def _show(console: Console, checkup: Checkup, config: str) -> None:
     if checkup.diagnosis.could_not_tell:
         console.print("\nCould not tell:", style="bold")
         for reason in checkup.diagnosis.could_not_tell:
-            console.print(Padding(Text(reason), (0, 3), expand=False))
+            _print_indented(console, Text(reason))
     if not findings:
         console.print("\nHealthy: the probes found no fault.", style="bold green")
         return
@@ -112,8 +111,15 @@ def _show(console: Console, checkup: Checkup, config: str) -> None:
 
 def _show_finding(console: Console, number: int, finding: Finding) -> None:
     console.print(Text.assemble(f"\n{number}. ", (finding.fault, "bold")))
-    lines = [Text(finding.symptom), Text(f"Seen in: {finding.probe}", "dim")]
-    lines += [Text(f"  {line}", "cyan", overflow="fold") for line in finding.evidence]
+    _print_indented(console, Text(finding.symptom))
+    _print_indented(console, Text(f"Seen in: {finding.probe}", "dim"))
+    for line in finding.evidence:
+        _print_indented(console, Text(line, "cyan"), 5)
     verdict = ("  [", _VERDICTS[finding.cured], "]") if finding.settings is not None else ()
-    for line in [*lines, Text.assemble("Cure: ", (finding.cure, "bold"), *verdict)]:
-        console.print(Padding(line, (0, 3), expand=False))
+    _print_indented(console, Text.assemble("Cure: ", (finding.cure, "bold"), *verdict))
+
+
+def _print_indented(console: Console, text: Text, indent: int = 3) -> None:
+    for line in text.wrap(console, max(console.width - indent, 20)):
+        line.rstrip()
+        console.print(" " * indent, line, sep="", soft_wrap=True)

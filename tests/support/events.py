@@ -53,7 +53,7 @@ def ollama_line(content="", done=False, message=None, **top):
 def tool(name, required=(), **types):
     properties = {key: kind if isinstance(kind, dict) else {"type": kind} for key, kind in types.items()}
     schema = {"type": "object", "properties": properties, "required": list(required)}
-    return {"type": "function", "function": {"name": name, "parameters": schema}}
+    return {"type": "function", "function": {"name": name, "description": name, "parameters": schema}}
 
 
 def cut_into(whole, size):

@@ -1,0 +1,68 @@
+"""How the core's time grows with its input. No sockets take part."""
+
+import time
+from collections.abc import Callable
+
+from bench.wire import END, ROLE, event
+from proxy.core.failure import End
+from proxy.core.limits import Limits
+from proxy.core.profiles import Policy
+from proxy.core.repair import Repair
+from proxy.core.request import ChatRequest
+from proxy.core.stream import Stream
+
+_READ_BYTES = 1024
+_TRIES = 5
+_TOOLS = [{"type": "function", "function": {"name": "write"}}]
+_TEXT_RULES = Policy(rules=dict.fromkeys(("think_tags", "text_tool_calls", "special_tokens", "final_replay"), True))
+
+
+def _text(size: int) -> list[bytes]:
+    return [event(b'{"content":" word"}')] * (size // 5)
+
+
+def _one_event(size: int) -> list[bytes]:
+    whole = event(b'{"content":"%b"}' % (b"word " * (size // 5)))
+    return [whole[start : start + _READ_BYTES] for start in range(0, len(whole), _READ_BYTES)]
+
+
+def _arguments(size: int) -> list[bytes]:
+    opener = (
+        rb'{"tool_calls":[{"index":0,"id":"c","type":"function","function":{"name":"write","arguments":"{\"a\":\""}}]}'
+    )
+    piece = b'{"tool_calls":[{"index":0,"function":{"arguments":"%b"}}]}'
+    return [event(opener), *[event(piece % (b"x" * 16))] * (size // 16), event(piece % rb"\"}")]
+
+
+def _call_as_text(size: int) -> list[bytes]:
+    opener = event(rb'{"content":"<tool_call>{\"name\":\"write\",\"arguments\":{\"a\":\""}')
+    return [
+        opener,
+        *[event(b'{"content":"%b"}' % (b"x" * 16))] * (size // 16),
+        event(rb'{"content":"\"}}</tool_call>"}'),
+    ]
+
+
+CASES: dict[str, tuple[Callable[[int], list[bytes]], int, Policy]] = {
+    "A stream's text": (_text, 10**5, Policy()),
+    "A stream's text, with four text rules on": (_text, 10**5, _TEXT_RULES),
+    "One event, in reads of 1 KiB": (_one_event, 10**6, Policy()),
+    "A tool call's arguments": (_arguments, 10**5, Policy()),
+    "A tool call written as text": (_call_as_text, 10**5, _TEXT_RULES),
+}
+
+
+def seconds(reads: list[bytes], policy: Policy) -> float:
+    return min(_once(reads, policy) for _ in range(_TRIES))
+
+
+def _once(reads: list[bytes], policy: Policy) -> float:
+    started = time.process_time()
+    repair = Repair(Stream(ChatRequest({"stream": True, "tools": _TOOLS}), Limits(), "bench", 0), policy)
+    repair.begin()
+    for data in (ROLE, *reads, END):
+        repair.feed(data)
+        repair.take()
+    if repair.ending is not End.DONE:
+        raise SystemExit(f"the stream did not end well: {repair.ending}")
+    return time.process_time() - started

@@ -1,0 +1,47 @@
+"""The official clients."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import openai
+
+from tests.support.events import tool
+
+HELLO = {"role": "user", "content": "Hello"}
+WEATHER = [tool("get_weather", ["city"], city="string")]
+PARIS = [["get_weather", {"city": "Paris"}]]
+
+
+def request(**members):
+    return {"model": "m", "messages": [HELLO], "temperature": 0, **members}
+
+
+def completions(target):
+    return openai.OpenAI(base_url=f"{target.url}/v1", api_key="any", max_retries=0, timeout=60).chat.completions
+
+
+def chunks(target, **members):
+    """With `create(stream=True)`."""
+    return list(completions(target).create(stream=True, **request(**members)))
+
+
+def deltas(target, **members):
+    return [c.choices[0].delta.content for c in chunks(target, **members) if c.choices and c.choices[0].delta.content]
+
+
+def final(target, **members):
+    """With the `.stream()` helper. Its snapshot, since `get_final_completion` refuses a cut answer."""
+    with completions(target).stream(**request(**members)) as stream:
+        return stream.until_done().current_completion_snapshot.choices[0]
+
+
+def calls(choice):
+    return [[call.function.name, json.loads(call.function.arguments)] for call in choice.message.tool_calls]
+
+
+def read_with_npm(target, **members):
+    line = ["node", Path(__file__).with_name("npm") / "read.js", f"{target.url}/v1", json.dumps(request(**members))]
+    done = subprocess.run(line, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)

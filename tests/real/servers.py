@@ -1,0 +1,69 @@
+"""Real llama.cpp and Ollama, from `.cache`, with puppet models."""
+
+import contextlib
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+from tests.real.puppet import write_puppet
+from tests.support.sockets import ROOT, Client, free_port, is_listening, wait_for
+
+TEMPLATES = Path(__file__).with_name("templates")
+
+THOUGHT = "The user says hello."
+ANSWER = ["Hello", "!", " How", " can", " I", " help", "?"]
+_CALL = ["name", '": "', "get", "_weather", '", "', "arguments", '": {"', "city", '": "Par', "is"]
+SCRIPTS = {
+    "granite": ["<", "think", ">The", " user", " says", " hello", ".", "</think>", "<response", ">", *ANSWER, "</", "response>"],
+    "granite-tool": ["<|tool_call|>", '[{"', *_CALL, '"}}', "]"],
+    "tool": ["<tool_call>", '\n{"', *_CALL, '"}}\n', "</tool_call>"],
+    "reasoning": ["<think>", "The", " user", " says", " hello", ".", "</think>", "\n\n", *ANSWER],
+}  # fmt: skip
+
+
+@contextlib.contextmanager
+def running(line, port, log, env=None):
+    with open(log, "a") as output:
+        process = subprocess.Popen(list(map(str, line)), stdout=output, stderr=output, env=env, start_new_session=True)
+    client = Client(port)
+    client.process, client.log = process, log.read_text
+    try:
+        wait_for(lambda: is_listening(port) or process.poll() is not None, 60)
+        assert process.poll() is None, log.read_text()
+        yield client
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)  # with its runners or workers
+        process.wait()
+
+
+@contextlib.contextmanager
+def llamacpp(folder, build, script):
+    port = free_port()
+    line = [ROOT / f".cache/llama.cpp-{build}/bin/llama-server", "--host", "127.0.0.1", "--port", port]
+    line += ["-m", write_puppet(folder / f"{port}.gguf", SCRIPTS[script]), "-t", 1, "-c", 4096, "--jinja"]
+    template = "granite.jinja" if script.startswith("granite") else "hermes.jinja"
+    line += ["--reasoning-format", "deepseek", "--chat-template-file", TEMPLATES / template]
+    with running(line, port, folder / f"{port}.log") as server:
+        wait_for(lambda: server.request("GET", "/health").status == 200, 60)
+        yield server
+
+
+@contextlib.contextmanager
+def ollama(folder):
+    """Serves the models "reasoning" and "tool"."""
+    program, port = ROOT / ".cache/ollama-0.24.0/bin/ollama", free_port()
+    env = os.environ | {"HOME": str(folder), "OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_NO_CLOUD": "1"}
+    env |= {"OLLAMA_MODELS": str(folder / "store")}
+    with running([program, "serve"], port, folder / "ollama.log", env) as server:
+        for name in ("tool", "reasoning"):
+            model, template = (
+                write_puppet(folder / f"{name}.gguf", SCRIPTS[name]),
+                (TEMPLATES / "ollama.tmpl").read_text(),
+            )
+            (file := folder / "Modelfile").write_text(
+                f'FROM {model}\nPARAMETER num_thread 1\nTEMPLATE """{template}"""'
+            )
+            subprocess.run([program, "create", name, "-f", file], env=env, check=True, capture_output=True)
+        yield server

@@ -1,0 +1,46 @@
+import json
+import tomllib
+
+import pytest
+
+from tests.real import sdk
+from tests.real.servers import ANSWER
+from tests.support.sockets import ssefix
+
+pytestmark = pytest.mark.real
+
+
+@pytest.fixture
+def examine(tmp_path, serve):
+    """The findings with whether each was cured, the written settings, and a proxy that runs on them."""
+
+    def run(server, *arguments):
+        done = ssefix("doctor", server.url, "--json", "--write", file := tmp_path / "written.toml", *arguments)
+        cured = {finding["fault"]: finding["cured"] for finding in json.loads(done.out)["findings"]}
+        assert done.returncode == bool(cured)
+        settings = tomllib.loads(file.read_text())["upstreams"]["default"]
+        return cured, {key: value for key, value in settings.items() if key != "url"}, serve("--config", file)
+
+    return run
+
+
+def test_llamacpp_6441_gets_the_granite_profile(llamacpp, examine):
+    cured, settings, proxy = examine(llamacpp(6441, "granite"))
+    assert (cured["tag_fragment"], cured["split_content"], settings) == (True, True, {"profile": "granite"})
+    assert sdk.deltas(proxy) == ANSWER
+
+
+def test_the_crash_of_llamacpp_6441_is_a_finding(llamacpp, examine):
+    cured, settings, _ = examine(llamacpp(6441, "granite-tool"))
+    assert "crash" in cured and settings.get("api") == "openai-unstreamed"
+
+
+def test_llamacpp_9222_is_healthy(llamacpp, examine):
+    cured, settings, proxy = examine(server := llamacpp(9222, "reasoning"))
+    assert (cured, settings, sdk.deltas(proxy)) == ({}, {}, sdk.deltas(server))
+
+
+def test_ollama_has_a_repeated_role_and_gets_no_settings(ollama, examine):
+    cured, settings, proxy = examine(ollama, "--model", "reasoning")
+    assert (cured, settings) == ({"role": True, "content_shape": True}, {})  # its reasoning has content: "" beside it
+    assert sdk.final(proxy, model="reasoning").message.role == "assistant"

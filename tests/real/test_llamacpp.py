@@ -1,0 +1,124 @@
+import json
+import threading
+
+import openai
+import pytest
+
+from tests.real import sdk
+from tests.real.servers import ANSWER, THOUGHT
+from tests.support.sockets import PATIENCE, read_until
+
+pytestmark = pytest.mark.real
+
+GRANITE = 'profile = "granite"'
+WHOLE = "".join(ANSWER)
+
+
+def test_6441_leaks_a_scrap_and_a_lump_and_the_defaults_repair_both(llamacpp, serve):
+    server = llamacpp(6441, "granite")
+    assert sdk.deltas(server) == ["<think", WHOLE]
+    assert sdk.final(server).message.content == f"<think{WHOLE}"
+
+    proxy = serve("--upstream", server.url)
+    tokens = server.request("POST", "/tokenize", {"content": WHOLE, "with_pieces": True}).json["tokens"]
+    assert sdk.deltas(proxy) == [token["piece"] for token in tokens]
+    message = sdk.final(proxy).message
+    assert (message.content, message.reasoning_content) == (WHOLE, THOUGHT)
+
+
+def test_with_the_granite_profile_the_deltas_are_the_models_tokens(llamacpp, behind):
+    proxy = behind(llamacpp(6441, "granite"), GRANITE)
+    assert sdk.deltas(proxy) == ANSWER
+    for choice in (sdk.final(proxy), sdk.completions(proxy).create(**sdk.request()).choices[0]):
+        assert (choice.message.content, choice.message.reasoning_content, choice.finish_reason) == (
+            WHOLE,
+            THOUGHT,
+            "stop",
+        )
+    assert sdk.chunks(proxy, stream_options={"include_usage": True})[-1].usage.completion_tokens == 20
+
+
+def test_with_the_granite_profile_a_cut_answer_arrives(llamacpp, behind):
+    server = llamacpp(6441, "granite")
+    assert "Hello" not in "".join(sdk.deltas(server, max_tokens=13))
+    chunks = sdk.chunks(behind(server, GRANITE), max_tokens=13)
+    assert [c.choices[0].delta.content for c in chunks if c.choices[0].delta.content] == ANSWER[:3]
+    assert chunks[-1].choices[0].finish_reason == "length"
+
+
+def test_with_the_granite_profile_sampling_grammars_and_formats_apply(llamacpp, behind):
+    proxy = behind(llamacpp(6441, "granite"), GRANITE)
+    schema = {"type": "object", "properties": {"tide": {"enum": ["high"]}}, "required": ["tide"]}
+    as_json = {"type": "json_schema", "json_schema": {"name": "t", "schema": schema | {"additionalProperties": False}}}
+    assert json.loads("".join(sdk.deltas(proxy, response_format=as_json))) == {"tide": "high"}
+    assert "".join(sdk.deltas(proxy, extra_body={"grammar": 'root ::= "ebb"'})) == "ebb"
+    assert "".join(sdk.deltas(proxy, stop=[" can"])) == "Hello! How"
+    wild = {
+        "temperature": 1000,
+        "max_tokens": 12,
+        "top_p": 1,
+        "extra_body": {"top_k": 0, "min_p": 0, "grammar": "root ::= [a-z]+"},
+    }
+    first, again, other = (sdk.deltas(proxy, seed=seed, **wild) for seed in (1, 1, 2))
+    assert first == again != other
+
+
+def test_a_streamed_tool_request_kills_6441_but_not_behind_the_granite_profile(llamacpp, behind):
+    server = llamacpp(6441, "granite-tool")
+    choice = sdk.final(behind(server, GRANITE), tools=sdk.WEATHER)
+    assert (sdk.calls(choice), choice.finish_reason) == (sdk.PARIS, "tool_calls")
+    assert server.request("GET", "/health").status == 200
+
+    with pytest.raises(openai.APIError):
+        sdk.chunks(behind(server), tools=sdk.WEATHER)
+    assert server.process.wait(PATIENCE) != 0
+
+
+@pytest.mark.parametrize("build", [6441, 9222])
+def test_progress_and_per_token_timings_arrive_chunk_for_chunk(llamacpp, behind, build):
+    def outline(target):
+        more = {"return_progress": True, "timings_per_token": True, "cache_prompt": False}
+        return [
+            (
+                c.choices[0].delta.content,
+                "prompt_progress" in c.model_extra,
+                c.model_extra.get("timings", {}).get("predicted_n"),
+            )
+            for c in sdk.chunks(target, extra_body=more)
+            if c.choices and not c.choices[0].finish_reason
+        ]
+
+    server = llamacpp(build, "reasoning")
+    outline(server)  # a progress chunk repeats the count of the request before it
+    direct = outline(server)
+    assert sum(progress for _, progress, _ in direct) >= 1 and sum(bool(count) for *_, count in direct) >= len(ANSWER)
+    assert outline(behind(server)) == direct
+
+
+def test_progress_and_timings_are_not_held_back(llamacpp, behind, upstream):
+    """The real stream is played again, and each event waits until the one before it has come through."""
+    members = sdk.request(return_progress=True, timings_per_token=True)
+    events = llamacpp(9222, "reasoning").chat(**members).body.split(b"\n\n")[:-3]
+    arrived = threading.Semaphore(0)
+
+    def in_lockstep(asked):
+        asked.start(headers={"server": "llama.cpp"})
+        for event in events:
+            asked.write(event + b"\n\n")
+            arrived.acquire(timeout=2 * PATIENCE)
+
+    response = behind(upstream(in_lockstep)).open(**members).getresponse()
+    for event in events:
+        sent, got = (json.loads(each.removeprefix(b"data: ")) for each in (event, read_until(response, b"\n\n")))
+        assert [got.get(key) for key in ("prompt_progress", "timings")] == [
+            sent.get(key) for key in ("prompt_progress", "timings")
+        ]
+        arrived.release()
+    assert any(b"prompt_progress" in event for event in events) and b"timings" in events[-1]
+
+
+def test_the_web_ui_passes_through(llamacpp, behind):
+    server, gzip = llamacpp(6441, "granite"), {"accept-encoding": "gzip"}
+    page = server.request("GET", "/", None, gzip)
+    through = behind(server).request("GET", "/", None, gzip)
+    assert (through.status, through.body) == (page.status, page.body)

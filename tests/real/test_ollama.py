@@ -1,0 +1,40 @@
+import pytest
+
+from tests.real import sdk
+from tests.real.servers import ANSWER, THOUGHT
+
+pytestmark = pytest.mark.real
+
+APIS = ['api = "openai"', 'api = "ollama"']
+
+
+def roles(target):
+    return [c.choices[0].delta.role for c in sdk.chunks(target, model="reasoning") if c.choices[0].delta.role]
+
+
+def test_asked_directly_the_role_is_repeated_and_the_sdk_adds_it_up(ollama):
+    assert len(roles(ollama)) > 1
+    assert sdk.final(ollama, model="reasoning").message.role.startswith("assistantassistant")
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_through_the_proxy_the_message_is_right(ollama, behind, api):
+    proxy = behind(ollama, api)
+    assert (roles(proxy), sdk.deltas(proxy, model="reasoning")) == (["assistant"], ANSWER)
+    whole = sdk.completions(proxy).create(**sdk.request(model="reasoning")).choices[0]
+    for message in (sdk.final(proxy, model="reasoning").message, whole.message):
+        assert (message.role, message.content, message.reasoning) == ("assistant", "".join(ANSWER), THOUGHT)
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_limits_stops_and_usage_apply(ollama, behind, api):
+    proxy = behind(ollama, api)
+    *_, last, usage = sdk.chunks(proxy, model="reasoning", max_tokens=10, stream_options={"include_usage": True})
+    assert (last.choices[0].finish_reason, usage.usage.completion_tokens) == ("length", 10)
+    assert "".join(sdk.deltas(proxy, model="reasoning", stop=[" can"])) == "Hello! How"
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_an_unknown_model_keeps_its_404(ollama, behind, api):
+    response = behind(ollama, api).chat(model="absent")
+    assert response.status == 404 and "not found" in response.message
