@@ -36,9 +36,9 @@ bench: install
 	$(BIN)/python -m bench $(ARGS)
 
 fuzz: .venv/.dev
-	$(INSTALL) atheris
-	$(BIN)/python -m tests.fuzz framing -max_total_time=120
-	$(BIN)/python -m tests.fuzz markers -max_total_time=120
+	$(INSTALL) atheris==3.0.0
+	$(BIN)/python -m tests.fuzz framing -max_total_time=600
+	$(BIN)/python -m tests.fuzz markers -max_total_time=600
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("ssefix needs Python 3.11 or later: make PYTHON=python3.12")'

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -13,6 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 Contender = Callable[[str, int, Path], list[str]]  # from the upstream's URL, a port and a folder to a command
+
+KEY = f"sk-{secrets.token_hex(32)}"  # LiteLLM does not start without one
 
 _USUAL_OPEN_FILES = 1024
 _NGINX = """daemon off; worker_processes 1; pid pid; worker_rlimit_nofile 8192; events { worker_connections 4096; }
@@ -38,7 +41,7 @@ def nginx(program: str) -> Contender:
 def litellm(program: str) -> Contender:
     def command(upstream: str, port: int, folder: Path) -> list[str]:
         model = {"model": "openai/m", "api_base": f"{upstream}/v1", "api_key": "any"}
-        config = {"model_list": [{"model_name": "m", "litellm_params": model}]}
+        config = {"model_list": [{"model_name": "m", "litellm_params": model}], "general_settings": {"master_key": KEY}}
         (file := folder / "litellm.yaml").write_text(json.dumps(config))
         offline = ["env", "LITELLM_LOCAL_MODEL_COST_MAP=True"]
         return [*offline, program, "--config", str(file), "--host", "127.0.0.1", "--port", str(port)]

@@ -12,7 +12,7 @@ from proxy.core.request import ChatRequest
 from proxy.core.stream import Stream
 
 _READ_BYTES = 1024
-_TRIES = 5
+_TRIES = 3
 _TOOLS = [{"type": "function", "function": {"name": "write"}}]
 _TEXT_RULES = Policy(rules=dict.fromkeys(("think_tags", "text_tool_calls", "special_tokens", "final_replay"), True))
 

@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
-from bench.contenders import Contender, Running, started
+from bench.contenders import KEY, Contender, Running, started
 
 Script = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 
@@ -56,7 +56,7 @@ class Rig:
         body = json.dumps({"model": "m", "stream": stream, "messages": [{"role": "user", "content": "Go"}]})
         reader, writer = await asyncio.open_connection("127.0.0.1", self.proxy.port)
         head = f"POST /v1/chat/completions HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-length: {len(body)}\r\n"
-        writer.write(f"{head}content-type: application/json\r\n\r\n{body}".encode())
+        writer.write(f"{head}authorization: Bearer {KEY}\r\ncontent-type: application/json\r\n\r\n{body}".encode())
         return reader, writer
 
     async def listen(self) -> list[int]:

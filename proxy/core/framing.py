@@ -18,7 +18,6 @@ _DONE = re.compile(r'"?\[\s*DONE\s*\]"?|DONE\b')
 _BETWEEN_VALUES = re.compile(r"(?:[\s,]|data:)*")
 _KEEP_ALIVES = {"null", "ping", "keep-alive", "keepalive", "heartbeat", '""', '"ping"'}
 _CHUNK_EVENTS = {b"", b"message", b"data", b"chunk", b"chat.completion.chunk"}
-_MAX_STRAY = 4096
 
 
 class Payload(NamedTuple):
@@ -31,14 +30,19 @@ class Comment(NamedTuple):
     text: str
 
 
-Frame: TypeAlias = Payload | Comment | Ending
+class Stray(NamedTuple):
+    """A line that belongs to no event, such as one of an error page."""
+
+    text: str
+
+
+Frame: TypeAlias = Payload | Comment | Stray | Ending
 
 
 class Framer:
     def __init__(self, limits: Limits) -> None:
         self.faults = 0  # frames that a client following the SSE standard would choke on or miss
         self.is_sse = False
-        self.stray = ""  # the first text that belongs to no frame, to explain a failure with
         self._limits = limits
         self._frames: list[Frame] = []
         self._unfinished_line = bytearray()
@@ -113,8 +117,8 @@ class Framer:
             self._line(line.lstrip())
         elif not line.strip():
             self._event, self._event_has_value = b"", False
-        elif len(self.stray) < _MAX_STRAY:
-            self.stray += line[:_MAX_STRAY].decode(errors="replace") + "\n"
+        else:
+            self._frames.append(Stray(line.decode(errors="replace")))
 
     def _data(self, data: bytes) -> None:
         if self._brackets or not data.startswith(b"{") or not self._value(data, verbatim=True):

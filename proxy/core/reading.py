@@ -8,11 +8,13 @@ from proxy.core.apis import llamacpp_raw
 from proxy.core.apis.ollama_reply import OllamaReply, is_ollama_line
 from proxy.core.chunk import ENVELOPE_KEYS, Chunk
 from proxy.core.failure import End, Ending
-from proxy.core.framing import Comment, Frame, Framer, Payload
+from proxy.core.framing import Comment, Frame, Framer, Payload, Stray
 from proxy.core.jsonio import Json, as_list, as_object
 from proxy.core.stream import Stream
 
 Item: TypeAlias = Chunk | Comment | Ending
+
+_MAX_STRAY = 4096
 
 
 class Reader:
@@ -22,6 +24,8 @@ class Reader:
         self._framer = Framer(stream.limits)
         self._ollama = OllamaReply(stream)
         self._skipped = 0
+        self._stray = ""  # the first text that belongs to no event, to explain a failure with
+        self._ended = False
         self._items: list[Item] = []
 
     @property
@@ -31,7 +35,7 @@ class Reader:
 
     @property
     def stray_text(self) -> str:
-        return errors.quote(self._framer.stray)
+        return errors.quote(self._stray)
 
     def feed(self, data: bytes) -> list[Item]:
         return self._read(self._framer.feed(data))
@@ -43,7 +47,7 @@ class Reader:
         self._items = []
         for frame in frames:
             if not isinstance(frame, Payload):
-                self._items.append(frame)
+                self._other(frame)
                 continue
             value = frame.value
             chunk = Chunk(value, frame.raw, "") if type(value) is dict else None
@@ -57,6 +61,13 @@ class Reader:
                     self._payload(as_object(member), None, frame.foreign)
         return self._items
 
+    def _other(self, frame: Comment | Stray | Ending) -> None:
+        if not isinstance(frame, Stray):
+            self._ended |= not isinstance(frame, Comment)
+            self._items.append(frame)
+        elif len(self._stray) < _MAX_STRAY and not self._ended:  # what follows the end may or may not have been read
+            self._stray += frame.text[:_MAX_STRAY] + "\n"
+
     def _payload(self, value: Json, raw: bytes | None, foreign: bool) -> None:
         if isinstance(value.get("choices"), dict):
             value, raw = {**value, "choices": [value["choices"]]}, None
@@ -69,9 +80,9 @@ class Reader:
             self.form = self.form or "ollama"
             self._add(self._ollama.translate(value))
             if value.get("done") is True:
-                self._items.append(End.DONE)
+                self._other(End.DONE)
         elif not choices and isinstance(value.get("message"), str):
-            self._framer.stray = self._framer.stray or value["message"]
+            self._other(Stray(value["message"]))
         elif not choices:
             self._items.append(Chunk(value, raw, ""))
         else:
@@ -86,7 +97,7 @@ class Reader:
             if not self.form and not (self._framer.is_sse and not first.get("finish_reason")):
                 self.form = "completion"
                 self._add(completion.explode(value, self._stream))
-                self._items.append(End.DONE)
+                self._other(End.DONE)
                 return
             self.form = self.form or "text"  # a stream that calls its deltas `message`
             value, raw = {**value, "choices": [_renamed(choice, "message", "delta") for choice in choices]}, None
@@ -111,7 +122,7 @@ class Reader:
         chunk = Chunk({key: member for key, member in value.items() if key != "error"})
         if chunk.has_payload:
             self._add([chunk.sibling(chunk.delta).body])
-        self._items.append(errors.from_value({"error": report["error"]} if report.get("error") else report))
+        self._other(errors.from_value({"error": report["error"]} if report.get("error") else report))
 
     def _add(self, bodies: Iterable[Json]) -> None:
         self._items += (Chunk(body, None, "") for body in bodies)

@@ -6,7 +6,7 @@ import pytest
 
 from proxy.core.inflate import Inflater
 from proxy.core.limits import Limits
-from tests.support.events import DONE, END, NOON, ROLE, chunk, completion, cut_into, event, finish, text
+from tests.support.events import DONE, END, NOON, ROLE, chunk, completion, cut_into, event, finish, text, trailer
 from tests.support.offline import content_after, is_untouched, repaired, reply
 
 BODY = ROLE + text("No", "on")
@@ -131,3 +131,12 @@ def test_a_body_inflates_in_bounded_pieces(encoding, packed):
     inflater = Inflater(encoding)
     pieces = [piece for part in cut_into(packed, 300) for piece in inflater.feed(part)]
     assert b"".join(pieces) == b"x" * 500_000 and max(map(len, pieces)) <= 2**16
+
+
+def test_text_after_the_end_is_not_quoted_however_the_bytes_are_read():
+    assert repaired(DONE + "stray\n").body == repaired([DONE, "stray\n"]).body
+
+
+def test_usage_that_alone_opens_a_failed_stream_has_the_role():
+    heard = repaired(finish() + trailer(1, 2) + "data: stray\n\n")
+    assert (heard.usage["total_tokens"], heard.error["code"]) == (3, "unreadable_event")

@@ -13,13 +13,14 @@ TEMPLATES = Path(__file__).with_name("templates")
 
 THOUGHT = "The user says hello."
 ANSWER = ["Hello", "!", " How", " can", " I", " help", "?"]
+_THINKING = [" user", " says", " hello", ".", "</think>"]
 _CALL = ["name", '": "', "get", "_weather", '", "', "arguments", '": {"', "city", '": "Par', "is"]
 SCRIPTS = {
-    "granite": ["<", "think", ">The", " user", " says", " hello", ".", "</think>", "<response", ">", *ANSWER, "</", "response>"],
+    "granite": ["<", "think", ">The", *_THINKING, "<response", ">", *ANSWER, "</", "response>"],
     "granite-tool": ["<|tool_call|>", '[{"', *_CALL, '"}}', "]"],
     "tool": ["<tool_call>", '\n{"', *_CALL, '"}}\n', "</tool_call>"],
-    "reasoning": ["<think>", "The", " user", " says", " hello", ".", "</think>", "\n\n", *ANSWER],
-}  # fmt: skip
+    "reasoning": ["<think>", "The", *_THINKING, "\n\n", *ANSWER],
+}
 
 
 @contextlib.contextmanager

@@ -42,8 +42,8 @@ _ORDER: list[type[Rule]] = [
     ReasoningField,
     # What goes out, including all that the rules above have made.
     ToolCalls,
-    Role,
     Usage,
+    Role,
     SplitContent,
 ]
 
