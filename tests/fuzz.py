@@ -11,10 +11,11 @@ from tests.support.events import DONE, END, ROLE, TOOLS, call, completion, cut_i
 
 # Most bytes stand for themselves; the rest stand for these, so that the fuzzer gets past the first check.
 WIRE = [
-    *(ROLE, text("a"), text("é\u2028"), finish(), trailer(1, 2), DONE, call(0, "c", "tide", "{"), call(0, arguments="}")),
-    *(ollama_line("a"), ollama_line(done=True), completion({"content": "a"}), text("a").rstrip(), "\ufeff", "[DONE]"),
-    *("data: ", "event: ", "error", "error: ", "id: ", "\r\n", "\n\n", '{"choices":[{', '"delta":{', '"content":', "}]}"),
-    *('"tool_calls":[{', '"function":{', '"finish_reason":', '"index":', '"usage":', '"message":', "null", '"\\ud83d"'),
+    *(ROLE, text("a"), text("é\u2028"), finish(), trailer(1, 2), DONE, call(0, "c", "tide", "{")),
+    *(call(0, arguments="}"), ollama_line("a"), ollama_line(done=True), completion({"content": "a"})),
+    *(text("a").rstrip(), "\ufeff", "[DONE]", "data: ", "event: ", "error", "error: ", "id: ", "\r\n", "\n\n"),
+    *('{"choices":[{', '"delta":{', '"content":', "}]}", '"tool_calls":[{', '"function":{', '"finish_reason":'),
+    *('"index":', '"usage":', '"message":', "null", '"\\ud83d"'),
 ]  # fmt: skip
 MARKUP = [
     *("<think>", "</think>", "<response>", "</response>", "<|im_end|>", "</s>", "<s>", "STOP", "```", "\n\n", "é"),

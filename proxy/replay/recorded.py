@@ -8,7 +8,7 @@ from proxy.config import checking
 from proxy.config.checking import ConfigError
 from proxy.config.loading import rule_choices
 from proxy.config.schema import UpstreamTable
-from proxy.core import jsonio
+from proxy.core import errors, jsonio
 from proxy.core.failure import Failure
 from proxy.core.jsonio import Json
 from proxy.core.limits import Limits
@@ -66,10 +66,13 @@ def _add(exchange: Exchange, record: Json, is_open: bool) -> bool:
     elif kind == "reply":
         replies[-1].status = int(record["status"])
         replies[-1].server = next((value for name, value in record["headers"] if name.lower() == "server"), "")
-    elif kind == "body" and replies[-1].is_answer:
+    elif kind == "body":
         replies[-1].reads.append((float(record["t"]), recording.body_bytes(record)))
     elif kind == "end":
         if not is_open:  # the attempt failed at /apply-template
             replies.append(Capture())
-        replies[-1].failure = Failure(**record["failure"]) if record["failure"] else None
+        reply = replies[-1]
+        reply.failure = Failure(**record["failure"]) if record["failure"] else None
+        if reply.status and not reply.is_answer:
+            reply.failure, reply.reads = reply.failure or errors.from_response(reply.status, reply.body), []
     return bool(kind != "end")

@@ -71,5 +71,6 @@ async def serve_chat(
         else:
             await visit.while_connected(Relay(request, upstreams, WholeOutlet(visit), services, lessons, tape).run())
     finally:
-        if recorder and tape and report.api and (config.server.record_only == "all" or report.repairs or report.error):
+        is_fault = report.repairs or report.outcome not in ("ok", "client_left")
+        if recorder and tape and report.api and (is_fault or config.server.record_only == "all"):
             recorder.save(tape, visit.seed)

@@ -9,6 +9,7 @@ from proxy.config.schema import Upstream
 from proxy.core import jsonio
 from proxy.core.failure import Failure
 from proxy.core.jsonio import Json, as_object, as_text
+from proxy.recording import Tape
 from proxy.serving import access, headers
 from proxy.serving.catalog import Catalog
 from proxy.serving.upstream import Connections, Reply
@@ -47,11 +48,13 @@ async def pass_through(visit: Visit, catalog: Catalog, connections: Connections)
     await visit.while_connected(forward(), body_read)
 
 
-async def pipe(visit: Visit, upstream: Upstream, reply: Reply) -> None:
+async def pipe(visit: Visit, upstream: Upstream, reply: Reply, tape: Tape | None = None) -> None:
     """A `Failure` from here leaves the response unfinished, so that the client sees the cut too."""
     if visit.report.status is None:
         await visit.start(reply.status, headers.to_client(visit, upstream, reply, new_body=False))
     while data := await reply.read():
+        if tape:
+            tape.body(data)
         await visit.send({"type": "http.response.body", "body": data, "more_body": True})
     visit.report.outcome = "ok" if reply.status < 400 else "upstream_error"
     await visit.send({"type": "http.response.body"})

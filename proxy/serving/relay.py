@@ -97,10 +97,11 @@ class Relay:
         for upstream, fallback in zip(self._upstreams, [*self._upstreams[1:], None], strict=True):
             self._upstream, self._repair, self._outlet.headers = upstream, None, []
             request = self._request.rewritten(upstream.table.request, upstream.real_name(self._request.model))
+            stream = Stream(request, self._visit.config.limits, self._visit.seed, int(time.time()))
             if upstream.policy.repairs_nothing:
-                ending = await self._pipe(request, has_fallback=fallback is not None)
+                ending = await self._pipe(stream, has_fallback=fallback is not None)
             else:
-                ending = await self._relay(request)
+                ending = await self._relay(stream)
             begun = self._repair is not None and self._repair.has_begun
             if not (fallback and isinstance(ending, Failure) and ending.unavailable and not begun):
                 break
@@ -109,10 +110,9 @@ class Relay:
             log.warning("%s; asking its fallback %r", cause, fallback.name, extra={"fields": {"id": self._report.id}})
         return ending
 
-    async def _relay(self, request: ChatRequest) -> Ending:
+    async def _relay(self, stream: Stream) -> Ending:
         upstream, report = self._upstream, self._report
-        stream = Stream(request, self._visit.config.limits, self._visit.seed, int(time.time()))
-        detour = self._lessons.detour(upstream, request)
+        detour = self._lessons.detour(upstream, stream.request)
         repair = self._repair = Repair(stream, upstream.policy, detour)
         report.upstream = upstream.name
         if self._tape:
@@ -195,21 +195,30 @@ class Relay:
             tape.body(body)
         raise errors.from_response(reply.status, body)
 
-    async def _pipe(self, request: ChatRequest, has_fallback: bool) -> Failure | None:
-        self._report.upstream, self._report.profile = self._upstream.name, "off"
+    async def _pipe(self, stream: Stream, has_fallback: bool) -> Failure | None:
+        upstream, report, tape = self._upstream, self._report, self._tape
+        report.upstream, report.profile, report.api = upstream.name, "off", "openai"
+        call, failure = Call(None, stream.request.encode()), None
+        if tape:
+            tape.upstream(upstream.name, upstream.policy, None, stream)
+            tape.ask(self._visit.path, call, stream)
         self._outlet.step_aside()
         try:
-            with await self._ask(Call(None, request.encode())) as reply:
-                committed = self._report.status is not None
+            with await self._ask(call) as reply:
+                if tape:
+                    tape.reply(reply.status, reply.headers.multi_items())
+                committed = report.status is not None
                 if (has_fallback and reply.status in (502, 503, 504)) or committed:
                     await self._check_status(reply, None)
                     self._outlet.step_aside()
                 self._is_piping = True
-                await pipe(self._visit, self._upstream, reply)
-        except Failure as failure:
+                await pipe(self._visit, upstream, reply, tape)
+        except Failure as error:
+            failure = error
             failure.unavailable &= not self._is_piping
-            return failure
-        return None
+        if tape:
+            tape.end(failure)
+        return failure
 
     def _abort(self, failure: Failure) -> Ending:
         """Held text is released before the error."""

@@ -59,6 +59,15 @@ def test_raw_prints_the_bytes_that_the_client_got(upstream, recording, script):
     assert ssefix("replay", "--raw", wait_for(client.tapes)[0]).stdout == body
 
 
+@pytest.mark.parametrize("profile", ["auto", "off"])
+@pytest.mark.parametrize(("status", "body"), [(200, NOON), (429, '{"error": "slow down"}')])
+def test_answers_and_errors_are_recorded_with_or_without_repairs(upstream, recording, profile, status, body):
+    client = recording(upstream(lambda asked: asked.answer(body, status)), f'profile = "{profile}"')
+    client.chat()
+    after = replay(read_recording(wait_for(client.tapes)[0].read_text())).after
+    assert (after.failure.message if after.failure else after.content) == ("Noon" if status == 200 else "slow down")
+
+
 def test_a_recording_is_private_readable_and_free_of_keys(upstream, recording):
     def echoes(asked):
         asked.answer(ROLE + text(asked.headers["authorization"]) + END, headers={"set-cookie": "id=secret-cookie"})
