@@ -15,15 +15,15 @@ from proxy.core.request import ChatRequest
 from proxy.display import shortened
 from proxy.doctor.diagnosis import diagnose
 from proxy.doctor.findings import Diagnosis
-from proxy.doctor.probes import PROBES, RISKY, Probe
+from proxy.doctor.probes import PROBES, RISKY, TOPICS, Probe
 from proxy.replay.engine import Exchange
 from proxy.serving import headers
 from proxy.serving.catalog import fetch_listing
 from proxy.serving.server import running_proxy
 from proxy.serving.upstream import Connections
 
-# Each probe runs twice, and through the proxy an empty stream may be asked for by two more routes.
-MAX_CHAT_REQUESTS = 2 * len(PROBES) + 2 * sum(probe.stream for probe in PROBES)
+# Two rounds, in which each topic is asked up to three times. The proxy may ask for an empty stream by two more routes.
+MAX_CHAT_REQUESTS = (2 * 3 + 2) * len(TOPICS)
 
 _LOOKUP_SECONDS = 5
 _TIME_TO_DIE_SECONDS = 0.5
@@ -49,8 +49,8 @@ class Checkup:
             await self._identify()
             self.say(f"Probing {self.server} at {self._upstream.endpoint.base}, model {self.model}.")
             self.say(
-                f"This makes at most {MAX_CHAT_REQUESTS} short chat requests: {len(PROBES)} probes and, if they find"
-                " faults, the same again through the repair, with its retries."
+                f"This makes {len(PROBES)} short chat requests, and at most {MAX_CHAT_REQUESTS} if answers differ or"
+                " there is a repair to try."
             )
             await self._examine()
         finally:
@@ -110,13 +110,30 @@ class Checkup:
                 raise self._cannot_probe(reply)
             if failure and not await self._is_alive():
                 self._crashed_by = probe
+            await self._ask_again_if_different(self._upstream, probe, done, "directly")
         return done
 
     async def _probe_through(self, settings: Json) -> dict[Probe, Exchange]:
         table = {"url": self.url, "api_key": self.api_key, **settings}
         config = build({"server": {"port": 0, "drain_seconds": 0}, "upstreams": {"server": table}})
+        done: dict[Probe, Exchange] = {}
         async with running_proxy(config) as (_, url):
-            return {probe: await self._probe(upstream_at(url), probe, "through ssefix") for probe in PROBES}
+            for probe in PROBES:
+                done[probe] = await self._probe(upstream_at(url), probe, "through ssefix")
+                await self._ask_again_if_different(upstream_at(url), probe, done, "through ssefix")
+        return done
+
+    async def _ask_again_if_different(
+        self, upstream: Upstream, probe: Probe, done: dict[Probe, Exchange], route: str
+    ) -> None:
+        """Even at temperature 0, a prompt's first answer often differs from those that come from its cache."""
+        unstreamed = probe._replace(stream=False)
+        first, second = done[unstreamed].as_received(), done[probe].as_received()
+        if first.failure or second.failure or (first.content, first.reasoning) == (second.content, second.reasoning):
+            return
+        again = await self._probe(upstream, unstreamed, f"{route}, again")
+        if not again.as_received().failure:
+            done[unstreamed] = again
 
     async def _probe(self, upstream: Upstream, probe: Probe, route: str) -> Exchange:
         self.say(f"  {PROBES.index(probe) + 1:>2}/{len(PROBES)} {route}: {probe}")

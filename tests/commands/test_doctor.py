@@ -59,7 +59,7 @@ def doctor(tmp_path):
 def test_a_healthy_server_gets_a_config_with_no_rules(upstream, doctor, serve):
     done = doctor(server := upstream(model()))
     assert (done.returncode, done.cured, done.settings, done.report["model"]) == (0, {}, {}, "m")
-    assert "at most 36 short chat requests" in done.err.splitlines()[1]
+    assert "12 short chat requests, and at most 48" in done.err.splitlines()[1]
     assert {seen.json["temperature"] for seen in server.requests if seen.path == CHAT} == {0}
     assert serve("--config", done.file).hear().deltas == TOKENS
 
@@ -94,6 +94,15 @@ def test_each_stand_ins_faults_are_found_and_its_config_cures_them(
 def test_a_server_of_unknown_make_gets_just_the_rule_that_it_needs(upstream, doctor, script, rule):
     done = doctor(upstream(script))
     assert (done.returncode, done.cured, done.settings) == (1, {rule: True}, {"rules": {rule: True}})
+
+
+def test_a_repeat_is_proven_though_each_prompts_first_answer_differs(upstream, doctor):
+    def tokens():
+        *_, before, now = [None, *(seen.body.partition(b'"stream"')[0] for seen in server.requests)]
+        return TOKENS if before == now else ["Cold", *TOKENS]
+
+    done = doctor(server := upstream(model(tokens, lambda said: [said[0], *said])))
+    assert done.cured == {"first_token_echo": True} and "differently" not in str(done.report["could_not_tell"])
 
 
 def test_a_real_repeat_is_no_fault(upstream, doctor):
