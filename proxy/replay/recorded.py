@@ -17,16 +17,19 @@ from proxy.core.repair import Detour
 from proxy.core.request import ChatRequest
 from proxy.replay.engine import NOT_RECORDED, Exchange
 
+_HEAD_CHARS = 4096
+_NO_RECORD = re.compile(r"\s*($|```|~~~|#|//)")  # what a bug report puts around it
+
 
 def is_recording(text: str) -> bool:
-    return f'"{recording.VERSION_KEY}"' in text.lstrip()[:40]
+    return f'"{recording.VERSION_KEY}"' in text[:_HEAD_CHARS]
 
 
 def read_recording(text: str) -> Exchange:
     exchange: Exchange | None = None
     is_open = False  # the latest reply has not ended
     for number, line in enumerate(re.split(r"\r*\n|\r", text), 1):
-        if not line.strip():
+        if _NO_RECORD.match(line):
             continue
         try:
             record = jsonio.read_exactly(line)
@@ -47,7 +50,7 @@ def read_recording(text: str) -> Exchange:
 
 def _check_version(version: object) -> None:
     if version != recording.VERSION:
-        raise ConfigError(f"the recording has format {version}, and this ssefix reads format {recording.VERSION}")
+        raise ConfigError(f"the recording has format {version!r}, and this ssefix reads format {recording.VERSION}")
 
 
 def _exchange(record: Json) -> Exchange:

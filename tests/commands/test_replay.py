@@ -120,6 +120,14 @@ def test_a_recording_of_format_1_opens():
         assert shown in done.out
 
 
+def test_a_recording_opens_in_a_code_fence_with_its_keys_sorted():
+    lines = [
+        json.dumps(json.loads(line), sort_keys=True) for line in (ROOT / "docs/localai.jsonl").read_text().splitlines()
+    ]
+    done = ssefix("replay", "--json", stdin="\n".join(["```json", *lines, "```"]))
+    assert json.loads(done.out)["message"]["content"] == "".join(stand_ins.ANSWER)
+
+
 SCRAP = ROLE + text("<think") + text("Hm", key="reasoning_content") + text("潮", "!") + END
 HEAD = "HTTP/1.1 200 OK\nServer: llama.cpp\nContent-Type: text/event-stream\n\n"
 PASTES = {
