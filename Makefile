@@ -30,7 +30,8 @@ lint: .venv/.dev
 	$(BIN)/mypy
 
 docs: install
-	$(BIN)/python -m tools.rules_page > docs/rules.md
+	$(BIN)/python -m tools.rules_page > .venv/rules.md
+	mv .venv/rules.md docs/rules.md
 
 bench: install
 	$(BIN)/python -m bench $(ARGS)

@@ -10,6 +10,8 @@ from msgspec import Meta, Struct
 
 S = TypeVar("S", bound=Struct)
 
+QUOTE_DOTS = 'a name with a dot needs quotes, as in "qwen2.5"'
+
 _VARIABLE = re.compile(r"\$(\$?)\{([^}]*)\}")
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
 _TOML_WORDS = {"str": "a string", "int": "a whole number", "float": "a number", "bool": "true or false"}
@@ -30,9 +32,9 @@ def join(path: str, key: str) -> str:
 
 
 def unknown(path: str, what: str, name: str, known: Collection[str]) -> ConfigError:
-    near = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.55)
+    near = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.65)
     near = near or [each for each in known if len(name) > 2 and name.lower() in each]
-    hint = f"did you mean {near[0]!r}?" if near else f"choose from {', '.join(known)}"
+    hint = f"did you mean {' or '.join(map(repr, near))}?" if near else f"choose from {', '.join(known)}"
     return ConfigError(f"{path}: unknown {what} {name!r}; {hint}")
 
 
@@ -42,6 +44,8 @@ def expand(value: Any, path: str, environment: Mapping[str, str]) -> Any:
         return {key: expand(member, join(path, key), environment) for key, member in value.items()}
     if isinstance(value, list):
         return [expand(member, f"{path}[{position}]", environment) for position, member in enumerate(value)]
+    if isinstance(value, str) and "api_key" in path and re.fullmatch(r"\$[A-Z_][A-Z0-9_]*", value):
+        raise ConfigError(f"{path}: to read the environment, write ${{{value[1:]}}}")
     if not isinstance(value, str):
         return value if isinstance(value, int | float) else value.isoformat()  # JSON has no dates
 
@@ -90,7 +94,8 @@ def convert(value: Any, kind: Any, path: str) -> Any:
     except msgspec.ValidationError as error:
         problem, _, where = str(error).partition(" - at `$")
         problem = re.sub(r"`(\w+)(?: \| null)?`", lambda found: _TOML_WORDS.get(found[1], found[1]), problem)
-        raise ConfigError(f"{path}{where.rstrip('`')}: {problem[0].lower()}{problem[1:]}") from None
+        hint = f"; {QUOTE_DOTS}" if problem == "Expected a string, got a table" else ""
+        raise ConfigError(f"{path}{where.rstrip('`')}: {problem[0].lower()}{problem[1:]}{hint}") from None
 
 
 def plain(value: Any) -> Any:

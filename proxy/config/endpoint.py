@@ -27,12 +27,13 @@ class Endpoint:
             host, port = parts.hostname, parts.port
         except ValueError:
             raise ValueError("the host or port is not valid; a URL looks like http://localhost:8080/v1") from None
-        if not host or re.search(r"[^\w.:%-]", host) or host in ("http", "https"):
+        if not host or re.search(r"[^\w.:%-]", host) or host in ("http", "https") or host.isdigit():
             raise ValueError("the URL has no valid host; it should look like http://localhost:8080/v1")
         scheme = parts.scheme or ("https" if port == 443 or (port is None and _is_public_name(host)) else "http")
         if scheme not in ("http", "https"):
             raise ValueError(f"the scheme must be http or https, not {scheme!r}")
         path = quote(parts.path, _URL_SAFE).rstrip("/").removesuffix("/chat/completions").rstrip("/")
+        path = re.sub(r"/api/chat$", "/v1", path)  # Ollama's own route
         login = unquote(f"{parts.username}:{parts.password or ''}").encode() if parts.username else b""
         basic_auth = f"Basic {base64.b64encode(login).decode()}" if login else ""
         address = parts.netloc.rpartition("@")[2]

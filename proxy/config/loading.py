@@ -125,6 +125,11 @@ def _upstream(name: str, value: Any, folder: Path) -> Upstream:
     path = join("upstreams", name)
     if not isinstance(value, dict):
         raise ConfigError(f"{path}: expected a table; each upstream has a name, as in [upstreams.local]")
+    for key, member in value.items():
+        if key in RULES:
+            raise ConfigError(f"{join(path, key)}: this is a rule; write rules.{key}")
+        if isinstance(member, dict) and "url" in member and "url" not in value:
+            raise ConfigError(f"{join(path, key)}: {checking.QUOTE_DOTS}")
     table = checking.struct(UpstreamTable, value, path)
     try:
         endpoint = Endpoint.parse(table.url)

@@ -80,7 +80,9 @@ PROFILES = {
     ),
     "granite": Profile("Goes around llama.cpp's Granite parser, so that the answer really streams.", _granite),
     "ollama": Profile("Asks through /api/chat.", lambda _: Settings("ollama")),
-    "off": Profile("No repairs: bytes pass through.", lambda _: Settings(rules=dict.fromkeys(RULES, False))),
+    "off": Profile(
+        "Bytes pass through, unless you turn a rule on.", lambda _: Settings(rules=dict.fromkeys(RULES, False))
+    ),
 }
 
 

@@ -73,7 +73,9 @@ class ChatRequest:
 
     @property
     def callable_tools(self) -> dict[str, Json]:
-        return {} if self.body.get("tool_choice") == "none" else self.tools
+        choice = self.body.get("tool_choice")
+        named = as_object(as_object(choice).get("function")).get("name")
+        return {name: schema for name, schema in self.tools.items() if choice != "none" and named in (None, name)}
 
     @property
     def names_a_tool(self) -> bool:

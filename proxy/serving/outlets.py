@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections import deque
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
 from proxy.core import jsonio, wire
 from proxy.core.chunk import Chunk
@@ -81,6 +82,8 @@ class WholeOutlet(Outlet):
 
     async def finish(self, ending: Ending, repair: Repair | None) -> None:
         if isinstance(ending, Failure):
+            if (partial := self._assembler.completion())["choices"]:
+                ending = replace(ending, members=ending.members | {"partial": partial}, raw=None)
             await self.visit.refuse(ending, self.headers)
             return
         healthy = repair and repair.form == "completion" and not repair.repairs and jsonio.is_valid(self._body)

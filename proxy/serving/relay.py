@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, field
 
 from proxy.config.schema import Upstream
-from proxy.core import apis, errors
+from proxy.core import apis, errors, jsonio
 from proxy.core.apis import Call
 from proxy.core.chunk import Chunk
 from proxy.core.failure import Ending, Failure
@@ -193,7 +193,10 @@ class Relay:
         body = headers.without_secrets(await reply.read_up_to(_MAX_ERROR_BYTES), self._upstream)
         if tape:
             tape.body(body)
-        raise errors.from_response(reply.status, body)
+        failure = errors.from_response(reply.status, body)
+        if reply.status == 404 and not jsonio.is_valid(body):  # a server's own 404 is JSON, and names the model
+            failure.message = f"{self._upstream} has no route {reply.path}; check its url and api. It said: {failure}"
+        raise failure
 
     async def _pipe(self, stream: Stream, has_fallback: bool) -> Failure | None:
         upstream, report, tape = self._upstream, self._report, self._tape

@@ -40,6 +40,7 @@ class Reply:
         # Read from aiohttp directly: httpx's iterators cost time on every chunk, and hide bytes behind an error.
         self._response = cast(AiohttpResponseStream, response.stream)._aiohttp_response
         self._content = self._response.content
+        self.path = self._response.url.path
         self._loop = asyncio.get_running_loop()
         self._idle_seconds = upstream.table.idle_timeout_seconds
         self._deadline = math.inf

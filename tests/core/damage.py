@@ -57,6 +57,8 @@ def damaged(message, random):
             "name in pieces",
             "header repeated",
         }
+    if "think_tags" in faults and not message.content:
+        faults -= {"stop_strings"}  # its line break would be one of those after the block
     if len(message.content) < 3:
         faults -= {"cumulative_content", "final_replay"}
     if faults & {"think_tags", "harmony", "text_tool_calls", "special_tokens", "stop_strings"}:

@@ -257,3 +257,28 @@ def test_a_rule_that_raises_ends_the_stream_and_held_text_is_released(monkeypatc
     monkeypatch.setattr(Role, "feed", lambda self, chunk: 1 / 0 if chunk.body.get("poison") else feed(self, chunk))
     heard = repaired(ROLE + text("No<|im") + chunk({}, poison=1) + END, rules={"special_tokens": True})
     assert heard.content == "No<|im" and heard.error["code"] == "internal"
+
+
+CALLS = [{"id": "c1", "type": "function", "function": {"name": "clock", "arguments": "{}"}}]
+
+
+@pytest.mark.parametrize("streamed", ["", text("No", "on")])
+def test_what_comes_only_in_a_closing_message_becomes_deltas(streamed):
+    message = {"role": "assistant", "content": "Noon", "tool_calls": CALLS}
+    heard = repaired(ROLE + streamed + chunk({}, "tool_calls", choice={"message": message}) + DONE)
+    assert (heard.content, heard.calls, heard.finish) == ("Noon", [("clock", {})], "tool_calls")
+
+
+def test_a_closing_message_that_restates_the_deltas_is_untouched():
+    assert is_untouched(BODY + chunk({}, "stop", choice={"message": {"content": "Noon", "reasoning": "Hm"}}) + DONE)
+
+
+def test_each_of_several_results_after_the_finish_survives():
+    results = "".join(chunk({}, choice={"filter": {"offset": offset}}) for offset in (1, 2))
+    heard = repaired(BODY + finish() + results + DONE)
+    assert [each["choices"][0].get("filter") for each in heard.chunks[-2:]] == [{"offset": 1}, {"offset": 2}]
+
+
+def test_a_choice_that_never_came_gets_no_finish():
+    body = "".join(chunk({"content": "a"}, "stop", index=index) for index in (0, 2))
+    assert repaired(body + DONE, n=3).error["code"] == "missing_choice"

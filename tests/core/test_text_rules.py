@@ -291,3 +291,38 @@ def test_assume_finished_takes_only_a_clean_end():
     assert repaired(text("Noon"), rules=rules).finish == "stop"
     assert repaired(reply(text("Noon"), cut=True), rules=rules).error
     assert repaired(text("Noon") + text("!")[:40], rules=rules).error
+
+
+def xml_call(parameters, **settings):
+    said = f"<tool_call><function=tide>{parameters}</function></tool_call>"
+    return repaired(ROLE + text(*said) + END, rules={"text_tool_calls": True}, **{"tools": TOOLS, **settings})
+
+
+def test_another_parameter_ends_one_that_was_not_closed():
+    heard = xml_call("<parameter=port>\nHull\n<parameter=x>\n<parameter=days>\n5\n</parameter>")
+    assert heard.calls == [("tide", {"port": "Hull\n<parameter=x>", "days": 5})]
+
+
+@pytest.mark.parametrize(
+    ("schema", "spelled", "value"),
+    [
+        ({"$ref": "#/$defs/Days"}, "3", 3),
+        ({"allOf": [{"$ref": "#/$defs/Days"}]}, "3", 3),
+        ({"$ref": "#/$defs/Name"}, "[3]", "[3]"),
+        ({"$ref": "#/$defs/Ring"}, "3", "3"),
+        ({"items": {}}, "[3]", [3]),
+    ],
+)
+def test_xml_values_follow_references(schema, spelled, value):
+    definitions = {"Days": {"enum": [3]}, "Name": {"type": "string"}, "Ring": {"$ref": "#/$defs/Ring"}}
+    tools = [{"function": {"name": "tide", "parameters": {"properties": {"a": schema}, "$defs": definitions}}}]
+    assert xml_call(f"<parameter=a>{spelled}</parameter>", tools=tools).calls == [("tide", {"a": value})]
+
+
+def test_text_is_no_call_to_another_tool_than_the_chosen_one():
+    assert not xml_call("", tool_choice={"type": "function", "function": {"name": "clock"}}).calls
+
+
+def test_cumulative_text_goes_on_after_half_a_character():
+    body = ROLE + text("a", "ab", "abc", "abc\ufffd", "abc😀", "abc😀!") + END
+    assert repaired(body, rules={"cumulative_content": True}).content == "abc\ufffd😀!"

@@ -24,6 +24,7 @@ HEALTHY = {
     "the same call twice": call(0, "c1", "tide", HULL) + call(1, "c2", "tide", HULL),
     "lone braces": call(0, "c1", "clock", "") + more("{}") + call(1, "c2", "clock", "{}"),
     "braces in a value": OPEN + more('{"port":"', "{}", '","x":', "{}", "}", "\n"),
+    "null as a value": OPEN + more('{"port":', "null", "}"),
     "json in a string value": OPEN + more(json.dumps({"port": HULL})),
     "null members on fragments": OPEN
     + chunk({"tool_calls": [{"index": 0, "id": None, "type": None, "function": {"name": None, "arguments": HULL}}]}),
@@ -49,6 +50,35 @@ DAMAGED = {
         TWO,
     ),
     "index counts fragments": (OPEN + more('{"port":', index=1) + more('"Hull"}', index=2), ONE),
+    "index counts fragments, header repeated": (
+        call(0, "c1", "tide", '{"port":') + call(1, "c1", "tide", '"Hull"}'),
+        ONE,
+    ),
+    "index counts fragments, id repeated": (
+        OPEN + call(1, "c1", None, '{"port":') + call(2, "c1", None, '"Hull"}'),
+        ONE,
+    ),
+    "id shared, interleaved": (
+        call(0, "c1", "tide", '{"port":')
+        + call(1, "c1", "tide", '{"port":')
+        + more('"Hull"}')
+        + more('"Leith"}', index=1),
+        TWO,
+    ),
+    "sent again in pieces, spaced otherwise": (
+        call(0, "c1", "tide", HULL) + call(0, "c1", "tide", '{ "port": ') + more('"Hull" }'),
+        ONE,
+    ),
+    "id shared, index reused, other spacing in a value": (
+        call(0, "c1", "tide", HULL) + call(0, "c1", "tide", '{"port":') + more('"Hu ll"}'),
+        [*ONE, ("tide", {"port": "Hu ll"})],
+    ),
+    "id changes before a nested object": (
+        call(0, "c1", "tide", '{"port":') + call(0, "c2", "tide", HULL) + call(0, "c3", "tide", "}"),
+        [("tide", {"port": {"port": "Hull"}})],
+    ),
+    "arguments null": (call(0, "c1", "clock", "null"), CLOCK),
+    "placeholder encoded twice": (OPEN + more('"{}"', HULL), ONE),
     "no index, no id": (call(None, None, "tide", HULL) + call(None, None, "tide", HULL), ONE * 2),
     "index reused, no id": (
         call(0, None, "tide", HULL) + call(0, None, "tide", "") + more('{"port":', '"Leith"}'),
@@ -169,3 +199,14 @@ def test_localai_sends_its_text_again_with_each_call():
         ROLE + text("Let", "Let", " me.") + resent(0) + resent(1) + END_CALLS, profile="localai", tools=TOOLS
     )
     assert (heard.content, heard.calls) == ("Let me.", ONE * 2)
+
+
+@pytest.mark.parametrize(
+    ("body", "cut"),
+    [
+        (call(0, "c1", "tide", '{"port":"Le') + call(0, "c2", "tide", HULL), '{"port":"Le'),
+        (OPEN + more('{"port":') + call(0, "c2", "tide", "") + more(HULL), '{"port":'),
+    ],
+)
+def test_a_cut_call_does_not_swallow_the_next_one_at_its_index(body, cut):
+    assert repaired(ROLE + body + END_CALLS, tools=TOOLS).calls == [("tide", cut), *ONE]

@@ -36,6 +36,18 @@ def test_an_unstreamed_reply_gets_the_same_repairs(upstream, proxy):
     assert (message["reasoning_content"], message["content"]) == ("Hm.", "Noon.")
 
 
+def test_an_unstreamed_answer_is_not_lost_to_its_finish_reason(upstream, proxy):
+    client = proxy(upstream(lambda asked: asked.answer(completion({"content": "No"}, asked.json["model"]))))
+    assert client.chat(stream=False, model="unheard_of").body == completion({"content": "No"}, "unheard_of").encode()
+    failed = client.chat(stream=False, model="abort")
+    assert (failed.status, failed.json["error"]["partial"]["choices"][0]["message"]["content"]) == (502, "No")
+
+
+def test_a_route_that_the_upstream_lacks_is_named(upstream, proxy):
+    response = proxy(upstream(lambda asked: asked.answer("404 page not found", 404)), 'api = "llamacpp-raw"').chat()
+    assert response.status == 404 and "has no route /apply-template; check its url and api" in response.message
+
+
 def test_each_token_is_forwarded_before_the_next_exists(upstream, proxy):
     heard = threading.Semaphore(0)
 

@@ -67,11 +67,11 @@ class Heard:
 
 
 def _add_call(calls, entry):
-    function = entry["function"]
+    function = entry.get("function") or {}
     if entry["index"] == len(calls):
-        assert entry["type"] == "function" and function["name"] and isinstance(entry["id"], str)
+        assert (entry["type"] == "function") == bool(function.get("name")) and isinstance(entry["id"], str)
         assert entry["id"] and entry["id"] not in [call["id"] for call in calls]
-        calls.append({"id": entry["id"], "name": function["name"], "arguments": ""})
+        calls.append({"id": entry["id"], "name": function.get("name"), "arguments": ""})
     else:
         assert entry.get("id") is None and function.get("name") is None
     calls[entry["index"]]["arguments"] += function.get("arguments", "")

@@ -44,7 +44,7 @@ _ORDER: list[type[Rule]] = [
     ToolCalls,
     Usage,
     Role,
-    SplitContent,
+    SplitContent,  # last, since an edit would make a lump a plain chunk again
 ]
 
 RULES = {rule.name: rule for rule in _ORDER}

@@ -20,6 +20,7 @@ class Arguments:
         self._joiner = SurrogateJoiner()
         self._quoted = False
         self._pending: list[str] = []  # a quoted whole, or a value that follows the complete one
+        self._copy, self._copied = "", 0  # what a repeat would read, less its spacing, and how much of that has come
 
     def feed(self, fragment: str) -> str:
         """Return the text to send now."""
@@ -53,8 +54,16 @@ class Arguments:
     def could_repeat(self, fragment: str) -> bool:
         """Whether what has followed the complete value, with this fragment, may still be that value again."""
         if not self._pending:
-            return self._whole().startswith(fragment.strip()) or self._is_repeat(fragment)
-        return self._whole().startswith(fragment, self.held)
+            self._copy, self._copied = _without_space(self._whole()), 0
+        piece = _without_space(fragment)
+        matches = self._copy.startswith(piece, self._copied)
+        self._copied += len(piece)
+        return (matches and self._copied < len(self._copy)) or self._is_repeat("".join(self._pending) + fragment)
+
+    def cannot_take(self, fragment: str) -> bool:
+        """Whether this is a whole object with members, where the unfinished arguments have no place for a value."""
+        wants_value = not self._sent or self._sent[-1].rstrip()[-1:] in (":", "[", ",", "")
+        return not wants_value and bool(jsonio.read_object(fragment))
 
     def _resolve(self) -> str:
         text = self.take_pending()
@@ -77,6 +86,10 @@ class Arguments:
         if len(self._sent) != 1:
             self._sent = ["".join(self._sent)]
         return self._sent[0].lstrip()
+
+
+def _without_space(text: str) -> str:
+    return "".join(text.split())
 
 
 def _decoded(text: str) -> str:

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 from proxy.core import jsonio
-from proxy.core.jsonio import Json, as_list, as_object
+from proxy.core.jsonio import Json, as_object
+from proxy.core.rules.schema_types import typed
 from proxy.core.scanner import Markers, Scanner, Step
 
 Tools: TypeAlias = dict[str, Json]
@@ -19,14 +20,6 @@ _NAME = re.compile(r"[\w.\-]*")
 _PARAMETER_NAME = re.compile(r"[^<>\n]*")
 _SEPARATORS = re.compile(r"[\s;,]*")
 _ARGUMENT_KEYS = ("arguments", "parameters")
-_JSON_TYPES = {
-    "boolean": bool,
-    "integer": int,
-    "number": int | float,
-    "object": dict,
-    "array": list,
-    "null": type(None),
-}
 
 
 def hermes(text: Scanner, tools: Tools) -> Step[Calls]:
@@ -44,7 +37,7 @@ def qwen_xml(text: Scanner, tools: Tools) -> Step[Calls]:
         name = yield from text.span(_NAME)
         if name not in tools or not (yield from _word(text, ">")):
             return None
-        arguments = yield from _xml_parameters(text, as_object(tools[name].get("properties")))
+        arguments = yield from _xml_parameters(text, tools[name])
         if arguments is None:
             return None
         calls.append((name, arguments))
@@ -155,38 +148,27 @@ def _opens_like_a_call(text: Scanner, tools: Tools) -> Step[bool]:
     return bool(key)
 
 
-def _xml_parameters(text: Scanner, properties: Json) -> Step[Json | None]:
+def _xml_parameters(text: Scanner, schema: Json) -> Step[Json | None]:
+    properties = as_object(schema.get("properties"))
     arguments: Json = {}
     tag = yield from _word(text, "<parameter=", "</function>")
     while tag == "<parameter=":
         key = (yield from text.span(_PARAMETER_NAME)).strip()
         if not (yield from _word(text, ">")):
             return None
+        # Models forget the closing tag, so a line that opens another of the tool's parameters ends the value too.
+        others = (f"\n<parameter={name}>" for name in properties if name != key and name not in arguments)
+        ends = Markers(["</parameter>", *others])
         pieces: list[str] = []
         tag = None
         while not tag:
-            if not (end := (yield from text.until(_markers(("</parameter>",)), pieces.append))):
+            if not (end := (yield from text.until(ends, pieces.append))):
                 return None
+            if end != "</parameter>":
+                text.unread(end)
             blank = yield from text.span()
             if not (tag := (yield from _word(text, "<parameter=", "</function>"))):
                 pieces += [end, blank]  # the tag was part of the value
-        arguments[key] = _typed("".join(pieces).removeprefix("\n").removesuffix("\n"), as_object(properties.get(key)))
+        value = "".join(pieces).removeprefix("\n").removesuffix("\n")
+        arguments[key] = typed(value, as_object(properties.get(key)), schema)
     return arguments if tag else None
-
-
-def _typed(value: str, schema: Json) -> Any:
-    """XML has only text, so the tool's schema says what a value is."""
-    options = [schema, *map(as_object, as_list(schema.get("anyOf")) + as_list(schema.get("oneOf")))]
-    types = [kind for option in options for kind in as_list(option.get("type")) or [option.get("type")]]
-    if any("$ref" in option for option in options):
-        types += ["object", "array"]
-    spelled = value.strip()
-    try:
-        parsed = jsonio.read_exactly({"True": "true", "False": "false", "None": "null"}.get(spelled, spelled))
-    except ValueError:
-        return value
-    if "string" in types:
-        return None if spelled == "null" and "null" in types else value
-    wanted = [_JSON_TYPES[kind] for kind in types if isinstance(kind, str) and kind in _JSON_TYPES]
-    fits = any(isinstance(parsed, kind) for kind in wanted) or any(parsed in as_list(o.get("enum")) for o in options)
-    return parsed if fits else value

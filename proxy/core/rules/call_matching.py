@@ -40,6 +40,7 @@ class Call:
     index: int | None = None  # the client's, once it has been sent
     placeholder: bool = False  # its arguments so far are a lone "{}", which has not been sent
     repeats_header: bool = False
+    has_bare_fragments: bool = False  # some of its arguments came without its name
     announced_again: bool = False  # a header came after its arguments were complete
 
     @property
@@ -71,6 +72,7 @@ class Matcher:
         if entry.id and (not call.id or entry.name):
             call.id = call.id or entry.id
             self._by_index_and_id[entry.index, entry.id] = self._by_index_and_id[None, entry.id] = call
+        call.has_bare_fragments |= bool(entry.text and not entry.name)
         self._note_name(call, entry.name)
         return call
 
@@ -90,10 +92,14 @@ class Matcher:
             return self._latest
         if entry.index in self._by_index:
             return self._by_index[entry.index]
-        # A bare fragment under a new index: some servers count fragments, and some number only the later ones.
+        # A fragment under a new index: some servers count fragments, and some number only the later ones.
         latest = self._latest
-        goes_on = latest and latest.name and not latest.arguments.complete and not entry.name and not entry.id
-        return latest if goes_on and entry.text else None
+        if not (latest and latest.name and not latest.arguments.complete and entry.text):
+            return None
+        # With the same header it may also open a parallel call, but not in the middle of arguments.
+        may_open = not latest.arguments.started or entry.text.lstrip()[:1] in ("{", "") or entry.text == '"'
+        same_header = entry.id in ("", latest.id) and entry.name in ("", latest.name)
+        return latest if same_header and not (entry.name and may_open) else None
 
     def _opens_another(self, call: Call, entry: Entry) -> bool:
         other_id = bool(entry.id and call.id and entry.id != call.id)
@@ -107,9 +113,11 @@ class Matcher:
             return not self._continues_name(call, entry, other_id)
         if call.complete:
             return other_id or (entry.index is None and not entry.id and not call.repeats_header)
-        # The same name again, under a new id: a call without arguments, then the next one. Or an id that drifts.
+        # The same name again, under a new id: a call without arguments or a cut one, then the next. Or a drifting id.
+        if call.arguments.started:
+            return other_id and (call.has_bare_fragments or call.arguments.cannot_take(entry.text))
         takes_none = call.name in self._tools and not self.needs_arguments(call)
-        return other_id and not call.arguments.started and (not entry.text or (takes_none and entry.text == "{}"))
+        return other_id and (not entry.text or (takes_none and entry.text == "{}"))
 
     def _has_other_arguments(self, call: Call, entry: Entry) -> bool:
         """A header after complete arguments opens a new call, unless the same arguments follow it."""

@@ -25,7 +25,8 @@ class ContentShape(Rule):
 
     A list of parts becomes text, and its thinking parts `reasoning_content`. Parts with no text form are kept under
     `content_parts`. A number becomes its digits as written. The halves of a surrogate pair are joined. Empty members
-    beside real payload go. Reasoning, content and tool calls that share a delta are sent in that order.
+    beside real payload go. Reasoning, content and tool calls that share a delta are sent in that order. Content
+    or calls that come only in a `message` on the finish chunk become deltas.
 
     Can be wrong: A client made for Mistral's own API expects the list of parts.
     """
@@ -42,8 +43,30 @@ class ContentShape(Rule):
         self._joiners: defaultdict[str, SurrogateJoiner] = defaultdict(SurrogateJoiner)
         self._latest: Chunk | None = None
         self._opened = False
+        self._streamed: set[str] = set()
 
     def feed(self, chunk: Chunk) -> list[Chunk]:
+        if chunk.finish and (parts := self._closing_message_as_delta(chunk)):
+            return [*self._shaped(parts[0]), parts[1]]
+        return self._shaped(chunk)
+
+    def flush(self, finish: str | None) -> list[Chunk]:
+        rests = {key: rest for key, joiner in self._joiners.items() if (rest := joiner.flush())}
+        return [self._latest.sibling({key: rest}) for key, rest in rests.items() if self._latest]
+
+    def _closing_message_as_delta(self, finish: Chunk) -> tuple[Chunk, Chunk] | None:
+        message = as_object(finish.choice_extras.get("message"))
+        keys = ("content", "tool_calls") if self._streamed else PAYLOAD_KEYS  # reasoning has several spellings
+        unsaid = {key: message[key] for key in keys if message.get(key) and key not in self._streamed}
+        if not unsaid or finish.has_payload:
+            return None
+        choice = {key: value for key, value in (finish.choice or {}).items() if key != "message"}
+        if rest := {key: value for key, value in message.items() if value and key not in (*unsaid, "role")}:
+            choice["message"] = rest
+        return finish.sibling(unsaid), finish.with_body({**finish.body, "choices": [choice]})
+
+    def _shaped(self, chunk: Chunk) -> list[Chunk]:
+        self._streamed.update(filter(chunk.delta.get, PAYLOAD_KEYS))
         if chunk.content and len(chunk.delta) == 1 and chunk.content[-1] < "\ud800" and not self._joiners:
             self._opened = True
             return [chunk]
@@ -64,10 +87,6 @@ class ContentShape(Rule):
         for part in output:
             part.rode_on = "call" if ("tool_calls",) in kinds else chunk.rode_on
         return output
-
-    def flush(self, finish: str | None) -> list[Chunk]:
-        rests = {key: rest for key, joiner in self._joiners.items() if (rest := joiner.flush())}
-        return [self._latest.sibling({key: rest}) for key, rest in rests.items() if self._latest]
 
     def _with_whole_characters(self, delta: Json) -> Json:
         for key in _TEXT_KEYS:

@@ -18,7 +18,7 @@ class CumulativeContent(Rule):
 
     It decides once for the content and once for the reasoning, at their start. Deltas that begin with the one before
     are held until two of them have grown, which proves the fault, or one does not, which releases them untouched.
-    Overlaps are never matched.
+    Overlaps are never matched, and a later delta that does not restate the text ends the rule's work.
 
     Can be wrong: A healthy answer whose first three tokens each extend the last, such as "1", "10", "100".
     """
@@ -67,6 +67,7 @@ class CumulativeContent(Rule):
 
     def _cut(self, chunk: Chunk, key: str) -> list[Chunk]:
         said, text = self._said[key], chunk.delta[key]
+        said = said if text.startswith(said) else said.rstrip("\ufffd").rstrip()  # half a character, now made whole
         if not text.startswith(said):
             self._cumulative[key] = False
             return [chunk]

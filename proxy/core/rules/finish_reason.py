@@ -7,7 +7,8 @@ from proxy.core.rules.base import Example, Rule
 from proxy.core.stream import Stream
 
 _SYNONYMS = {
-    "stop": "stop eos eos_token end end_turn endturn stop_sequence stop_word stopped complete completed finished done",
+    "stop": "stop eos eos_token end end_turn endturn stop_sequence stop_word stopped complete completed finished done"
+    " eos_reached end_of_text normal",
     "length": "length max_tokens max_length max_new_tokens max_output_tokens max_completion_tokens token_limit limit"
     " model_length context_length model_context_window_exceeded",
     "tool_calls": "tool_calls tool_call tool_use",
@@ -16,6 +17,7 @@ _SYNONYMS = {
     " sensitive refusal guardrail_intervened",
     None: "null none finish_reason_unspecified",
 }
+_FAILURES = ("abort", "error", "cancel", "fail", "timeout")
 _STANDARD = {synonym: reason for reason, synonyms in _SYNONYMS.items() for synonym in synonyms.split()}
 
 
@@ -32,10 +34,11 @@ class FinishReason(Rule):
     Servers repeat the finish or send it early, so it is held until the upstream ends or another choice speaks, and
     later text voids it. Once all choices have finished, five seconds of silence also end the stream. `[DONE]` without
     a finish counts as `stop`, or as `length` if usage has reached `max_tokens`. A reason that is not a known synonym
-    of a standard one, such as `abort`, becomes an error that names it.
+    of a standard one, such as `abort`, becomes an error that names it. An unstreamed reply keeps such a reason, unless
+    it reads as a failure.
 
-    Can be wrong: A server that sends a false finish and then pauses for five seconds has its answer ended there. With
-    several choices, text after a finish that has already been sent ends the stream in an error.
+    Can be wrong: What comes more than five seconds after the finish is not read, be it usage or more text. With several
+    choices, once a finish has been sent, more text for that choice is an error and its other fields are dropped.
     """
 
     name = "finish_reason"
@@ -71,9 +74,11 @@ class FinishReason(Rule):
         if isinstance(ending, Failure) and not (ending.broke_off and self.stream.all_finished):
             return ending
         for chunk in self._held.values():
-            if chunk.finish not in _SYNONYMS:
+            if self._is_abnormal(chunk.finish):
                 message = f"the upstream ended the answer with finish_reason {chunk.finish[:80]!r}"
                 return Failure(message, "abnormal_finish", quotes=True)
+        if self.stream.request.choices > 1 and max(self._latest, default=-1) >= len(self._latest):
+            return Failure("the upstream left out one of the choices", "missing_choice")
         if ending is End.CLOSED and len(self._held) + len(self._sent) < len(self._latest):
             return Failure("the upstream's stream ended before the answer was finished", "stream_cut")
         return ending if ending is End.EMPTY else End.DONE
@@ -90,6 +95,10 @@ class FinishReason(Rule):
             chunk.rode_on = "done"
         self._sent.update(held, unfinished)
         return [*held.values(), *assumed]
+
+    def _is_abnormal(self, reason: str) -> bool:
+        # Clients of a whole reply take any reason, and an error would cost them the answer.
+        return reason not in _SYNONYMS and (self.stream.request.stream or any(w in reason.lower() for w in _FAILURES))
 
     def _route(self, chunk: Chunk) -> list[Chunk]:
         index, speaks = chunk.index, chunk.has_payload
@@ -118,12 +127,13 @@ class FinishReason(Rule):
 
     def _after_held_finish(self, chunk: Chunk) -> list[Chunk]:
         held = self._held[chunk.index]
-        # Unknown delta fields may add up, so they go ahead of the finish and are not merged into it.
-        ahead = chunk.sibling(chunk.without("role").delta).unless_blank()
+        # Ahead of the finish go unknown delta fields, which may add up, and the choice's fields that these replace.
+        late = {key: value for key, value in chunk.choice_extras.items() if value is not None}
+        replaced = {key: value for key, value in held.choice_extras.items() if late.get(key, value) != value}
+        ahead = chunk.sibling(chunk.without("role").delta).with_choice(**replaced).unless_blank()
         reason = (
             chunk.finish if chunk.finish and (held.finish == "stop" or chunk.finish not in _SYNONYMS) else held.finish
         )
-        late = {key: value for key, value in chunk.choice_extras.items() if value is not None}
         if chunk.extras or late or reason != held.finish:
             self._held[chunk.index] = held.with_body(held.body | chunk.extras).with_choice(**late, finish_reason=reason)
         return ahead

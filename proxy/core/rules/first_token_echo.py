@@ -16,7 +16,8 @@ class FirstTokenEcho(Rule):
 
     Can be wrong: A model that really opens with a repeat ("ha", "ha") loses one copy in three cases, none of which
     shows on the wire: a request with tools on a fixed LocalAI up to 4.2.4; a backend other than llama-cpp that reports
-    zero counters; and a first character that takes several tokens, as some emoji do.
+    zero counters; and a first character that takes several tokens, as some emoji do. `auto` also takes any other server
+    that opens with an all-zero `usage` for LocalAI. For such a server, set this rule to `false`.
     """
 
     name = "first_token_echo"

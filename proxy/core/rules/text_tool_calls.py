@@ -35,13 +35,13 @@ class TextToolCalls(TextRule):
 
     Symptom: The agent prints XML or JSON and stops, and no tool runs.
 
-    A block becomes a call only if it names a declared tool, parses, and stands outside code and reasoning, and
-    `tool_choice` is not `none`. Otherwise its text is released as it was. Prose streams without delay; a block is held
+    A block becomes a call only if it names a declared tool that `tool_choice` allows, parses, and stands outside code
+    and reasoning. Otherwise its text is released as it was. Prose streams without delay; a block is held
     until it is whole. XML values get their types from the tool's schema.
 
     Can be wrong: This rule turns text into an action. A model that quotes a well-formed call without a code fence, say
     from a web page that it has read, has it run. A server that sends a call both as text and as `tool_calls` has it run
-    twice.
+    twice. Reasoning without an opening tag counts as prose, unless `think_tags` has `starts_inside`.
     """
 
     name = "text_tool_calls"

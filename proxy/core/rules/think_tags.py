@@ -24,7 +24,7 @@ class ThinkOptions(base.Options, frozen=True):
 class ThinkTags(TextRule):
     """Turns a leading `<think>` block into `reasoning_content`. On with the `granite` profile.
 
-    Symptom: The answer starts with `<think>` and the model's reasoning, or has a stray `</think>`.
+    Symptom: The answer starts with `<think>` and the model's reasoning.
 
     The newlines around the block go, and so does Granite's `<response>` wrapper after it. Tags later in the answer are
     text. A block that never closes is all reasoning.

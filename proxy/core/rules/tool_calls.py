@@ -9,6 +9,7 @@ from proxy.core.rules.call_matching import Call, Entry, Matcher
 from proxy.core.stream import Stream
 
 _NO_ARGUMENTS = "{}"
+_OTHER_SPELLINGS_OF_NONE = ("null", '"{}"')
 _CHUNK_WEIGHT = 1000  # what a waiting chunk counts for against the limit on held text, beside its arguments
 _MAX_CALLS = 4096
 
@@ -32,7 +33,9 @@ class ToolCalls(Rule):
     without any call becomes `stop`. Vendor fields such as `thought_signature` survive.
 
     Can be wrong: Two identical calls with the same index and no id of their own count as one call sent twice.
-    Arguments that restate themselves in every fragment are not repaired, since healthy ones can look the same.
+    Under two indexes, or with other arguments, they count as two even if they share an id. A call without arguments,
+    followed at its index by one with the same name and its arguments, counts as one whose id drifts. Arguments that
+    restate themselves in every fragment are not repaired, since healthy ones can look the same.
     """
 
     name = "tool_calls"
@@ -97,6 +100,8 @@ class ToolCalls(Rule):
         if len(self._matcher.calls) > _MAX_CALLS:
             raise Failure(f"the upstream sent more than {_MAX_CALLS} tool calls in one answer", "too_many_calls")
         self._move_on(call)
+        if entry.text in _OTHER_SPELLINGS_OF_NONE and not call.arguments.started:
+            entry.text = _NO_ARGUMENTS
         fragment = _Fragment(call, entry, entry.text)
         if entry.text.strip() == _NO_ARGUMENTS and not call.arguments.started:
             if call.placeholder:
