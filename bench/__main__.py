@@ -65,9 +65,9 @@ async def compare(litellm: str | None) -> None:
 
 async def crowd() -> None:
     async with warmed_up(contenders.ssefix()) as rig:
-        result = await load.measure(rig, _CROWD)
-    table("Streams at once", "Whole", "Peak memory")
-    row(_CROWD, result.whole, f"{result.peak_mib:.0f} MiB")
+        result = await load.measure(rig, _CROWD, together=True)
+        table("Streams at once", "Whole", "Peak memory")
+        row(_CROWD, result.whole, f"{rig.proxy.peak_mib:.0f} MiB")
 
 
 async def leaving() -> None:

@@ -61,12 +61,18 @@ class Running:
 
     @property
     def mib(self) -> float:
-        pages = sum(int((folder / "statm").read_text().split()[1]) for folder in self._folders())
-        return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
+        return self._memory("VmRSS:")
+
+    @property
+    def peak_mib(self) -> float:
+        return self._memory("VmHWM:")
 
     @property
     def open_files(self) -> int:
         return sum(len(os.listdir(folder / "fd")) for folder in self._folders())
+
+    def _memory(self, key: str) -> float:
+        return sum(int((each / "status").read_text().partition(key)[2].split()[0]) for each in self._folders()) / 1024
 
     def _folders(self) -> Iterator[Path]:
         for folder in Path("/proc").glob("[0-9]*"):

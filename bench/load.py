@@ -1,4 +1,4 @@
-"""CPU, delay and memory under a steady load."""
+"""CPU and delay under a steady load."""
 
 import asyncio
 import statistics
@@ -19,21 +19,17 @@ class Load(NamedTuple):
     whole: int
     cpu_us_per_chunk: float
     median_delay_ms: float
-    peak_mib: float
 
 
-async def measure(rig: Rig, streams: int, delta: bytes = HEALTHY) -> Load:
+async def measure(rig: Rig, streams: int, delta: bytes = HEALTHY, together: bool = False) -> Load:
     async def listen(position: int) -> list[int]:
         await asyncio.sleep(position / _STARTS_PER_SECOND)
         return await asyncio.wait_for(rig.listen(), _LIMIT_SECONDS)
 
-    rig.script = tokens(TOKENS, RATE, delta)
-    cpu_before, peak = rig.proxy.cpu_seconds, 0.0
-    everyone = asyncio.gather(*map(listen, range(streams)), return_exceptions=True)
-    while not everyone.done():
-        await asyncio.wait([everyone], timeout=1)
-        peak = max(peak, rig.proxy.mib)
-    whole = [delays for delays in everyone.result() if isinstance(delays, list) and len(delays) == TOKENS]
+    rig.script = tokens(TOKENS, RATE, delta, streams if together else 1)
+    cpu_before = rig.proxy.cpu_seconds
+    results = await asyncio.gather(*map(listen, range(streams)), return_exceptions=True)
+    whole = [delays for delays in results if isinstance(delays, list) and len(delays) == TOKENS]
     delays = [delay for stream in whole for delay in stream] or [0]
     cpu_us = (rig.proxy.cpu_seconds - cpu_before) * 1e6
-    return Load(len(whole), cpu_us / len(delays), statistics.median(delays) / 1000, peak)
+    return Load(len(whole), cpu_us / len(delays), statistics.median(delays) / 1000)

@@ -33,11 +33,13 @@ ROLE = event(b'{"role":"assistant","content":""}')
 END = event(b"{}", b'"stop"') + b"data: [DONE]\n\n"
 
 
-def tokens(count: int, rate: float, delta: bytes = b'{"content":"%b"}') -> Script:
-    """Each token is the time at which it was sent."""
+def tokens(count: int, rate: float, delta: bytes = b'{"content":"%b"}', together: int = 1) -> Script:
+    """Each token is the time at which it was sent. The first waits until `together` streams are open."""
+    barrier = asyncio.Barrier(together)
 
     async def script(_: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         writer.write(HEAD + framed(ROLE))
+        await barrier.wait()
         for _number in range(count):
             writer.write(framed(event(delta % (b"@%d;" % _stamp()))))
             await asyncio.sleep(1 / rate)

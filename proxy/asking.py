@@ -22,6 +22,7 @@ class Capture:
     server: str = ""
     reads: Reads = field(default_factory=list)
     failure: Failure | None = None  # an error status, or what cut the body short
+    content_type: str = ""
 
     @property
     def body(self) -> bytes:
@@ -44,6 +45,8 @@ async def ask(connections: Connections, upstream: Upstream, path: str, body: Jso
     try:
         async with asyncio.timeout(seconds):
             with await connections.send(upstream, method, url, request_headers, data) as reply:
+                reply.refuse_redirect()
+                capture.content_type = reply.headers.get("content-type", "")
                 capture.status, capture.server = reply.status, reply.headers.get("server", "")
                 reply.decompress()
                 patience = None
@@ -54,7 +57,9 @@ async def ask(connections: Connections, upstream: Upstream, path: str, body: Jso
     except Failure as failure:
         capture.failure = failure
     except TimeoutError:
-        capture.failure = Failure(f"the answer took more than {seconds:g} s", "upstream_timeout", 504, broke_off=True)
+        capture.failure = Failure(
+            f"the answer took more than {seconds:g} s (--timeout)", "upstream_timeout", 504, broke_off=True
+        )
     if capture.status is not None and not capture.is_answer:
         capture.failure = errors.from_response(capture.status, headers.without_secrets(capture.body, upstream))
         capture.reads = []

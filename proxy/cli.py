@@ -33,6 +33,8 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except ConfigError as error:
             raise Refusal(str(error)) from None
+        except KeyboardInterrupt:
+            ctx.exit(130)  # click's own status, 1, is the doctor's "faults found"
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

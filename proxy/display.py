@@ -19,7 +19,7 @@ from proxy.transcript import Transcript
 
 BOUNDARY = "│"
 EMPTY = "∅"
-LEGEND = f"{BOUNDARY} parts one delta from the next, and {EMPTY} is an empty one."
+LEGEND = f"{BOUNDARY} separates deltas, and {EMPTY} is an empty one."
 
 _MAX_DELTAS = 120  # of one kind in a row; the middle of a longer run is left out
 _MAX_DELTA_LENGTH = 600
@@ -56,7 +56,7 @@ def timeline(rows: Sequence[tuple[str, Transcript]]) -> Table:
 
 
 def shortened(text: str, limit: int = _MAX_DELTA_LENGTH) -> str:
-    if len(text) <= limit:
+    if len(text) <= limit + limit // 4:  # leaving out a few characters would save nothing
         return printable(text)
     return printable(f"{text[: limit // 2]} …{len(text) - limit // 2 * 2} more… {text[-(limit // 2) :]}")
 

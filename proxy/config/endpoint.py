@@ -47,6 +47,14 @@ class Endpoint:
     def query_secrets(self) -> list[str]:
         return [value for name, value in parse_qsl(self.query) if SECRET_NAME.search(name)]
 
+    @property
+    def masked(self) -> str:
+        """The whole URL, with stars for its keys."""
+        pairs = (pair.partition("=") for pair in self.query.split("&"))
+        shown = (name + sign + ("***" if SECRET_NAME.search(name) else value) for name, sign, value in pairs)
+        base = self.base.replace("://", "://***@", 1) if self.basic_auth else self.base
+        return f"{base}?{'&'.join(shown)}" if self.query else base
+
     def url_for(self, path: str, query: str = "") -> str:
         if path == "/chat/completions":  # a client whose base URL lacks /v1
             path = "/v1" + path

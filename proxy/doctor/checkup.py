@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from proxy.asking import Capture, ask, upstream_at
 from proxy.config.checking import ConfigError
@@ -16,6 +16,7 @@ from proxy.display import shortened
 from proxy.doctor.diagnosis import diagnose
 from proxy.doctor.findings import Diagnosis
 from proxy.doctor.probes import PROBES, RISKY, TOPICS, Probe
+from proxy.doctor.rounds import Round
 from proxy.replay.engine import Exchange
 from proxy.serving import headers
 from proxy.serving.catalog import fetch_listing
@@ -23,7 +24,7 @@ from proxy.serving.server import running_proxy
 from proxy.serving.upstream import Connections
 
 # Two rounds, in which each topic is asked up to three times. The proxy may ask for an empty stream by two more routes.
-MAX_CHAT_REQUESTS = (2 * 3 + 2) * len(TOPICS)
+MAX_CHAT_REQUESTS = (2 * 3 + 2 * 2) * len(TOPICS)
 
 _LOOKUP_SECONDS = 5
 _TIME_TO_DIE_SECONDS = 0.5
@@ -40,7 +41,6 @@ class Checkup:
     server: str = "a server of unknown make"
     diagnosis: Diagnosis = field(default_factory=Diagnosis)
     _models: list[str] = field(default_factory=list)
-    _crashed_by: Probe | None = None
 
     async def run(self) -> None:
         """Raises `ConfigError` if the server cannot be probed."""
@@ -57,20 +57,23 @@ class Checkup:
             await self._connections.close()
 
     async def _examine(self) -> None:
-        direct = await self._probe_directly(PROBES[:-1], {})
+        direct = self._round(self._upstream, "directly")
+        await self._probe_directly(direct, PROBES[:-1])
         # Where the config already keeps the risky probe from the server, it is tried while the server still lives.
         early = diagnose(direct)
-        tried_early = early.settings.get("profile") == "granite" and not self._crashed_by
+        tried_early = early.settings.get("profile") == "granite" and not direct.crashed_by
         through = await self._probe_through(early.settings) if tried_early else None
-        direct = await self._probe_directly([RISKY], direct)
-        self.diagnosis = diagnose(direct, self._crashed_by)
-        if self.diagnosis.findings and not self._crashed_by and not tried_early:
+        await self._probe_directly(direct, [RISKY])
+        self.diagnosis = diagnose(direct)
+        if self.diagnosis.unanswered and not self.diagnosis.findings:
+            raise ConfigError(f"the server did not answer every probe; {self.diagnosis.unanswered[0]}")
+        if self.diagnosis.findings and not direct.crashed_by and not tried_early:
             through = await self._probe_through(self.diagnosis.settings)
         if through is not None:
             remaining = diagnose(through).findings
-            failed = {str(probe) for probe, exchange in through.items() if exchange.as_received().failure}
+            answered = {str(probe) for probe, each in through.exchanges.items() if not each.as_received().failure}
             for fault, finding in self.diagnosis.findings.items():
-                finding.cured = fault not in remaining and finding.probe not in failed
+                finding.cured = fault not in remaining and finding.probe in answered
 
     async def _identify(self) -> None:
         listing = await fetch_listing(self._connections, self._upstream, headers.own(self._upstream))
@@ -78,6 +81,9 @@ class Checkup:
             raise self._cannot_probe(Capture(listing.failure.status, failure=listing.failure))
         self._models = [model["id"] for model in listing.models]
         self.model = self.model or next((name for name in self._models if not _NOT_FOR_CHAT.search(name)), "")
+        if not self.model and listing.failure:
+            said = _about_the_server(listing.failure.message)
+            raise ConfigError(f"cannot list the server's models ({said}); if it is ready, name one with --model")
         if not self.model:
             raise ConfigError(
                 f"the server at {self._upstream.endpoint.base} lists no chat model; name one with --model"
@@ -98,49 +104,35 @@ class Checkup:
     async def _look_up(self, path: str) -> Capture:
         return await ask(self._connections, self._upstream, path, None, _LOOKUP_SECONDS)
 
-    async def _probe_directly(self, probes: list[Probe], done: dict[Probe, Exchange]) -> dict[Probe, Exchange]:
+    async def _probe_directly(self, direct: Round, probes: list[Probe]) -> None:
         for probe in probes:
-            if self._crashed_by:
-                break
-            done[probe] = exchange = await self._probe(self._upstream, probe, "directly")
-            reply, failure = exchange.replies[0], exchange.as_received().failure
-            answered = any(each.as_received().chunks for each in done.values())
-            if not answered and (probe.stream or reply.status in (None, 401, 403, 404)):
-                reply.failure = failure
+            if direct.crashed_by:
+                return
+            await direct.run(probe)
+            exchange = direct.exchanges[probe]
+            reply = replace(exchange.replies[0], failure=exchange.as_received().failure)
+            answered = any(each.as_received().chunks for each in direct.exchanges.values())
+            if not answered and (probe.stream or direct.crashed_by or reply.status in (None, 401, 403, 404)):
                 raise self._cannot_probe(reply)
-            if failure and not await self._is_alive():
-                self._crashed_by = probe
-            await self._ask_again_if_different(self._upstream, probe, done, "directly")
-        return done
 
-    async def _probe_through(self, settings: Json) -> dict[Probe, Exchange]:
+    async def _probe_through(self, settings: Json) -> Round:
         table = {"url": self.url, "api_key": self.api_key, **settings}
         config = build({"server": {"port": 0, "drain_seconds": 0}, "upstreams": {"server": table}})
-        done: dict[Probe, Exchange] = {}
         async with running_proxy(config) as (_, url):
+            through = self._round(upstream_at(url), "through ssefix")
             for probe in PROBES:
-                done[probe] = await self._probe(upstream_at(url), probe, "through ssefix")
-                await self._ask_again_if_different(upstream_at(url), probe, done, "through ssefix")
-        return done
+                if not through.crashed_by:
+                    await through.run(probe)
+        return through
 
-    async def _ask_again_if_different(
-        self, upstream: Upstream, probe: Probe, done: dict[Probe, Exchange], route: str
-    ) -> None:
-        """Even at temperature 0, a prompt's first answer often differs from those that come from its cache."""
-        unstreamed = probe._replace(stream=False)
-        first, second = done[unstreamed].as_received(), done[probe].as_received()
-        if first.failure or second.failure or (first.content, first.reasoning) == (second.content, second.reasoning):
-            return
-        again = await self._probe(upstream, unstreamed, f"{route}, again")
-        if not again.as_received().failure:
-            done[unstreamed] = again
+    def _round(self, upstream: Upstream, route: str) -> Round:
+        async def put(probe: Probe, again: bool) -> Exchange:
+            self.say(f"  {PROBES.index(probe) + 1:>2}/{len(PROBES)} {route}: {probe}{', again' * again}")
+            body = probe.body(self.model)
+            reply = await ask(self._connections, upstream, "/v1/chat/completions", body, self.timeout)
+            return Exchange(ChatRequest(body), [reply])
 
-    async def _probe(self, upstream: Upstream, probe: Probe, route: str) -> Exchange:
-        self.say(f"  {PROBES.index(probe) + 1:>2}/{len(PROBES)} {route}: {probe}")
-        body = probe.body(self.model)
-        return Exchange(
-            ChatRequest(body), [await ask(self._connections, upstream, "/v1/chat/completions", body, self.timeout)]
-        )
+        return Round(put, self._is_alive)
 
     async def _is_alive(self) -> bool:
         await asyncio.sleep(_TIME_TO_DIE_SECONDS)
@@ -148,16 +140,20 @@ class Checkup:
         return failure is None or not failure.unavailable
 
     def _cannot_probe(self, reply: Capture) -> ConfigError:
-        said = shortened(reply.failure.message, 300) if reply.failure else "its reply is not a chat completion"
+        said = _about_the_server(reply.failure.message) if reply.failure else "its reply is not a chat completion"
         if reply.status in (401, 403):
             problem = "refused the key" if self.api_key else "needs a key; give it with --api-key"
             return ConfigError(f"the server {problem} (it said: {said})")
         if reply.failure and not reply.failure.quotes:
-            return ConfigError(said.replace("upstream 'server'", "the server"))
+            return ConfigError(said)
         if self._models and self.model not in self._models and reply.status in (400, 404):
             listed = shortened(", ".join(self._models), 300)
             return ConfigError(f"the server does not know the model {self.model!r}; it lists {listed}")
         return ConfigError(f"the server gives no answer for the model {self.model!r} (status {reply.status}: {said})")
+
+
+def _about_the_server(message: str) -> str:
+    return shortened(message.replace("upstream 'server'", "the server"), 300)
 
 
 def _version(capture: Capture) -> str:

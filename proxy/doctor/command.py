@@ -44,7 +44,7 @@ def run_doctor(
     )
     run(checkup.run())
 
-    shown = _config_text(endpoint.base, checkup)
+    shown = _config_text(endpoint.masked, checkup)
     if as_json:
         print(json.dumps(_report(checkup, endpoint, shown), indent=2))
     else:

@@ -30,6 +30,7 @@ class Finding:
 class Diagnosis:
     findings: dict[str, Finding] = field(default_factory=dict)
     could_not_tell: list[str] = field(default_factory=list)
+    unanswered: list[str] = field(default_factory=list)  # those of `could_not_tell` that rule out "healthy"
 
     def add(self, finding: Finding) -> None:
         self.findings.setdefault(finding.fault, finding)

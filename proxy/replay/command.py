@@ -85,7 +85,11 @@ def _read_text(file: str) -> str:
 def _read_exchange(file: str, request: ChatRequest | None) -> Exchange:
     try:
         text = _read_text(file)
-        return recorded.read_recording(text) if recorded.is_recording(text) else pasted.read_pasted(text, request)
+        if recorded.is_recording(text):
+            return recorded.read_recording(text)
+        if '"choices"' in text.partition("data: [DONE]")[2]:
+            print("ssefix: there is more after the first [DONE]; only the first stream is read", file=sys.stderr)
+        return pasted.read_pasted(text, request)
     except ConfigError as error:
         raise ConfigError(f"{'standard input' if file == '-' else file}: {error}") from None
 
@@ -125,7 +129,7 @@ def _print_bytes(data: bytes) -> None:
 def _raw(exchange: Exchange, policy: Policy, outcome: Outcome) -> bytes:
     if policy.repairs_nothing and exchange.replies[0].is_answer:
         return exchange.replies[0].body
-    if exchange.request.stream:
+    if exchange.request.stream and outcome.output:
         return outcome.stream_bytes
     return jsonio.write(outcome.after.failure.body() if outcome.after.failure else outcome.after.completion) + b"\n"
 

@@ -1,10 +1,13 @@
 """Reads the output of curl, as people paste it into bug reports."""
 
+import itertools
 import re
+from collections.abc import Iterator
 
 from proxy.asking import Capture
 from proxy.config.checking import ConfigError
 from proxy.core import errors
+from proxy.core.brackets import Brackets
 from proxy.core.failure import Failure
 from proxy.core.jsonio import Json
 from proxy.core.reading import Reader
@@ -15,19 +18,26 @@ from proxy.replay.engine import Exchange
 _STATUS = re.compile(r"HTTP/[\d.]+ +(\d{3})\b")
 _HEADER = re.compile(r"(?!data:|event:|error:)([\w-]+):(.*)")
 _EVENT = re.compile(r"(data|event|error):")
-_NOT_THE_REPLY = re.compile(r"```|~~~|[*>] |[{}] \[\d+ bytes data\]|[<>]$")  # fences, and the asides of curl -v
+_FIELD = re.compile(r"(data|event|error|id|retry):|$")
+_PREFIX = re.compile(r"""^(?![{":]|data:).*?(?=data: ?(\{"|\[DONE\]\W*$))""")  # a log's, a quote's or curl's meter
+_NOT_THE_REPLY = re.compile(
+    r"```|~~~|[*>] |[{}] \[\d+ bytes data\]|[<>]$"  # fences, and the asides of curl -v
+    r"|(data: ?)?[\[(<]?(\.\.\.|…|snip)[\])>]?$|\d+ +\d+\w? .* (--:--:--|\d+:\d\d:\d\d) "  # elisions, and the meter
+)
 _CURL_ERROR = re.compile(r"curl: \(\d+\).*")
 _TOOL_NAME = re.compile(r'(?:"name"\s*:\s*"|<function=|to=functions\.|\[TOOL_CALLS\])([\w.-]+)')
 
 
 def read_pasted(text: str, request: ChatRequest | None) -> Exchange:
-    lines = [line.removeprefix("< ").lstrip(" \t") for line in re.split(r"\r*\n|\r", text)]
+    lines = [_PREFIX.sub("", line.removeprefix("< ").lstrip(" \t")) for line in re.split(r"\r*\n|\r", text)]
     lines = [line for line in lines if not _NOT_THE_REPLY.match(line)]
     reply = Capture(status=200)
     if cut := next((found for line in lines if (found := _CURL_ERROR.match(line))), None):
         reply.failure = Failure(cut[0], "stream_cut", broke_off=True)
         lines = lines[: lines.index(cut[0])]
-    body = "\n".join(_after_head(_from_the_reply(lines), reply)).encode(errors="surrogateescape")
+    body = "".join(f"{line}\n" for line in _as_sent(_after_head(_from_the_reply(lines), reply))).encode(
+        errors="surrogateescape"
+    )
     if reply.status and not reply.is_answer:
         reply.failure = errors.from_response(reply.status, body)
     else:
@@ -72,6 +82,30 @@ def _after_head(lines: list[str], reply: Capture) -> list[str]:
             break
         position += 1
     return lines[position:]
+
+
+def _as_sent(lines: list[str]) -> Iterator[str]:
+    """Undo what pasting does to events: lost blank lines, wrapped lines, and remarks after them."""
+    starts = [number for number, line in enumerate(lines) if number == 0 or _FIELD.match(line)]
+    for start, end in itertools.pairwise([*starts, len(lines)]):
+        first, *rest = lines[start:end]
+        if not first.startswith("data:"):
+            yield from (first, *rest)
+        elif event := _whole_event(first):
+            yield from (event, "", *rest)
+        elif event := _whole_event("".join([first, *rest])):
+            yield from (event, "")
+        else:
+            yield from (first, *rest)
+
+
+def _whole_event(line: str) -> str | None:
+    payload = line.removeprefix("data:").lstrip()
+    end = Brackets().feed(payload) if payload.startswith(("{", "[DONE]")) else None
+    if end is None:
+        return None
+    is_remark = not re.search(r"[{\[]", payload[end:])  # else more values follow
+    return f"data: {payload[:end]}" if is_remark else line
 
 
 def _likely_request(exchange: Exchange, body: bytes) -> Json:

@@ -18,7 +18,7 @@ from proxy.core.request import ChatRequest
 from proxy.replay.engine import NOT_RECORDED, Exchange
 
 _HEAD_CHARS = 4096
-_NO_RECORD = re.compile(r"\s*($|```|~~~|#|//)")  # what a bug report puts around it
+_NO_RECORD = re.compile(r"(?!\s*[{\[])")  # a fence or a remark, in a bug report
 
 
 def is_recording(text: str) -> bool:

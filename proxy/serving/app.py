@@ -104,6 +104,8 @@ class Site:
             log.error("a request failed inside the proxy", exc_info=error)
             await visit.refuse(Failure("ssefix failed on this request", "internal", 500, "server_error"))
         finally:
+            if visit.report.outcome == "client_left" and self._services.drain_is_over:
+                visit.report.outcome = "shutdown"  # the proxy cut the connection
             if visit.report.error or not visit.path.startswith("/_ssefix/"):  # probes would drown the log
                 self._services.metrics.count(visit.report)
                 visit.report.write_log()

@@ -33,6 +33,7 @@ async def fetch_listing(connections: Connections, upstream: Upstream, request_he
     try:
         async with asyncio.timeout(_LIST_TIMEOUT_SECONDS):
             with await connections.send(upstream, "GET", url, request_headers) as reply:
+                reply.refuse_redirect()
                 reply.decompress()
                 body = await reply.read_up_to(_MAX_LIST_BYTES)
     except Failure as failure:

@@ -61,7 +61,7 @@ async def serve_chat(
     tape = None
     if recorder:
         own_keys = [*config.server.api_keys, *(key for upstream in upstreams for key in upstream.secrets)]
-        tape = Tape(report.id, own_keys + headers.client_secrets(visit), recorder.max_bytes)
+        tape = Tape(report.id, own_keys + headers.client_secrets(visit), recorder.max_bytes // 2)
     try:
         if request.stream:
             outlet = StreamOutlet(visit)

@@ -71,7 +71,8 @@ def without_secrets(data: bytes, upstream: Upstream) -> bytes:
 
 def client_secrets(visit: Visit) -> list[str]:
     values = [value for name, value in visit.headers.items() if SECRET_NAME.search(name)]
-    return [part.strip().rpartition(" ")[2] for value in values for part in value.split(";")]
+    parts = [part.strip().rpartition(" ")[2] for value in values for part in value.split(";")]
+    return parts + [part.partition("=")[2] for part in parts]  # a cookie's value alone
 
 
 def _is_own_key(visit: Visit, value: bytes) -> bool:

@@ -36,6 +36,10 @@ class Services:
     deadlines: set[asyncio.Timeout] = field(default_factory=set)  # one for each open relay
     stop_at: float | None = None
 
+    @property
+    def drain_is_over(self) -> bool:
+        return self.stop_at is not None and asyncio.get_running_loop().time() >= self.stop_at
+
     def drain(self, seconds: float) -> None:
         self.stop_at = asyncio.get_running_loop().time() + seconds
         for deadline in self.deadlines:
@@ -179,17 +183,14 @@ class Relay:
         await self._outlet.deliver(output, self._tokenize)
 
     async def _check_status(self, reply: Reply, tape: Tape | None) -> None:
-        is_answer = 200 <= reply.status < 300
+        reply.refuse_redirect()
+        is_answer = reply.status < 300
         self._outlet.note_reply(headers.to_client(self._visit, self._upstream, reply, new_body=True), is_answer)
         if tape:
             tape.reply(reply.status, reply.headers.multi_items())
         reply.decompress()
         if is_answer:
             return
-        if reply.status < 400:
-            target = reply.headers.get("location", "").partition("?")[0]
-            self._outlet.headers = []
-            raise Failure(f"{self._upstream} redirects to {target}; put that address in its url", "upstream_redirect")
         body = headers.without_secrets(await reply.read_up_to(_MAX_ERROR_BYTES), self._upstream)
         if tape:
             tape.body(body)

@@ -29,6 +29,7 @@ _LAST_WORDS_SECONDS = 1  # after the drain, for the error events to be written
 _CLIENT_KEEP_ALIVE_SECONDS = 75  # longer than clients and load balancers keep theirs, so that they close first
 _MAX_OPEN_FILES = 2**20
 _BACKLOG = 4096
+_STALL_CHECKS = 20
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:
@@ -141,7 +142,7 @@ class _StallGuard(HttpToolsProtocol):
 
     def pause_writing(self) -> None:
         super().pause_writing()
-        self._watch()
+        self._watch(self.loop.time())
 
     def resume_writing(self) -> None:
         super().resume_writing()
@@ -151,16 +152,19 @@ class _StallGuard(HttpToolsProtocol):
         super().connection_lost(exc)
         self._stop_watching()
 
-    def _watch(self) -> None:
-        self._stall_alarm = self.loop.call_later(self.stalled_seconds(), self._check, self._unsent_bytes())
+    def _watch(self, last_read: float) -> None:
+        interval = self.stalled_seconds() / _STALL_CHECKS
+        self._stall_alarm = self.loop.call_later(interval, self._check, self._unsent_bytes(), last_read)
 
     def _stop_watching(self) -> None:
         if self._stall_alarm:
             self._stall_alarm.cancel()
 
-    def _check(self, unsent_before: int) -> None:
+    def _check(self, unsent_before: int, last_read: float) -> None:
         if self._unsent_bytes() < unsent_before:
-            self._watch()
+            self._watch(self.loop.time())
+        elif self.loop.time() - last_read < self.stalled_seconds():
+            self._watch(last_read)
         else:
             log.warning("dropped a client that read nothing for %g s (stalled_client_seconds)", self.stalled_seconds())
             self.transport.abort()

@@ -61,6 +61,11 @@ class Reply:
         else:
             self._response.close()
 
+    def refuse_redirect(self) -> None:
+        if 300 <= self.status < 400:
+            target = self.headers.get("location", "").partition("?")[0]
+            raise Failure(f"{self._upstream} redirects to {target}; put that address in its url", "upstream_redirect")
+
     def decompress(self) -> None:
         try:
             self._inflater = Inflater.for_encoding(self.headers.get("content-encoding"))

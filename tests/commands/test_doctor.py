@@ -17,7 +17,7 @@ def quick_stand_ins(monkeypatch):
     monkeypatch.setattr(stand_ins, "_TOKEN_SECONDS", 0)
 
 
-def model(tokens=lambda: TOKENS, as_streamed=lambda tokens: tokens, calls_tools=True):
+def model(tokens=lambda: TOKENS, as_streamed=lambda tokens: tokens, calls_tools=True, streamed_arguments=ARGUMENTS):
     """A healthy server, unless `as_streamed` damages its streams."""
 
     def script(asked):
@@ -33,7 +33,7 @@ def model(tokens=lambda: TOKENS, as_streamed=lambda tokens: tokens, calls_tools=
             entry = {"id": "c1", "type": "function", "function": {"name": "get_weather", "arguments": ARGUMENTS}}
             message = {"content": None, "tool_calls": [entry]} if calling else {"content": "".join(said)}
             return asked.answer(completion(message, reason, usage=usage(9, len(said))))
-        payload = call(0, "c1", "get_weather", ARGUMENTS) if calling else text(*as_streamed(said))
+        payload = call(0, "c1", "get_weather", streamed_arguments) if calling else text(*as_streamed(said))
         return asked.write(
             ROLE + payload + finish(reason) + trailer(9, len(said)) * ("stream_options" in request) + DONE
         )
@@ -59,7 +59,7 @@ def doctor(tmp_path):
 def test_a_healthy_server_gets_a_config_with_no_rules(upstream, doctor, serve):
     done = doctor(server := upstream(model()))
     assert (done.returncode, done.cured, done.settings, done.report["model"]) == (0, {}, {}, "m")
-    assert "12 short chat requests, and at most 48" in done.err.splitlines()[1]
+    assert "12 short chat requests, and at most 60" in done.err.splitlines()[1]
     assert {seen.json["temperature"] for seen in server.requests if seen.path == CHAT} == {0}
     assert serve("--config", done.file).hear().deltas == TOKENS
 
@@ -102,7 +102,7 @@ def test_a_repeat_is_proven_though_each_prompts_first_answer_differs(upstream, d
         return TOKENS if before == now else ["Cold", *TOKENS]
 
     done = doctor(server := upstream(model(tokens, lambda said: [said[0], *said])))
-    assert done.cured == {"first_token_echo": True} and "differently" not in str(done.report["could_not_tell"])
+    assert done.cured == {"first_token_echo": True} and "differ" not in str(done.report["could_not_tell"])
 
 
 def test_a_real_repeat_is_no_fault(upstream, doctor):
@@ -113,7 +113,7 @@ def test_a_model_that_varies_or_calls_no_tool_is_no_fault(upstream, doctor):
     numbers = itertools.count()
     done = doctor(upstream(model(lambda: [str(next(numbers)), *TOKENS], calls_tools=False)))
     unknown = "\n".join(done.report["could_not_tell"])
-    assert done.returncode == 0 and "answered differently" in unknown and "did not call the tool" in unknown
+    assert done.returncode == 0 and "the answers differ" in unknown and "did not call the tool" in unknown
 
 
 def test_a_fault_that_no_proxy_can_repair_is_called_so(upstream, doctor):
@@ -163,3 +163,86 @@ def test_write_replaces_a_file_only_when_asked_and_stores_no_key(upstream, docto
     done = doctor(server, "--force", "--api-key", "secret-key")
     assert done.returncode == 0 and "secret-key" not in done.file.read_text() + done.out + done.err
     assert server.requests[-1].headers["authorization"] == "Bearer secret-key"
+
+
+def failing(when, status):
+    """A healthy server, but for the chat requests that `when` picks by their number and body."""
+    numbers = itertools.count(1)
+
+    def script(asked):
+        if asked.path == CHAT and when(next(numbers), asked.json):
+            return asked.answer({"error": "not now"}, status)
+        return model()(asked)
+
+    return script
+
+
+def rewriting(edit, headers=None):
+    """A healthy server whose streams' bytes pass through `edit`."""
+
+    def script(asked):
+        if asked.path == CHAT and asked.json["stream"]:
+            write = asked.write
+            asked.start(headers=headers)
+            asked.write = lambda body: write(edit(body))
+        model()(asked)
+
+    return script
+
+
+UNSTREAMED = {"api": "openai-unstreamed"}
+
+
+@pytest.mark.parametrize(
+    ("script", "fault", "settings"),
+    [
+        (model(as_streamed=lambda said: [token for token in said for _ in "12"]), "stream_differs", UNSTREAMED),
+        (model(streamed_arguments='{"city":Paris"}'), "arguments_damaged", UNSTREAMED),
+        (failing(lambda _, body: body["stream"] and "tools" in body, 400), "stream_fails", UNSTREAMED),
+        (
+            failing(lambda _, body: "stream_options" in body, 422),
+            "stream_options_refused",
+            {"request": {"drop": ["stream_options"]}},
+        ),
+        (rewriting(lambda body: body.replace(DONE, "")), "done_missing", {}),
+        (rewriting(str, {"content-type": "application/json"}), "not_an_event_stream", {}),
+        (
+            rewriting(
+                lambda body: body.replace(finish(), "").replace(finish("length"), "").replace(finish("tool_calls"), "")
+            ),
+            "finish_reason",
+            {},
+        ),
+    ],
+)
+def test_each_fault_is_one_finding_with_the_smallest_cure(upstream, doctor, script, fault, settings):
+    done = doctor(upstream(script))
+    assert (done.returncode, done.cured, done.settings) == (1, {fault: True}, settings)
+
+
+@pytest.mark.parametrize(
+    "when", [lambda number, _: number == 2, lambda _, body: "tools" in body], ids=["once", "tools"]
+)
+def test_a_passing_error_or_a_lack_of_tools_is_no_fault(upstream, doctor, when):
+    done = doctor(upstream(failing(when, 500)))
+    assert (done.returncode, done.settings) == (0, {})
+
+
+@pytest.mark.parametrize("status", [429, 500])
+def test_a_server_that_stops_answering_is_not_called_healthy(upstream, doctor, status):
+    done = doctor(upstream(failing(lambda number, _: 2 < number < 6, status)))
+    assert done.returncode == 2 and f"failed with status {status}: not now" in done.err
+
+
+@pytest.mark.parametrize("arguments", [(), ("--model", "m")])
+def test_a_server_that_is_loading_has_not_crashed(upstream, doctor, arguments):
+    done = doctor(upstream(lambda asked: asked.answer({"error": "Loading model"}, 503)), *arguments)
+    assert done.returncode == 2 and "Loading model" in done.err
+
+
+def test_the_shown_config_has_the_urls_query_but_not_its_key(upstream, doctor):
+    done = doctor(
+        upstream(lambda asked: (setattr(asked, "path", asked.path.partition("?")[0]), model()(asked))).url
+        + "?v=1&key=secret"
+    )
+    assert '/v1?v=1&key=***"' in done.report["config"] and "key=secret" in done.file.read_text()

@@ -10,7 +10,7 @@ from proxy.commands import stand_ins
 from proxy.replay.engine import replay
 from proxy.replay.pasted import read_pasted
 from proxy.replay.recorded import read_recording
-from tests.support.events import END, NOON, ROLE, TOOLS, WITH_USAGE, chunk, completion, text
+from tests.support.events import END, NOON, ROLE, TOOLS, WITH_USAGE, chunk, completion, cut_into, text
 from tests.support.sockets import ROOT, ssefix, wait_for
 from tests.support.strict_client import Heard
 
@@ -73,7 +73,11 @@ def test_a_recording_is_private_readable_and_free_of_keys(upstream, recording):
         asked.answer(ROLE + text(asked.headers["authorization"]) + END, headers={"set-cookie": "id=secret-cookie"})
 
     client = recording(upstream(echoes), 'api_key = "secret-upstream"', 'api_keys = ["secret-proxy"]')
-    client.hear(headers={"authorization": "Bearer secret-proxy", "cookie": "id=secret-client"}, api_key="secret-body")
+    client.hear(
+        headers={"authorization": "Bearer secret-proxy", "cookie": "id=secret-client"},
+        api_key="secret-body",
+        user="secret-client",
+    )
     tape = wait_for(client.tapes)[0]
     records = [json.loads(line) for line in tape.read_text().splitlines()]
     assert "secret" not in tape.read_text() and "When is high tide?" in tape.read_text()
@@ -130,12 +134,18 @@ def test_a_recording_opens_in_a_code_fence_with_its_keys_sorted():
 
 SCRAP = ROLE + text("<think") + text("Hm", key="reasoning_content") + text("潮", "!") + END
 HEAD = "HTTP/1.1 200 OK\nServer: llama.cpp\nContent-Type: text/event-stream\n\n"
+METER = "\r100   281    0   204  100    77    169     63  0:00:01  0:00:01 --:--:--   233"
 PASTES = {
     "curl -N": SCRAP,
     "curl -i": HEAD + SCRAP,
     "curl -v": "*   Trying 127.0.0.1:8080...\n> POST /v1 HTTP/1.1\n>\n< HTTP/1.1 200 OK\n< Server: x\n<\n" + SCRAP,
     "no blank lines": (HEAD + SCRAP).replace("\n\n", "\n").rstrip(),
     "in a fence, with its command": f"```\n$ curl -N localhost -d '\n{{\"stream\": true}}'\n{SCRAP}```",
+    "quoted": "".join(f"> {line}\n" for line in SCRAP.splitlines()),
+    "in a log": "".join(f"api-1  | 12:00:01 {line}\n" for line in SCRAP.splitlines() if line),
+    "with curl's meter": SCRAP.replace("data:", METER + "data:") + METER,
+    "wrapped": "\n".join(piece for line in SCRAP.splitlines() for piece in cut_into(line, 83) or [""]),
+    "with remarks": SCRAP.replace("}\n\n", "}  <-- here\n[snip]\ndata: ...\n"),
     "indented": "".join(f"    {line}\n" for line in SCRAP.splitlines()),
 }
 
@@ -144,6 +154,7 @@ PASTES = {
 def test_output_is_read_as_people_paste_it(paste):
     outcome = replay(read_pasted(paste, None))
     assert (outcome.after.content, outcome.after.reasoning, outcome.after.failure) == ("潮!", "Hm", None)
+    assert outcome.repairs == {"tag_fragment": 1}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
