@@ -87,7 +87,7 @@ def _read_exchange(file: str, request: ChatRequest | None) -> Exchange:
         text = _read_text(file)
         if recorded.is_recording(text):
             return recorded.read_recording(text)
-        if '"choices"' in text.partition("data: [DONE]")[2]:
+        if '"delta"' in text.partition("data: [DONE]")[2]:
             print("ssefix: there is more after the first [DONE]; only the first stream is read", file=sys.stderr)
         return pasted.read_pasted(text, request)
     except ConfigError as error:

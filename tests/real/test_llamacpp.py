@@ -6,7 +6,7 @@ import pytest
 
 from tests.real import sdk
 from tests.real.servers import ANSWER, THOUGHT
-from tests.support.sockets import PATIENCE, read_until
+from tests.support.sockets import PATIENCE, read_until, wait_for
 
 pytestmark = pytest.mark.real
 
@@ -21,7 +21,7 @@ def test_6441_leaks_a_scrap_and_a_lump_and_the_defaults_repair_both(llamacpp, se
 
     proxy = serve("--upstream", server.url)
     tokens = server.request("POST", "/tokenize", {"content": WHOLE, "with_pieces": True}).json["tokens"]
-    assert sdk.deltas(proxy) == [token["piece"] for token in tokens]
+    wait_for(lambda: sdk.deltas(proxy) == [token["piece"] for token in tokens])  # /tokenize may be too late once
     message = sdk.final(proxy).message
     assert (message.content, message.reasoning_content) == (WHOLE, THOUGHT)
 

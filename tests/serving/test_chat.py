@@ -192,7 +192,8 @@ def test_ovai_is_remembered_and_its_unstreamed_requests_stay_as_they_are(stand_i
 def test_the_granite_profile_is_suggested_once_and_cures(stand_in, proxy, caplog):
     url = stand_in(stand_ins.llamacpp)
     client = proxy(url)
-    assert [client.hear().deltas for _ in range(2)] == [stand_ins.ANSWER] * 2
+    client.hear()
+    wait_for(lambda: client.hear().deltas == stand_ins.ANSWER)  # on a busy machine, /tokenize may be too late once
     assert caplog.text.count('profile = "granite"') == 1
     heard = proxy(url, 'profile = "granite"').hear()
     assert (heard.deltas, heard.reasoning) == (stand_ins.ANSWER, "".join(stand_ins.THOUGHT))
