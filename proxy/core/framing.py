@@ -60,7 +60,6 @@ class Framer:
             self._after_cr, data = False, data.removeprefix(b"\n")
         if not data:
             return []
-        self._frames = []
         self._after_cr = data[-1] == 13
         lines = data.splitlines()
         rest = b"" if data[-1] in (10, 13) else lines.pop()
@@ -78,7 +77,8 @@ class Framer:
                 self._check_size(len(self._unfinished_line))
         except Failure as failure:
             self._frames.append(failure)
-        return self._frames
+        frames, self._frames = self._frames, []
+        return frames
 
     def close(self) -> list[Frame]:
         """The body has ended: give out a last frame that lacks its line break."""

@@ -44,7 +44,6 @@ class Reader:
         return self._read(self._framer.close())
 
     def _read(self, frames: list[Frame]) -> list[Item]:
-        self._items = []
         for frame in frames:
             if not isinstance(frame, Payload):
                 self._other(frame)
@@ -59,7 +58,8 @@ class Reader:
             else:
                 for member in as_list(value):
                     self._payload(as_object(member), None, frame.foreign)
-        return self._items
+        items, self._items = self._items, []
+        return items
 
     def _other(self, frame: Comment | Stray | Ending) -> None:
         if not isinstance(frame, Stray):

@@ -169,8 +169,7 @@ class Relay:
             if not repair.reading:
                 return
             patience = repair.patience
-            if output := repair.take():
-                await self._deliver(output)
+            await self._deliver(repair.take())  # unnamed, so that a waiting stream keeps no parsed chunks
 
     async def _deliver(self, output: Output) -> None:
         report = self._report

@@ -163,7 +163,7 @@ LARGE = json.dumps(chat_body(user="x" * 6000)).encode()
         ((LARGE[:3000], LARGE[3000:]), {}, 413, "max_request_bytes"),
         (gzip.compress(LARGE), {"content-encoding": "gzip"}, 413, "max_request_bytes"),
         (b'{"messages": %b%b}' % (b"[" * 30, b"]" * 30), {}, 400, "max_depth"),
-        (b"[" * 4000, {}, 400, "max_depth"),
+        (b"[" * 2400 + b"]" * 2400, {}, 400, "max_depth"),
     ],
     ids=["declared", "chunked", "compressed", "deep", "bottomless"],
 )
