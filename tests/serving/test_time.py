@@ -10,7 +10,7 @@ import time
 import pytest
 
 from proxy.serving.visit import Visit
-from tests.support.events import DONE, END, NOON, ROLE, text
+from tests.support.events import DONE, END, NOON, ROLE, chunk, text
 from tests.support.sockets import CHAT, PATIENCE, chat_body, read_until, wait_for
 from tests.support.strict_client import Heard
 
@@ -163,3 +163,14 @@ def test_a_client_that_leaves_also_stops_an_upstream_that_never_pauses(upstream,
         read_until(connection.getresponse(), b"xxx")
     wait_for(lambda: flood.over)
     assert flood.written < Flood.EVENTS
+
+
+def test_a_stream_that_waits_keeps_none_of_its_last_burst(upstream, proxy):
+    def kept():
+        gc.collect()
+        return sum(type(each) is dict and each.get("content") == "burst" for each in gc.get_objects())
+
+    burst = ROLE + chunk({"content": "burst", "more": []}) * 100 + text("last")  # gc sees only dicts with containers
+    with proxy(upstream(lambda asked: (asked.write(burst), asked.hang()))).open().getresponse() as response:
+        read_until(response, b"last")
+        wait_for(lambda: kept() < 10)
