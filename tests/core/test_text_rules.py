@@ -319,6 +319,12 @@ def test_xml_values_follow_references(schema, spelled, value):
     assert xml_call(f"<parameter=a>{spelled}</parameter>", tools=tools).calls == [("tide", {"a": value})]
 
 
+def test_a_value_that_only_mentions_a_parameter_stays_whole():
+    value = "Use <parameter=metric>\n<parameter=port>\n<parameter=days>\nlike so"
+    heard = xml_call(f"<parameter=days>\n5\n</parameter><parameter=port>\n{value}\n</parameter>")
+    assert heard.calls == [("tide", {"days": 5, "port": value})]
+
+
 def test_text_is_no_call_to_another_tool_than_the_chosen_one():
     assert not xml_call("", tool_choice={"type": "function", "function": {"name": "clock"}}).calls
 

@@ -41,7 +41,8 @@ class TextToolCalls(TextRule):
 
     Can be wrong: This rule turns text into an action. A model that quotes a well-formed call without a code fence, say
     from a web page that it has read, has it run. A server that sends a call both as text and as `tool_calls` has it run
-    twice. Reasoning without an opening tag counts as prose, unless `think_tags` has `starts_inside`.
+    twice. Reasoning without an opening tag counts as prose, unless `think_tags` has `starts_inside`. An XML value
+    ends early at a line that opens one of the same tool's parameters, if that one has not been given yet.
     """
 
     name = "text_tool_calls"
