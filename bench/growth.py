@@ -4,12 +4,15 @@ import time
 from collections.abc import Callable
 
 from bench.wire import END, ROLE, event
-from proxy.core.failure import End
+from proxy.core.encode.chat import ChatStream
 from proxy.core.limits import Limits
+from proxy.core.memory import Memory
+from proxy.core.observe import Report
 from proxy.core.profiles import Policy
-from proxy.core.repair import Repair
 from proxy.core.request import ChatRequest
-from proxy.core.stream import Stream
+from proxy.core.retry import Retry
+from proxy.core.session import Session, State
+from proxy.core.target import Target
 
 _READ_BYTES = 1024
 _TRIES = 3
@@ -58,11 +61,14 @@ def seconds(reads: list[bytes], policy: Policy) -> float:
 
 def _once(reads: list[bytes], policy: Policy) -> float:
     started = time.process_time()
-    repair = Repair(Stream(ChatRequest({"stream": True, "tools": _TOOLS}), Limits(), "bench", 0), policy)
-    repair.begin()
+    request, report = ChatRequest({"stream": True, "tools": _TOOLS}), Report()
+    session = Session(Retry(request, [Target("bench", "", policy)], Memory(), Limits(), "", 0), ChatStream(), report)
+    session.start(0)
+    session.receive_head(200, {}, 0)
     for data in (ROLE, *reads, END):
-        repair.feed(data)
-        repair.take()
-    if repair.ending is not End.DONE:
-        raise SystemExit(f"the stream did not end well: {repair.ending}")
+        session.receive_body(data, 0)
+    while session.state is State.PACING:
+        session.tick(session.deadline)
+    if report.outcome != "ok":
+        raise SystemExit(f"the stream did not end well: {report.ending}")
     return time.process_time() - started

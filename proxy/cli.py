@@ -124,7 +124,7 @@ def doctor(**options: Any) -> None:
 
     The exit status is 0 for a healthy server, 1 if faults were found, and 2 if it could not be probed.
     """
-    from proxy.doctor.command import run_doctor
+    from proxy.commands.doctor.command import run_doctor
 
     sys.exit(run_doctor(**options))
 
@@ -144,6 +144,6 @@ def replay(**options: Any) -> None:
 
     Without FILE, or with -, it reads standard input.
     """
-    from proxy.replay.command import run_replay
+    from proxy.commands.replay import run_replay
 
     run_replay(**options)

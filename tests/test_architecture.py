@@ -17,6 +17,11 @@ def test_the_core_has_no_io_no_clock_and_nothing_from_outside_itself():
     assert all(module.startswith("proxy.core") for module in modules if module.startswith("proxy"))
 
 
-def test_one_module_speaks_http_to_upstreams():
+def test_three_modules_speak_http_to_upstreams():
     speakers = [file.name for file in (ROOT / "proxy").rglob("*.py") if imports(file) & {"httpx", "aiohttp"}]
-    assert speakers == ["upstream.py"]
+    assert sorted(speakers) == ["salvage.py", "transport.py", "upstream.py"]
+
+
+def test_recordings_are_read_and_replayed_without_the_server():
+    modules = {module for file in (ROOT / "proxy/recording").rglob("*.py") for module in imports(file)}
+    assert "proxy.core.session" in modules and not [module for module in modules if module.startswith("proxy.serving")]

@@ -8,7 +8,7 @@ from typing import get_args
 
 import msgspec
 
-from proxy.asking import Capture
+from proxy.commands.display import essence
 from proxy.config.writing import toml_value
 from proxy.core import jsonio
 from proxy.core.jsonio import Json
@@ -16,9 +16,9 @@ from proxy.core.profiles import PROFILES, Policy
 from proxy.core.request import ChatRequest
 from proxy.core.rules import RULES
 from proxy.core.rules.base import Example, Rule
-from proxy.display import essence
-from proxy.replay.engine import Exchange, replay
-from proxy.transcript import Transcript
+from proxy.recording.exchange import Capture, Exchange
+from proxy.recording.replay import replay
+from proxy.recording.transcript import Transcript
 
 _ENVELOPE = {"id": "a1", "object": "chat.completion.chunk", "created": 1, "model": "m"}
 _IF_ASKED_AGAIN = Capture(200, reads=[(0, b'{"message": {"content": "Noon."}, "done": true}\n')])

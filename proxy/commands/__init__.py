@@ -1,1 +1,1 @@
-"""The small commands: `check`, `rules` and `demo`."""
+"""Every command but `serve`, and what they share for the terminal."""

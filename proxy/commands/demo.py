@@ -10,15 +10,14 @@ from rich.rule import Rule
 from rich.text import Text
 from starlette.applications import Starlette
 
-from proxy import display
-from proxy.asking import ask, upstream_at
-from proxy.commands import stand_ins
+from proxy.commands import display, stand_ins
+from proxy.commands.asking import ask, upstream_at
 from proxy.config.loading import build
 from proxy.core.request import ChatRequest
+from proxy.recording.transcript import Transcript
 from proxy.serving import log as logs
 from proxy.serving.server import listening, running_proxy, stop_on_signals
-from proxy.serving.upstream import Connections
-from proxy.transcript import Transcript
+from proxy.serving.upstream import UpstreamClient
 
 _TIMEOUT_SECONDS = 20
 
@@ -43,10 +42,10 @@ SCENES = [
 
 
 async def run_demo(stay: bool, port: int) -> int:
-    console, connections = display.console(), Connections()
+    console, client = display.console(), UpstreamClient()
     logs.silence()
     async with contextlib.AsyncExitStack() as stack:
-        stack.push_async_callback(connections.close)
+        stack.push_async_callback(client.close)
         urls = {scene.model: await stack.enter_async_context(listening(scene.stand_in())) for scene in SCENES}
         upstreams = {model: {"url": url, "models": [model]} for model, url in urls.items()}
         config = build({"server": {"port": port, "drain_seconds": 1}, "upstreams": upstreams})
@@ -56,9 +55,7 @@ async def run_demo(stay: bool, port: int) -> int:
         console.print(display.LEGEND, style="dim")
         repaired = True
         for scene in SCENES:
-            before, after = await asyncio.gather(
-                *(_hear(connections, url, scene) for url in (urls[scene.model], proxy_url))
-            )
+            before, after = await asyncio.gather(*(_hear(client, url, scene) for url in (urls[scene.model], proxy_url)))
             repaired &= after.content == "".join(stand_ins.ANSWER) and not after.failure
             _show(console, scene, before, after)
         if stay:
@@ -71,9 +68,9 @@ async def run_demo(stay: bool, port: int) -> int:
     return 0 if repaired else 1
 
 
-async def _hear(connections: Connections, url: str, scene: Scene) -> Transcript:
+async def _hear(client: UpstreamClient, url: str, scene: Scene) -> Transcript:
     body = {"model": scene.model, "stream": True, "messages": [{"role": "user", "content": "When is high tide?"}]}
-    capture = await ask(connections, upstream_at(url), "/v1/chat/completions", body, _TIMEOUT_SECONDS)
+    capture = await ask(client, upstream_at(url), "/v1/chat/completions", body, _TIMEOUT_SECONDS)
     return Transcript.of(capture.reads, ChatRequest(body), capture.failure)
 
 

@@ -29,7 +29,7 @@ def describe_config(config: Config) -> str:
 def print_rules() -> None:
     from rich.table import Table
 
-    from proxy.display import console
+    from proxy.commands.display import console
 
     rules = Table("Rule", "Default", "What it does", box=None, pad_edge=False)
     for name, rule in sorted(RULES.items(), key=lambda item: not item[1].default):

@@ -1,6 +1,7 @@
 """From a TOML file and the command line's overrides to a `Config`."""
 
 import importlib.util
+import json
 import os
 import re
 import tomllib
@@ -18,7 +19,6 @@ from proxy.core.jsonio import Json, as_object
 from proxy.core.limits import Limits
 from proxy.core.profiles import Policy
 from proxy.core.rules import RULES
-from proxy.saved_text import decode_saved
 
 _SECTIONS = ("server", "limits", "upstreams")
 _MAX_FILE_BYTES = 2**22
@@ -80,7 +80,7 @@ def _read(file: Path) -> Json:
             data = opened.read(_MAX_FILE_BYTES + 1)
         if len(data) > _MAX_FILE_BYTES:
             raise ConfigError(f"the file is larger than {_MAX_FILE_BYTES >> 20} MiB, so it is hardly a config")
-        text = re.sub(r"\r+\n?", "\n", decode_saved(data))
+        text = re.sub(r"\r+\n?", "\n", data.decode(json.detect_encoding(data)))
     except OSError as error:
         raise ConfigError(f"cannot read the file: {error.strerror}") from None
     except UnicodeDecodeError as error:
@@ -143,7 +143,7 @@ def _upstream(name: str, value: Any, folder: Path) -> Upstream:
     if "stream" in (*table.request.drop, *table.request.default, *table.request.set):
         raise ConfigError(f'{path}.request: "stream" is the client\'s choice; use api = "openai-unstreamed" instead')
     rules = rule_choices(value.get("rules", {}), f"{path}.rules", folder)
-    return Upstream(name, table, endpoint, Policy(table.profile, table.api, rules))
+    return Upstream.of(name, table, endpoint, Policy(table.profile, table.api, rules))
 
 
 def rule_choices(value: Any, path: str, folder: Path | None = None) -> dict[str, bool | Json]:

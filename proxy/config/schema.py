@@ -12,6 +12,8 @@ from proxy.core.apis import Api
 from proxy.core.limits import Limits
 from proxy.core.profiles import PROFILES, Policy
 from proxy.core.request import Rewrite
+from proxy.core.secrets import Secrets
+from proxy.core.target import Target
 
 _Seconds = Annotated[float, Meta(ge=0, le=10**7)]
 _Timeout = Annotated[float, Meta(gt=0, le=10**7)]
@@ -49,36 +51,26 @@ class UpstreamTable(Struct, frozen=True):
     rules: dict[str, Any] = {}
 
 
-@dataclass(frozen=True, eq=False)
-class Upstream:
-    name: str
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Upstream(Target):
     table: UpstreamTable
     endpoint: Endpoint
-    policy: Policy
+    headers: dict[str, str]  # sent with every request, in place of the client's of the same name
 
-    def __str__(self) -> str:
-        return f"upstream {self.name!r} ({self.endpoint.base})"
-
-    @cached_property
-    def headers(self) -> dict[str, str]:
-        """Sent with every request, in place of the client's of the same name."""
-        key = self.table.api_key.strip()
-        authorization = f"Bearer {key}" if key else self.endpoint.basic_auth
-        own = {name.lower(): value.strip() for name, value in self.table.headers.items()}
-        return {"authorization": authorization, **own} if authorization else own
-
-    @cached_property
-    def secrets(self) -> list[str]:
-        """The keys that the proxy adds to a request."""
-        values = [value for name, value in self.headers.items() if SECRET_NAME.search(name)]
-        return [value.rpartition(" ")[2] for value in values if value] + self.endpoint.query_secrets
+    @classmethod
+    def of(cls, name: str, table: UpstreamTable, endpoint: Endpoint, policy: Policy) -> "Upstream":
+        key = table.api_key.strip()
+        authorization = f"Bearer {key}" if key else endpoint.basic_auth
+        own = {header.lower(): value.strip() for header, value in table.headers.items()}
+        headers = {"authorization": authorization, **own} if authorization else own
+        keys = [value.rpartition(" ")[2] for header, value in headers.items() if value and SECRET_NAME.search(header)]
+        secrets = Secrets(keys + endpoint.query_secrets)
+        known = (name, endpoint.base, policy, table.idle_timeout_seconds, secrets, table.request, table.aliases)
+        return cls(*known, table=table, endpoint=endpoint, headers=headers)
 
     def names(self, model: str) -> bool:
         globs = self.table.models or ()
         return model in self.table.aliases or model in globs or any(fnmatch.fnmatchcase(model, glob) for glob in globs)
-
-    def real_name(self, model: str) -> str:
-        return self.table.aliases.get(model, model)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import re
 
 _STRUCTURE = re.compile(r'["{}\[\]]')
-_STRING_BODY = re.compile(r'[^"\\]*(?:\\.[^"\\]*)*', re.DOTALL)
+_STRING_BODY = re.compile(r'(?:[^"\\]{1,256}+|\\.){0,4096}+', re.DOTALL)  # in strides, so that other threads run
 
 
 class Brackets:
@@ -11,6 +11,10 @@ class Brackets:
         self._depth = 0
         self._in_string = False
         self._escaped = False
+
+    @property
+    def is_in_string(self) -> bool:
+        return self._in_string and not self._escaped
 
     def feed(self, text: str, at: int = 0) -> int | None:
         """Return the position just after the value's end, or None if it does not end in `text`."""
@@ -20,8 +24,8 @@ class Brackets:
             elif self._in_string:
                 body = _STRING_BODY.match(text, at)
                 at = body.end() if body else at
-                if at == len(text):
-                    break
+                if at == len(text) or text[at] not in '"\\':
+                    continue
                 self._escaped = self._in_string = text[at] == "\\"
                 at += 1
                 if not self._in_string and self._depth == 0:

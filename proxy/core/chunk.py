@@ -16,14 +16,18 @@ _CHOICE_KEYS = frozenset({"index", "delta", "finish_reason"})
 
 
 class Chunk:
-    __slots__ = ("body", "choice", "content", "delta", "finish", "index", "made_by", "part_of", "raw", "rode_on")
+    __slots__ = (
+        *("body", "raw", "made_by", "split_from", "part_of", "weight"),
+        *("choice", "index", "delta", "content", "finish"),
+    )
 
     def __init__(self, body: Json, raw: bytes | None = None, made_by: str | None = None) -> None:
         self.body = body
         self.raw = raw
         self.made_by = made_by  # a rule's name; "" for the upstream; None until the pipeline has seen it
-        self.rode_on = ""  # what the upstream sent this together with: "finish", "call" or "done"
+        self.split_from = ""  # what the upstream sent this together with: "finish", "call" or "done"
         self.part_of: tuple[bytes, int] | None = None  # the bytes and choice count of the chunk that it was cut from
+        self.weight = 1  # how many of the upstream's chunks it stands for; see fast_path.py
         choices = body.get("choices")
         choice = choices[0] if choices and type(choices) is list and type(choices[0]) is dict else None
         self.choice: Json | None = choice
@@ -71,7 +75,7 @@ class Chunk:
 
     def with_body(self, body: Json) -> "Chunk":
         edited = Chunk(body)
-        edited.rode_on = self.rode_on
+        edited.split_from, edited.weight = self.split_from, self.weight
         return edited
 
     def with_choice(self, **members: Any) -> "Chunk":

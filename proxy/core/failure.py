@@ -1,7 +1,7 @@
 """How a reply ends: well, or in a `Failure` that the client gets in OpenAI's error form."""
 
 import enum
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from proxy.core.limits import Limits
@@ -22,6 +22,10 @@ class Failure(Exception):
     def __str__(self) -> str:
         return self.message
 
+    def detached(self) -> "Failure":
+        """A copy to keep. The traceback of one that was raised would keep its whole request in memory."""
+        return replace(self)
+
     def body(self) -> dict[str, Any]:
         return {"error": {"message": self.message, "type": self.type, "code": self.code, **self.members}}
 
@@ -37,6 +41,10 @@ Ending: TypeAlias = End | Failure
 
 def bad_request(message: str, code: str = "invalid_request", status: int = 400, param: str | None = None) -> Failure:
     return Failure(message, code, status, "invalid_request_error", {"param": param} if param else {}, quotes=True)
+
+
+def internal_error() -> Failure:
+    return Failure("ssefix failed on this request", "internal", 500, "server_error")
 
 
 def over_limit(what: str, limits: Limits, name: str, status: int = 502) -> Failure:

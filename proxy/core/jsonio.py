@@ -5,21 +5,33 @@ UTF-8 and valid JSON. Numbers keep their value; only what JSON or UTF-8 cannot c
 """
 
 import json
+import json.scanner
 import math
 import sys
 from typing import Any, Self, TypeAlias
 
+import msgspec
 import orjson
+
+from proxy.core.limits import Limits
 
 Json: TypeAlias = dict[str, Any]
 
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _LONG_NUMBER = b"0" * 19  # from here on, orjson may round a number without a word
+_VALUES_IN_ONE_GO = 200_000  # a C parser keeps every other thread waiting; for this many, about 0.1 s
+_BYTES_IN_ONE_GO = 2**25
+_DEFAULT_LIMITS = Limits()
 _STAND_INS = {"-Infinity": -9999.0, "Infinity": 9999.0, "NaN": None}
 
 
-class TooDeep(ValueError):
-    pass
+class OverLimit(ValueError):
+    def __init__(self, what: str, key: str) -> None:
+        self.what, self.key = what, key
+
+
+def _too_deep() -> OverLimit:
+    return OverLimit("the nesting", "max_depth")
 
 
 class Spelled(float):
@@ -37,33 +49,38 @@ class Spelled(float):
         return self.spelling
 
 
-def read(data: bytes, max_depth: int) -> tuple[Any, bool]:
+def read(data: bytes, limits: Limits = _DEFAULT_LIMITS) -> tuple[Any, bool]:
     """Return the value, and whether `data` is strictly valid. Raise ValueError if it is not JSON at all."""
-    try:
-        value, valid = orjson.loads(data), True
-    except orjson.JSONDecodeError:
-        value, valid = read_exactly(data.decode(errors="replace")), False
-    if len(data) > 2 * max_depth and data.count(b"[") + data.count(b"{") > max_depth:
-        _check_depth(value, max_depth)
-    if valid and _LONG_NUMBER in data.translate(_DIGITS_AS_ZERO):
-        value = read_exactly(data.decode())
+    containers = data.count(b"[") + data.count(b"{") if len(data) > 2 * limits.max_depth else 0
+    values = containers + data.count(b",") if len(data) > min(_VALUES_IN_ONE_GO, limits.max_json_values) else 0
+    if values > limits.max_json_values:
+        raise OverLimit("the number of values", "max_json_values")
+    if values > _VALUES_IN_ONE_GO or len(data) > _BYTES_IN_ONE_GO:
+        value, valid = _decode(_STEPWISE, data.decode(errors="replace")), is_valid(data)
+    else:
+        try:
+            value, valid = orjson.loads(data), True
+        except orjson.JSONDecodeError:
+            value, valid = read_exactly(data.decode(errors="replace")), False
+        if valid and _has_long_number(data):
+            value = read_exactly(data.decode())
+    if containers > limits.max_depth:
+        _check_depth(value, limits.max_depth)
     return value, valid
 
 
-def is_valid(data: bytes | bytearray) -> bool:
+def is_valid(data: bytes) -> bool:
     try:
-        orjson.loads(data)
-    except orjson.JSONDecodeError:
+        data.decode()
+        msgspec.json.decode(data, type=msgspec.Raw)  # builds nothing
+    except (ValueError, RecursionError):
         return False
     return True
 
 
 def read_exactly(text: str) -> Any:
     """The slow and lenient reader, which keeps each number's spelling."""
-    try:
-        return _LENIENT.decode(text)
-    except RecursionError:
-        raise TooDeep from None
+    return _decode(_STEPWISE if len(text) > _VALUES_IN_ONE_GO else _LENIENT, text)
 
 
 def read_object(text: str) -> Json | None:
@@ -102,6 +119,21 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else ""
 
 
+def _has_long_number(data: bytes) -> bool:
+    digits, at = data.translate(_DIGITS_AS_ZERO), -1
+    while (at := digits.find(_LONG_NUMBER, at + 1)) >= 0:
+        if data[at] != ord("0"):  # leading zeros, as in a small logprob, are no digits to lose
+            return True
+    return False
+
+
+def _decode(decoder: json.JSONDecoder, text: str) -> Any:
+    try:
+        return decoder.decode(text)
+    except RecursionError:
+        raise _too_deep() from None
+
+
 def _spell(value: Any) -> orjson.Fragment:
     if isinstance(value, Spelled):
         return orjson.Fragment(value.spelling)
@@ -115,7 +147,10 @@ def _check_depth(value: Any, max_depth: int) -> None:
         level = [member for member in members if isinstance(member, dict | list)]
         if not level:
             return
-    raise TooDeep
+    raise _too_deep()
 
 
-_LENIENT = json.JSONDecoder(parse_float=Spelled, parse_constant=_STAND_INS.__getitem__, strict=False)
+_LENIENT, _STEPWISE = (
+    json.JSONDecoder(parse_float=Spelled, parse_constant=_STAND_INS.__getitem__, strict=False) for _ in range(2)
+)
+_STEPWISE.scan_once = json.scanner.py_make_scanner(_STEPWISE)  # type: ignore[attr-defined]  # lets other threads run

@@ -1,84 +1,122 @@
 """Runs chunks through the rules, and owns what each rule would otherwise have to remember.
 
-That is: one instance of a per-choice rule for each choice, held text released ahead of the finish, a verdict on how
-the stream ended, and the count of repairs, which follows from chunk identity alone.
+That is: one instance of a per-choice rule for each choice, one flush for each instance, the usage so far, a verdict on
+how the stream ended, and the count of repairs, which follows from chunk identity alone.
 """
 
+import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from proxy.core.chunk import Chunk
-from proxy.core.failure import Ending, Failure
+from proxy.core.failure import End, Ending, Failure
+from proxy.core.jsonio import as_object
+from proxy.core.observe import Observer
 from proxy.core.rules import RULES
-from proxy.core.rules.base import Options, Rule
+from proxy.core.rules.base import ALWAYS, NEVER, Options, Rule
+from proxy.core.rules.finish_reason import standard_reason
 from proxy.core.stream import MAX_CHOICES, Stream
-
-Observer = Callable[[str, Chunk | None, list[Chunk]], None]  # a rule's name, what went in, and what came out
 
 
 class Pipeline:
-    def __init__(self, stream: Stream, emit: Callable[[Chunk], None], observer: Observer | None = None) -> None:
+    def __init__(self, stream: Stream, emit: Callable[[Chunk], None], observers: Sequence[Observer] = ()) -> None:
         self._stream = stream
         self._emit = emit
-        self._observer = observer
+        self._observers = [observer for observer in observers if observer.needs_chunks]
         self._selected: list[tuple[type[Rule], Options]] = []
         self._shared: dict[str, Rule] = {}
         self._envelope: Rule | None = None
         self._chains: dict[int, list[Rule]] = {}  # by choice index; all have the same rules at the same positions
+        self._finishes: dict[int, str] = {}
+        self._taken: dict[str, int] = {}  # by rule: the chunks that went in and have not come out
+        self._made: set[str] = set()  # the rules that have made a chunk
+        self._edits: list[tuple[Rule, list[Chunk]]] = []  # what became of the latest chunk
+        self._treatment: object = None  # of the latest chunk, in short
+        self._is_steady = False  # the chunk before it was treated alike
 
     def start(self, selection: Mapping[str, Options]) -> None:
         """Set the rules for a reply. Those that know what the client has already seen keep their state."""
         self._shared = {name: rule for name, rule in self._shared.items() if rule.outlives_attempt}
-        self._selected = [(kind, selection[name]) for name, kind in RULES.items() if name in selection]
-        for kind, options in self._selected:
+        self._taken = {name: count for name, count in self._taken.items() if name in self._shared}
+        self._made &= self._shared.keys()
+        selected = [(RULES[name], options) for name, options in selection.items()]
+        for kind, options in selected:
             if not kind.per_choice and kind.name not in self._shared:
                 self._shared[kind.name] = kind(self._stream, options)
         # The envelope settles which choice a chunk belongs to, so it runs before a chain is picked.
         self._envelope = self._shared.get("envelope")
-        self._selected = [(kind, options) for kind, options in self._selected if kind.name != "envelope"]
-        self._chains = {}
+        self._selected = [(kind, options) for kind, options in selected if kind.name != "envelope"]
+        self._chains, self._finishes, self._treatment = {}, {}, None
         self._stream.all_finished, self._stream.usage = False, None
 
     def feed(self, chunk: Chunk) -> None:
-        if self._envelope is None:
-            self._push(chunk, 0)
-            return
-        result = self._envelope.feed(chunk)
-        if len(result) != 1 or result[0] is not chunk:
+        if usage := chunk.body.get("usage"):
+            self._stream.usage = as_object(usage)
+        self._edits = []
+        result = self._envelope.feed(chunk) if self._envelope else [chunk]
+        if self._envelope and result != [chunk]:
             self._account(self._envelope, chunk, result)
         for each in result:
             self._push(each, 0)
+        treatment = chunk.index, [(rule, len(result)) for rule, result in self._edits]
+        self._is_steady, self._treatment = treatment == self._treatment, treatment
 
     def judge(self, ending: Ending) -> Ending:
         for rule in self._shared.values():
-            ending = rule.judge(ending)
+            verdict = rule.judge(ending)
+            if verdict is End.DONE and ending is not End.DONE and self._chains.keys() - self._finishes.keys() - {-1}:
+                self._made.add(rule.name)  # it has called an unfinished answer whole
+            ending = verdict
         return ending
 
     def flush(self, failed: bool) -> None:
         for position in range(len(self._selected)):
-            for rule in dict.fromkeys(chain[position] for chain in list(self._chains.values())):
-                self._flush(rule, position, None if failed else "stop")
-
-    def text_readers(self, index: int) -> list[Rule] | None:
-        """The rules that must still see a choice's text; None if one of them needs whole chunks."""
-        readers = [rule for rule in self._chains[index] if rule.reads_text and not rule.retired]
-        return None if any(type(rule).skim is Rule.skim for rule in readers) else readers
+            for index, chain in list(self._chains.items()):
+                if not chain[position].retired:
+                    self._flush(chain[position], position, None if failed else self._finishes.get(index, "stop"))
 
     def repairs(self) -> Counter[str]:
-        counts = Counter(dict.fromkeys(RULES, 0))  # in the rules' order
-        for rule in self._rules():
-            counts[rule.name] += rule.repairs
-        return +counts
+        """For each rule, how many chunks did not come out as they went in."""
+        counts = ((name, max(self._taken.get(name, 0), name in self._made)) for name in RULES)
+        return Counter({name: int(count) for name, count in counts if count})
+
+    def triggers(self, chunk: Chunk) -> list[re.Pattern[str]] | None:
+        """`chunk` has just been fed. Another like it is treated alike, unless one of these is found in its text."""
+        edits = dict(self._edits)
+        if not self._is_steady or self._chains.keys() - {-1} != {0} or any(len(made) != 1 for made in edits.values()):
+            return None
+        patterns = []
+        for rule in self._first_chain():
+            if not rule.retired:
+                patterns.append(rule.trigger(chunk))
+            elif rule in edits:
+                return None
+            (chunk,) = edits.get(rule, [chunk])
+        return None if ALWAYS in patterns else [pattern for pattern in patterns if pattern is not NEVER]
+
+    def catch_up(self, chunk: Chunk) -> None:
+        """Tell the rules of text that has already been sent. The chunk stands for `weight` like the latest one."""
+        for rule, _ in self._edits:
+            self._taken[rule.name] += chunk.weight
+        for rule in self._first_chain():
+            if not rule.retired:
+                (chunk,) = rule.feed(chunk)
+
+    def _first_chain(self) -> list[Rule]:
+        return [self._envelope, *self._chains[0]] if self._envelope else self._chains[0]
 
     def _push(self, chunk: Chunk, position: int) -> None:
         chain = self._chains.get(chunk.index) or self._new_chain(chunk.index)
-        ends_choice = chunk.finish and not chunk.has_payload
+        finish = standard_reason(chunk.finish) if chunk.finish else None
+        if finish:
+            self._finishes[chunk.index] = finish
+        ends_choice = finish and not chunk.has_payload
         for rule in chain[position:] if position else chain:
             position += 1
             if rule.retired:
                 continue
             if ends_choice and rule.per_choice:
-                self._flush(rule, position - 1, str(chunk.finish))
+                self._flush(rule, position - 1, finish)
             result = rule.feed(chunk)
             if len(result) != 1 or result[0] is not chunk:
                 self._account(rule, chunk, result)
@@ -88,21 +126,24 @@ class Pipeline:
         self._emit(chunk)
 
     def _flush(self, rule: Rule, position: int, finish: str | None) -> None:
+        rule.retired = True
         if released := rule.flush(finish):
             self._account(rule, None, released)
             for chunk in released:
                 self._push(chunk, position + 1)
 
     def _account(self, rule: Rule, fed: Chunk | None, result: list[Chunk]) -> None:
-        if self._observer:
-            self._observer(rule.name, fed, result)
-        rule.chunks_taken += fed is not None
+        for observer in self._observers:
+            observer.changed(rule.name, fed, result)
+        self._edits.append((rule, result))
+        taken = self._taken.get(rule.name, 0) + (fed is not None)
         for chunk in result:
             if chunk.made_by is None:
                 chunk.made_by = rule.name
-                rule.made_chunks = True
+                self._made.add(rule.name)
             else:
-                rule.chunks_taken -= 1
+                taken -= 1
+        self._taken[rule.name] = taken
 
     def _new_chain(self, index: int) -> list[Rule]:
         if index >= max(MAX_CHOICES, self._stream.request.choices):
@@ -112,7 +153,3 @@ class Pipeline:
             rule.retired |= rule.per_choice and index < 0  # chunks without a choice are none of their business
         self._chains[index] = chain
         return chain
-
-    def _rules(self) -> Iterator[Rule]:
-        yield from self._shared.values()
-        yield from (rule for chain in self._chains.values() for rule in chain if rule.per_choice)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import msgspec
 
@@ -21,6 +22,10 @@ class Settings:
     rules: RuleChoices = field(default_factory=dict)
     unset_think: bool = False
 
+    @cached_property
+    def selection(self) -> dict[str, Options]:
+        return select_rules(self.rules)
+
 
 @dataclass(frozen=True)
 class Opening:
@@ -29,6 +34,7 @@ class Opening:
     request: ChatRequest
     server: str
     chunk: Chunk
+    form: str  # see Reader.form
 
 
 @dataclass(frozen=True)
@@ -94,7 +100,7 @@ class Policy:
     api: Api | None = None
     rules: RuleChoices = field(default_factory=dict)
 
-    @property
+    @cached_property
     def repairs_nothing(self) -> bool:
         return self.profile == "off" and self.api in (None, "openai") and all(on is False for on in self.rules.values())
 
@@ -109,7 +115,7 @@ class Policy:
 def select_rules(choices: RuleChoices) -> dict[str, Options]:
     """The rules that are on, in their order, each with its options."""
     return {
-        name: msgspec.convert(as_object(choices.get(name)), rule.Options)
+        name: msgspec.convert(options, rule.Options) if (options := as_object(choices.get(name))) else rule.Options()
         for name, rule in RULES.items()
         if choices.get(name, rule.default) is not False
     }

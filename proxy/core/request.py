@@ -25,6 +25,7 @@ class ChatRequest:
         self.body = body
         self.dropped = dropped
         self._raw = raw
+        self.size = len(raw or b"")
         options = as_object(body.get("stream_options"))
         self.model = as_text(body.get("model"))
         self.stream = body.get("stream") is True
@@ -38,11 +39,11 @@ class ChatRequest:
     def parse(cls, data: bytes, limits: Limits) -> "ChatRequest":
         data = data.removeprefix(_BOM)
         try:
-            body, valid = jsonio.read(data, limits.max_depth)
+            body, valid = jsonio.read(data, limits)
             if not valid:
                 data.decode()  # a prompt in another encoding must not be silently garbled
-        except jsonio.TooDeep:
-            raise over_limit("the nesting of the request", limits, "max_depth", 400) from None
+        except jsonio.OverLimit as error:
+            raise over_limit(f"{error.what} of the request", limits, error.key, 400) from None
         except ValueError as error:
             raise bad_request(f"the request body is not JSON in UTF-8: {error}") from None
         if not isinstance(body, dict):
@@ -55,12 +56,16 @@ class ChatRequest:
         return cls(body, data)
 
     def rewritten(self, rewrite: Rewrite, model: str) -> "ChatRequest":
+        if model == self.model and not (rewrite.drop or rewrite.default or rewrite.set):
+            return self
         body = {key: value for key, value in self.body.items() if key not in rewrite.drop}
         if model != self.model:
             body["model"] = model
         body |= {key: value for key, value in rewrite.default.items() if body.get(key) is None}
         body |= rewrite.set
-        return ChatRequest(body, self._raw if body == self.body else None, rewrite.drop)
+        request = ChatRequest(body, self._raw if body == self.body else None, rewrite.drop)
+        request.size = self.size
+        return request
 
     def encode(self) -> bytes:
         return self._raw or jsonio.write(self.body)

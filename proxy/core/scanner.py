@@ -4,6 +4,7 @@ A parser is a plain generator that does `yield from scanner.step(...)`. A step p
 ambiguous, so the result does not depend on where the text was cut. After `close`, no step pauses.
 """
 
+import functools
 import re
 from collections.abc import Callable, Generator, Iterable
 from typing import TypeAlias, TypeVar
@@ -22,25 +23,31 @@ class Markers:
     """Strings to look for. The earliest one wins, and of those the longest."""
 
     def __init__(self, markers: Iterable[str]) -> None:
-        self.all = sorted(set(markers), key=len, reverse=True)
+        self.all = sorted(set(markers), key=lambda marker: (-len(marker), marker))
         self.longest = len(self.all[0]) if self.all else 0
         self.pattern = re.compile("|".join(map(re.escape, self.all)) or "(?!)")
-        self._first = re.compile("|".join(sorted({re.escape(marker[0]) for marker in self.all})) or "(?!)")
+        self.first_characters = re.compile("|".join(sorted({re.escape(marker[0]) for marker in self.all})) or "(?!)")
 
     def could_grow(self, text: str) -> bool:
         return any(len(marker) > len(text) and marker.startswith(text) for marker in self.all)
 
     def unfinished_from(self, text: str, start: int) -> int:
         """Where an unfinished marker begins at the end of `text`; the text's length if none does."""
-        for found in self._first.finditer(text, max(start, len(text) - self.longest + 1)):
+        for found in self.first_characters.finditer(text, max(start, len(text) - self.longest + 1)):
             if self.could_grow(text[found.start() :]):
                 return found.start()
         return len(text)
 
 
+@functools.lru_cache(maxsize=256)
+def markers(words: tuple[str, ...]) -> Markers:
+    return Markers(words)
+
+
 class Scanner:
     def __init__(self) -> None:
         self.closed = False
+        self.searching: tuple[Markers, Sink] | None = None  # while `until` is paused, and holds nothing back
         self._text = ""
         self._at = 0
         self._marks: list[int] = []  # counted from the start of all text
@@ -68,7 +75,9 @@ class Scanner:
             self._give(safe, sink)
             if self.closed:
                 return None
+            self.searching = (markers, sink) if safe == len(self._text) and not self._marks else None
             yield
+            self.searching = None
 
     def accept(self, markers: Markers) -> Step[str | None]:
         """Take a marker that stands right here."""

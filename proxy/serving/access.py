@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from proxy.config.endpoint import climbs
 from proxy.config.schema import Config, Server, Upstream
 from proxy.core.failure import Failure, bad_request
-from proxy.serving.visit import Visit
+from proxy.serving.context import RequestContext
 
 _LOCAL_NAMES = {"localhost", "host.docker.internal", "host.containers.internal", socket.gethostname().lower()}
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key")
@@ -23,12 +23,12 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-def check_host(visit: Visit, is_probe: bool) -> None:
+def check_host(context: RequestContext, is_probe: bool) -> None:
     """A page can point its own name at 127.0.0.1, and then reach a local server as its own origin."""
-    server = visit.config.server
+    server = context.config.server
     if not is_loopback(server.host) and (is_probe or not server.allowed_hosts):
         return
-    host = _name_of(visit.headers.get("host", "localhost"))
+    host = _name_of(context.headers.get("host", "localhost"))
     local = host in _LOCAL_NAMES or host.endswith(".localhost") or is_loopback(host) or host in ("0.0.0.0", "::")
     if not local and not any(fnmatch.fnmatchcase(host, _name_of(allowed)) for allowed in server.allowed_hosts):
         raise _forbidden(
@@ -36,32 +36,38 @@ def check_host(visit: Visit, is_probe: bool) -> None:
         )
 
 
-def check_key(visit: Visit) -> None:
-    server = visit.config.server
-    offered = (value for name in _KEY_HEADERS for value in visit.headers.getlist(name))
+def check_loop(context: RequestContext) -> None:
+    if any(context.services.client.via in value for value in context.headers.getlist("via")):
+        message = "this request has come back to the proxy that sent it: an upstream's url points at ssefix itself"
+        raise Failure(message, "proxy_loop", 508, "server_error")
+
+
+def check_key(context: RequestContext) -> None:
+    server = context.config.server
+    offered = (value for name in _KEY_HEADERS for value in context.headers.getlist(name))
     # A browser sends its preflight without the key. It reaches only upstreams to which the proxy adds none.
-    if server.api_keys and not is_preflight(visit) and not any(is_own_key(value, server) for value in offered):
+    if server.api_keys and not is_preflight(context) and not any(is_own_key(value, server) for value in offered):
         message = "a valid key is required: send one of the proxy's api_keys as a bearer token"
         raise Failure(message, "invalid_api_key", 401, "invalid_request_error")
 
 
-def check_path(visit: Visit) -> None:
-    if not visit.path.startswith("/") or climbs(visit.path):
+def check_path(context: RequestContext) -> None:
+    if not context.path.startswith("/") or climbs(context.path):
         raise bad_request("the path must start with / and have no '..' in it", "invalid_path")
 
 
-def check_origin(visit: Visit, upstreams: Iterable[Upstream]) -> None:
-    if (visit.foreign_origin or is_preflight(visit)) and any(upstream.secrets for upstream in upstreams):
-        raise refuse_origin(visit, "the proxy adds a key for this upstream")
+def check_origin(context: RequestContext, upstreams: Iterable[Upstream]) -> None:
+    if (context.foreign_origin or is_preflight(context)) and any(upstream.secrets for upstream in upstreams):
+        raise refuse_origin(context, "the proxy adds a key for this upstream")
 
 
-def refuse_origin(visit: Visit, because: str) -> Failure:
-    origin = (visit.foreign_origin or "this origin")[:100]
+def refuse_origin(context: RequestContext, because: str) -> Failure:
+    origin = (context.foreign_origin or "this origin")[:100]
     return _forbidden(f"{because}, so a page from {origin} must be in server.cors_origins", "origin_not_allowed")
 
 
-def is_preflight(visit: Visit) -> bool:
-    return visit.request.method == "OPTIONS" and {"origin", "access-control-request-method"} <= set(visit.headers)
+def is_preflight(context: RequestContext) -> bool:
+    return context.request.method == "OPTIONS" and {"origin", "access-control-request-method"} <= set(context.headers)
 
 
 def is_own_key(header_value: str, server: Server) -> bool:

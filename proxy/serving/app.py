@@ -1,23 +1,26 @@
-"""The ASGI app. `Site.serve` is the table of contents of a request's life."""
+"""The ASGI app. `Routes` is the table of contents of a request's life."""
 
-from pathlib import Path
+from collections.abc import Awaitable, Callable
 
+from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Mount, Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from proxy.config.schema import Config
-from proxy.core.failure import Failure, bad_request
+from proxy.core.failure import Failure, bad_request, internal_error
+from proxy.core.memory import Memory
 from proxy.serving import access, metrics
 from proxy.serving.catalog import Catalog
 from proxy.serving.chat import serve_chat
-from proxy.serving.lessons import Lessons
+from proxy.serving.context import RequestContext
 from proxy.serving.log import log
 from proxy.serving.models import serve_models
 from proxy.serving.passthrough import pass_through
 from proxy.serving.recorder import Recorder
-from proxy.serving.relay import Services
-from proxy.serving.visit import Visit
+from proxy.serving.services import Services
 
 _PROBES = ("/_ssefix/health", "/_ssefix/ready")
 
@@ -27,85 +30,96 @@ class App:
 
     def __init__(self, config: Config) -> None:
         self.services = Services()
-        self.site = Site(config, self.services)
+        self.switch_to(config)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self.site.asgi(scope, receive, send)
+        await self._routes.asgi(scope, receive, send)
 
     def switch_to(self, config: Config) -> None:
-        self.site = Site(config, self.services)
+        self._routes = Routes(config, self.services)
+        self.config = config
         self.services.tokenizers.preload(config)
 
     async def close(self) -> None:
-        await self.services.connections.close()
-        if self.site.recorder:
-            self.site.recorder.close()
+        await self.services.client.close()
+        if self._routes.recorder:
+            self._routes.recorder.close()
 
 
-class Site:
+class _Endpoint:
+    """A handler that writes its own response."""
+
+    def __init__(self, handler: Callable[[RequestContext], Awaitable[None]]) -> None:
+        self._handler = handler
+
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        return self._handler(scope["context"])
+
+
+class Routes:
     """The proxy under one config."""
 
     def __init__(self, config: Config, services: Services) -> None:
-        server = config.server
-        self.config = config
-        self.recorder = Recorder(Path(server.record), int(server.record_max_mb * 10**6)) if server.record else None
-        self._services = services
-        self._catalog = Catalog(config, services.connections)
-        self._lessons = Lessons()
-        self.asgi: ASGIApp = self._visit
-        if server.cors_origins:
+        self._config, self._services = config, services
+        self._catalog = catalog = Catalog(config, services.client)
+        self.recorder = recorder = Recorder(config.server) if config.server.record else None
+        memory = Memory()
+        chat = _Endpoint(lambda context: serve_chat(context, catalog, memory, recorder))
+        own = [Route("/health", self._health), Route("/ready", self._ready), Route("/metrics", self._metrics)]
+        routes = [
+            Mount("/_ssefix", Router(own, redirect_slashes=False)),
+            Route("/chat/completions", chat, methods=["POST"]),
+            Route("/{base:path}/chat/completions", chat, methods=["POST"]),
+            *([Route("/v1/models", _Endpoint(serve_models), methods=["GET"])] if config.routes_by_model else []),
+            Route("/{path:path}", _Endpoint(lambda context: pass_through(context, catalog))),
+        ]
+        self._router = Router(routes, redirect_slashes=False)
+        self.asgi: ASGIApp = self._serve
+        if config.server.cors_origins:
             self.asgi = CORSMiddleware(
-                self._visit,
-                allow_origins=server.cors_origins,
+                self._serve,
+                allow_origins=config.server.cors_origins,
                 allow_methods=["*"],
                 allow_headers=["*"],
                 allow_private_network=True,
                 expose_headers=["x-request-id", "retry-after"],
             )
 
-    async def serve(self, visit: Visit) -> None:
-        method, path = visit.request.method, visit.path.rstrip("/")
-        access.check_host(visit, is_probe=path in _PROBES)
-        if path not in _PROBES:
-            access.check_key(visit)
-        access.check_path(visit)
-        if path.startswith("/_ssefix/"):
-            await self._serve_own(visit, path)
-        elif method == "POST" and path.endswith("/chat/completions"):
-            visit.path = path
-            await serve_chat(visit, self._catalog, self._services, self._lessons, self.recorder)
-        elif method == "GET" and path == "/v1/models" and self.config.routes_by_model:
-            await serve_models(visit, self._services.connections)
-        else:
-            await pass_through(visit, self._catalog, self._services.connections)
-
-    async def _serve_own(self, visit: Visit, path: str) -> None:
-        if visit.request.method not in ("GET", "HEAD"):
-            raise bad_request("the proxy's own routes take GET", "method_not_allowed", 405)
-        if path == "/_ssefix/health":
-            await visit.answer(200, b'{"status":"ok"}')
-        elif path == "/_ssefix/ready":
-            ready = self._services.stop_at is None and await self._catalog.any_is_up()
-            await visit.answer(200 if ready else 503, b'{"status":"ok"}' if ready else b'{"status":"unavailable"}')
-        elif path == "/_ssefix/metrics":
-            await visit.answer(200, self._services.metrics.render(), kind=metrics.CONTENT_TYPE)
-        else:
-            raise bad_request("the proxy's own routes are health, ready and metrics", "not_found", 404)
-
-    async def _visit(self, scope: Scope, receive: Receive, send: Send) -> None:
-        visit = Visit(self.config, scope, receive, send)
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        context = RequestContext(self._config, self._services, scope, receive, send)
+        path, report = context.path.rstrip("/") or "/", context.report
         try:
-            await self.serve(visit)
+            access.check_host(context, is_probe=path in _PROBES)
+            access.check_loop(context)
+            if path not in _PROBES:
+                access.check_key(context)
+            access.check_path(context)
+            routed = {**scope, "path": path, "app": self, "context": context}
+            await self._router(routed, receive, context.writer.asgi_send)
         except Failure as failure:
-            await visit.refuse(failure)
+            await context.refuse(failure, {"www-authenticate": "Bearer"} if failure.status == 401 else {})
+        except HTTPException as error:
+            message = "the proxy's own routes are health, ready and metrics, and take GET"
+            code = "not_found" if error.status_code == 404 else "method_not_allowed"
+            await context.refuse(bad_request(message, code, error.status_code), error.headers)
         except ClientDisconnect:
             pass
         except Exception as error:
             log.error("a request failed inside the proxy", exc_info=error)
-            await visit.refuse(Failure("ssefix failed on this request", "internal", 500, "server_error"))
+            await context.refuse(internal_error())
         finally:
-            if visit.report.outcome == "client_left" and self._services.drain_is_over:
-                visit.report.outcome = "shutdown"  # the proxy cut the connection
-            if visit.report.error or not visit.path.startswith("/_ssefix/"):  # probes would drown the log
-                self._services.metrics.count(visit.report)
-                visit.report.write_log()
+            if report.outcome == "client_left" and self._services.drain.is_over:
+                report.outcome = "shutdown"  # the proxy cut the connection
+            if report.error or not path.startswith("/_ssefix/"):  # probes would drown the log
+                for observer in context.observers:
+                    observer.finished(report)
+
+    async def _health(self, _: Request) -> Response:
+        return JSONResponse({"status": "ok"})
+
+    async def _ready(self, _: Request) -> Response:
+        is_ready = not self._services.drain.has_begun and await self._catalog.any_is_up()
+        return JSONResponse({"status": "ok" if is_ready else "unavailable"}, 200 if is_ready else 503)
+
+    async def _metrics(self, _: Request) -> Response:
+        return Response(self._services.metrics.render(), media_type=metrics.CONTENT_TYPE)

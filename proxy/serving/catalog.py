@@ -5,11 +5,12 @@ import time
 from dataclasses import dataclass, field
 
 from proxy.config.schema import Config, Upstream
-from proxy.core import errors, jsonio
+from proxy.core import jsonio
+from proxy.core.decode import errors
 from proxy.core.failure import Failure, bad_request
 from proxy.core.jsonio import Json, as_list, as_object
 from proxy.serving import headers
-from proxy.serving.upstream import Connections, Headers
+from proxy.serving.upstream import Headers, UpstreamClient
 
 _LIST_TIMEOUT_SECONDS = 3
 _MAX_LIST_BYTES = 16 * 2**20
@@ -28,23 +29,21 @@ class Listing:
         return self.failure is None or not self.failure.unavailable
 
 
-async def fetch_listing(connections: Connections, upstream: Upstream, request_headers: Headers) -> Listing:
+async def fetch_listing(client: UpstreamClient, upstream: Upstream, request_headers: Headers) -> Listing:
     url = upstream.endpoint.url_for("/v1/models")
     try:
         async with asyncio.timeout(_LIST_TIMEOUT_SECONDS):
-            with await connections.send(upstream, "GET", url, request_headers) as reply:
-                reply.refuse_redirect()
-                reply.decompress()
+            async with await client.send(upstream, "GET", url, request_headers) as reply:
                 body = await reply.read_up_to(_MAX_LIST_BYTES)
     except Failure as failure:
-        return Listing(failure=failure)
+        return Listing(failure=upstream.secrets.mask_failure(failure.detached()))
     except TimeoutError:
         message = f"{upstream} did not list its models within {_LIST_TIMEOUT_SECONDS} s"
         return Listing(failure=Failure(message, "upstream_timeout", unavailable=True))
     if reply.status >= 400:
-        return Listing(failure=errors.from_response(reply.status, headers.without_secrets(body, upstream)))
+        return Listing(failure=upstream.secrets.mask_failure(errors.from_response(reply.status, body)))
     try:
-        value = jsonio.read(body, max_depth=64)[0]
+        value = jsonio.read(body)[0]
     except ValueError:
         return Listing(failure=Failure(f"the model list of {upstream} is not JSON", "bad_model_list"))
     entries = as_list(value) or as_list(as_object(value).get("data"))
@@ -53,9 +52,9 @@ async def fetch_listing(connections: Connections, upstream: Upstream, request_he
 
 
 class Catalog:
-    def __init__(self, config: Config, connections: Connections) -> None:
+    def __init__(self, config: Config, client: UpstreamClient) -> None:
         self._config = config
-        self._connections = connections
+        self._client = client
         self._ids: dict[Upstream, set[str]] = {}  # the last list that came, so that a dead upstream keeps its models
         self._fetches: dict[Upstream, tuple[float, asyncio.Task[Listing]]] = {}
 
@@ -102,7 +101,7 @@ class Catalog:
         return fetch
 
     async def _renew(self, upstream: Upstream) -> Listing:
-        listing = await fetch_listing(self._connections, upstream, headers.own(upstream))
+        listing = await fetch_listing(self._client, upstream, headers.own(upstream))
         if listing.failure is None:
             self._ids[upstream] = {model["id"] for model in listing.models}
         return listing

@@ -1,76 +1,66 @@
-"""`POST …/chat/completions`: checks and routes the request, then runs its relay for as long as the client stays."""
+"""`POST …/chat/completions`: checks and routes the request, and relays its session."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import math
+import time
+from collections.abc import Awaitable
 
-from sse_starlette import EventSourceResponse
-from starlette.types import Message, Send
-
+from proxy.config.schema import Upstream
+from proxy.core.apis import Call
+from proxy.core.encode.chat import chat_encoder
+from proxy.core.memory import Memory
 from proxy.core.request import ChatRequest
-from proxy.recording import Tape
+from proxy.core.retry import Retry
+from proxy.core.session import Heartbeats, Session
 from proxy.serving import access, headers
 from proxy.serving.catalog import Catalog
-from proxy.serving.lessons import Lessons
-from proxy.serving.outlets import StreamOutlet, WholeOutlet
+from proxy.serving.context import LARGE_BODY_BYTES, RequestContext
 from proxy.serving.recorder import Recorder
-from proxy.serving.relay import Relay, Services
-from proxy.serving.visit import Visit
+from proxy.serving.relay import Relay
+from proxy.serving.upstream import Reply
 
 
-class _StreamResponse(EventSourceResponse):
-    """sse-starlette runs the relay and its timekeeper, and cancels both when the client leaves.
-
-    Its own write loop is replaced. That loop sends status 200 before the upstream has answered, and its cancel scope
-    around each write costs more than all the rules together.
-    """
-
-    def __init__(self, relay: Relay, outlet: StreamOutlet) -> None:
-        super().__init__(
-            _no_events(), ping=0, data_sender_callable=outlet.keep_time, client_close_handler_callable=self._cancel
-        )
-        self._relay = relay
-        self._relaying: asyncio.Task[object] | None = None
-
-    async def _stream_response(self, send: Send) -> None:
-        self._relaying = asyncio.current_task()
-        await self._relay.run()
-
-    async def _cancel(self, _: Message) -> None:
-        """anyio cancels only a task that is asleep, and behind a very fast upstream the relay never is."""
-        if self._relaying:
-            self._relaying.cancel()
-
-
-async def _no_events() -> AsyncIterator[bytes]:
-    return
-    yield
-
-
-async def serve_chat(
-    visit: Visit, catalog: Catalog, services: Services, lessons: Lessons, recorder: Recorder | None
-) -> None:
-    config, report = visit.config, visit.report
-    if visit.foreign_origin and "json" not in visit.headers.get("content-type", "").partition(";")[0]:
-        # A page may post a form to any site without asking, and the proxy would pass it on as JSON.
-        raise access.refuse_origin(visit, "the body is not labelled as JSON")
-    request = ChatRequest.parse(await visit.read_body(), config.limits)
-    report.model = request.model
+async def serve_chat(context: RequestContext, catalog: Catalog, memory: Memory, recorder: Recorder | None) -> None:
+    config, services = context.config, context.services
+    request = await _read_request(context)
+    context.report.model = request.model
     upstreams = config.with_fallbacks(await catalog.route(request.model))
-    access.check_origin(visit, upstreams)
-
-    tape = None
+    access.check_origin(context, upstreams)
     if recorder:
-        own_keys = [*config.server.api_keys, *(key for upstream in upstreams for key in upstream.secrets)]
-        tape = Tape(report.id, own_keys + headers.client_secrets(visit), recorder.max_bytes // 2)
+        keys = [*config.server.api_keys, *(key for upstream in upstreams for key in upstream.secrets.keys)]
+        context.observers.append(recorder.begin(context.report, context.seed, keys + headers.client_secrets(context)))
+
+    def call(upstream: Upstream, call: Call) -> Awaitable[Reply]:
+        routed = upstream is upstreams[0]
+        path = call.path or context.path.rstrip("/")
+        url = upstream.endpoint.url_for(path, headers.query_to_upstream(context, routed))
+        request_headers = headers.to_upstream(context, upstream, with_credentials=routed, new_body=True)
+        return services.client.send(upstream, "POST", url, request_headers, call.body)
+
+    retry = Retry(request, upstreams, memory, config.limits, context.seed, int(time.time()))
+    encoder = chat_encoder(request.stream, config.limits)
+    session = Session(retry, encoder, context.report, context.observers, _heartbeats(context))
+    services.metrics.open_streams.inc(request.stream)
     try:
-        if request.stream:
-            outlet = StreamOutlet(visit)
-            response = _StreamResponse(Relay(request, upstreams, outlet, services, lessons, tape), outlet)
-            with services.metrics.open_streams.track_inprogress():
-                await response(visit.request.scope, visit.request.receive, visit.send)
-        else:
-            await visit.while_connected(Relay(request, upstreams, WholeOutlet(visit), services, lessons, tape).run())
+        await Relay(context, session, call).run()
     finally:
-        is_fault = report.repairs or report.outcome not in ("ok", "client_left")
-        if recorder and tape and report.api and (is_fault or config.server.record_only == "all"):
-            recorder.save(tape, visit.seed)
+        services.metrics.open_streams.dec(request.stream)
+
+
+async def _read_request(context: RequestContext) -> ChatRequest:
+    if context.foreign_origin and "json" not in context.headers.get("content-type", "").partition(";")[0]:
+        # A page may post a form to any site without asking, and the proxy would pass it on as JSON.
+        raise access.refuse_origin(context, "the body is not labelled as JSON")
+    body, limits = await context.read_body(), context.config.limits
+    if len(body) > LARGE_BODY_BYTES:
+        return await asyncio.to_thread(ChatRequest.parse, body, limits)
+    return ChatRequest.parse(body, limits)
+
+
+def _heartbeats(context: RequestContext) -> Heartbeats:
+    server = context.config.server
+    if not server.heartbeat_seconds:
+        return Heartbeats()
+    # A page cannot read a response that lacks the upstream's CORS headers.
+    needs_upstream = context.foreign_origin and not server.cors_origins
+    return Heartbeats(math.inf if needs_upstream else server.first_heartbeat_seconds, server.heartbeat_seconds)

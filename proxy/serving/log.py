@@ -8,12 +8,49 @@ import time
 import traceback
 from typing import Any
 
+from proxy.core.failure import Failure
+from proxy.core.observe import Observer, Report
+from proxy.core.target import Target
 from proxy.printable import printable
 
 log = logging.getLogger("ssefix")
 
 _PLAIN = re.compile(r"[\w./:@,=+-]+", re.ASCII)
-_EXPECTED = "ASGI callable returned without"  # how a cut reply is passed on as cut
+_MAX_LOGGED_TEXT = 200
+# uvicorn's remarks on a cut reply that is passed on as cut, and on an `Upgrade` header that is rightly ignored.
+_EXPECTED = ("ASGI callable returned without", "Unsupported upgrade request", "No supported WebSocket library")
+
+
+class RequestLog(Observer):
+    def __init__(self, request_id: str) -> None:
+        self._id = request_id
+
+    def fell_back(self, failed: Target, fallback: Target, failure: Failure) -> None:
+        cause = f"{failed} answered {failure.status}" if failure.quotes else failure.message
+        log.warning("%s; asking its fallback %r", cause, fallback.name, extra={"fields": {"id": self._id}})
+
+    def advised(self, advice: str) -> None:
+        log.warning("%s", advice)
+
+    def finished(self, report: Report) -> None:
+        first_token = report.first_token_seconds
+        fields = {
+            "id": report.id,
+            "method": report.method,
+            "path": report.path[:_MAX_LOGGED_TEXT],
+            "upstream": report.upstream,
+            "model": report.model[:_MAX_LOGGED_TEXT],
+            "profile": report.profile,
+            "api": report.api,
+            "status": report.status,
+            "first_token_ms": None if first_token is None else round(first_token * 1000),
+            "total_ms": round((time.monotonic() - report.started) * 1000),
+            "outcome": report.outcome,
+            "finish": report.finish[:_MAX_LOGGED_TEXT],
+            "repairs": dict(report.repairs),
+            "error": report.error[: 2 * _MAX_LOGGED_TEXT],
+        }
+        log.log(logging.WARNING if report.error else logging.INFO, "request", extra={"fields": fields})
 
 
 def configure(log_format: str) -> None:

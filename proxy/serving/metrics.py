@@ -2,13 +2,15 @@
 
 import prometheus_client as prometheus
 
-from proxy.serving.report import Report
+from proxy.core.failure import Failure
+from proxy.core.observe import Observer, Report
+from proxy.core.target import Target
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _FIRST_TOKEN_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)  # a local prefill takes minutes
 
 
-class Metrics:
+class Metrics(Observer):
     def __init__(self) -> None:
         prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
         registry = self._registry = prometheus.CollectorRegistry()
@@ -16,7 +18,7 @@ class Metrics:
         self.open_streams = prometheus.Gauge(
             "ssefix_open_streams", "Streamed chat requests in progress.", registry=registry
         )
-        self.fallbacks = prometheus.Counter(
+        self._fallbacks = prometheus.Counter(
             "ssefix_fallbacks", "Requests that an upstream handed to its fallback.", ["upstream"], registry=registry
         )
         self._requests = prometheus.Counter(
@@ -33,7 +35,10 @@ class Metrics:
             registry=registry,
         )
 
-    def count(self, report: Report) -> None:
+    def fell_back(self, failed: Target, fallback: Target, failure: Failure) -> None:
+        self._fallbacks.labels(failed.name).inc()
+
+    def finished(self, report: Report) -> None:
         self._requests.labels(report.upstream, report.outcome).inc()
         if report.first_token_seconds is not None:
             self._first_token.labels(report.upstream).observe(report.first_token_seconds)

@@ -2,42 +2,44 @@
 
 import asyncio
 
+from starlette.responses import Response
+
 from proxy.config.schema import Upstream
 from proxy.core import jsonio
 from proxy.core.failure import Failure
 from proxy.core.jsonio import Json
 from proxy.serving import access, headers
 from proxy.serving.catalog import Listing, fetch_listing
-from proxy.serving.upstream import Connections
-from proxy.serving.visit import Visit
+from proxy.serving.context import RequestContext
 
 
-async def serve_models(visit: Visit, connections: Connections) -> None:
-    upstreams = list(visit.config.upstreams.values())
-    alone, origin = len(upstreams) == 1, visit.foreign_origin
-    access.check_origin(visit, upstreams)
+async def serve_models(context: RequestContext) -> None:
+    upstreams = list(context.config.upstreams.values())
+    alone, origin = len(upstreams) == 1, context.foreign_origin
+    access.check_origin(context, upstreams)
     listings = await asyncio.gather(
         *(
-            fetch_listing(connections, each, headers.to_upstream(visit, each, alone, new_body=True))
+            fetch_listing(context.services.client, each, headers.to_upstream(context, each, alone, new_body=True))
             for each in upstreams
         )
     )
     shown = [(upstream, listing) for upstream, listing in zip(upstreams, listings, strict=True) if listing.is_up]
     failures = [listing.failure for listing in listings if listing.failure]
     if not shown or (len(failures) == len(upstreams) and all(failure.status in (401, 403) for failure in failures)):
-        visit.report.upstream = upstreams[0].name
+        context.report.upstream = upstreams[0].name
         raise failures[0] if alone else Failure("; ".join(map(str, failures)), failures[0].code, quotes=True)
-    cors = []
-    if origin and not visit.config.server.cors_origins:
+    cors = {}
+    if origin and not context.config.server.cors_origins:
         # A page sees the lists that it could have read directly.
         shown = [(upstream, listing) for upstream, listing in shown if listing.allowed_origin in ("*", origin)]
-        cors = [(b"access-control-allow-origin", origin.encode("latin-1")), (b"vary", b"origin")] if shown else []
+        cors = {"access-control-allow-origin": origin, "vary": "origin"} if shown else {}
     merged: dict[str, Json] = {}
     for upstream, listing in shown:
         for model in _models_and_aliases(upstream, listing):
             merged.setdefault(model["id"], model)
-    visit.report.outcome = "ok"
-    await visit.answer(200, jsonio.write({"object": "list", "data": list(merged.values())}), cors)
+    context.report.outcome = "ok"
+    body = jsonio.write({"object": "list", "data": list(merged.values())})
+    await context.respond(Response(body, 200, cors, "application/json"))
 
 
 def _models_and_aliases(upstream: Upstream, listing: Listing) -> list[Json]:

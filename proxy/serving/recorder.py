@@ -1,6 +1,7 @@
 """Saves recordings, off the event loop. A full or broken disk costs the recording and never the stream."""
 
 import contextlib
+import functools
 import os
 import re
 import threading
@@ -10,7 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from proxy.config.checking import ConfigError
-from proxy.recording import Tape
+from proxy.config.schema import Server
+from proxy.core.observe import Report
+from proxy.recording.format import Recording
 from proxy.serving.log import log
 
 _OWN_FILE = re.compile(r"\d{8}T\d{6}\.\d{3}Z-[0-9a-f]{16}\.jsonl")  # nothing else in the folder is ever deleted
@@ -19,9 +22,10 @@ _RECOUNT_SECONDS = 10  # replicas may share the folder, and people delete from i
 
 
 class Recorder:
-    def __init__(self, folder: Path, max_bytes: int) -> None:
-        self.max_bytes = max_bytes
-        self._folder = folder
+    def __init__(self, server: Server) -> None:
+        self._max_bytes = int(server.record_max_mb * 10**6)
+        self._keeps_all = server.record_only == "all"
+        self._folder = folder = Path(server.record)
         self._writer = ThreadPoolExecutor(1, "recorder")
         self._room = threading.Semaphore(_MAX_UNWRITTEN)
         self._files: deque[tuple[Path, int]] = deque()
@@ -35,22 +39,28 @@ class Recorder:
         if not os.access(folder, os.W_OK):
             raise ConfigError(f"cannot record in {folder}: it is not writable")
 
-    def save(self, tape: Tape, seed: str) -> None:
+    def begin(self, report: Report, seed: str, keys: list[str]) -> Recording:
+        return Recording(report, keys, self._max_bytes // 2, functools.partial(self._save, seed))
+
+    def _save(self, seed: str, recording: Recording, report: Report) -> None:
+        is_fault = report.repairs or report.outcome not in ("ok", "client_left")
+        if not report.api or not (is_fault or self._keeps_all):
+            return
         now = time.time()
         name = f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime(now))}.{int(now % 1 * 1000):03d}Z-{seed}.jsonl"
         if self._room.acquire(blocking=False):
-            self._writer.submit(self._write, tape, self._folder / name)
+            self._writer.submit(self._write, recording, self._folder / name)
         else:
             self._complain("the disk is too slow")
 
     def close(self) -> None:
         self._writer.shutdown()
 
-    def _write(self, tape: Tape, file: Path) -> None:
+    def _write(self, recording: Recording, file: Path) -> None:
         partial = file.with_name(f".{file.name}.part")
         try:
-            data = tape.encode()
-            if len(data) > self.max_bytes:
+            data = recording.encode()
+            if len(data) > self._max_bytes:
                 self._complain("it alone is larger than record_max_mb")
                 return
             self._make_room(len(data))
@@ -73,7 +83,7 @@ class Recorder:
             own = sorted(file for file in self._folder.iterdir() if _OWN_FILE.fullmatch(file.name))
             self._files = deque((file, file.stat().st_size) for file in own)
             self._size, self._counted = sum(size for _, size in self._files), time.monotonic()
-        while self._files and self._size + size > self.max_bytes:
+        while self._files and self._size + size > self._max_bytes:
             oldest, freed = self._files.popleft()
             oldest.unlink(missing_ok=True)
             self._size -= freed

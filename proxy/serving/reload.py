@@ -54,7 +54,7 @@ class Reloader:
 
     def reload(self) -> None:
         self._seen = self._contents()
-        running = self._app.site.config.server
+        running = self._app.config.server
         try:
             config = self._source.load()
             if (config.server.host, config.server.port) != (running.host, running.port):

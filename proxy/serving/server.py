@@ -10,9 +10,8 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from typing import Any, TypeVar
 
 import uvicorn
-from sse_starlette.sse import AppStatus
 from starlette.types import ASGIApp
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from proxy.config.checking import ConfigError
 from proxy.config.loading import Source
@@ -20,6 +19,7 @@ from proxy.config.schema import Config
 from proxy.serving import access
 from proxy.serving import log as logs
 from proxy.serving.app import App
+from proxy.serving.connection import MAX_HEADER_BYTES, GuardedConnection
 from proxy.serving.log import log
 from proxy.serving.reload import Reloader
 
@@ -29,7 +29,7 @@ _LAST_WORDS_SECONDS = 1  # after the drain, for the error events to be written
 _CLIENT_KEEP_ALIVE_SECONDS = 75  # longer than clients and load balancers keep theirs, so that they close first
 _MAX_OPEN_FILES = 2**20
 _BACKLOG = 4096
-_STALL_CHECKS = 20
+_THREAD_SWITCH_SECONDS = 0.0002  # the longest that the event loop waits for a busy worker thread, at each socket
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:
@@ -44,16 +44,17 @@ async def serve(source: Source) -> None:
     config = source.load()
     logs.configure(config.server.log_format)
     _raise_open_file_limit()
+    sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
     stop = stop_on_signals()
     async with running_proxy(config) as (app, url):
         watching = asyncio.create_task(Reloader(app, source).watch(stop))
         _announce(config, url)
         gc.freeze()  # the collector need not walk the imported modules again and again
         await stop.wait()
-        seconds = app.site.config.server.drain_seconds
-        log.info("stopping; %d open chat requests have %g s to finish", len(app.services.deadlines), seconds)
+        seconds = app.config.server.drain_seconds
+        log.info("stopping; %d open requests have %g s to finish", len(app.services.drain.alarms), seconds)
         for number in (signal.SIGINT, signal.SIGTERM):
-            _on_signal(number, lambda: app.services.drain(0))
+            _on_signal(number, lambda: app.services.drain.begin(0))
     await watching
 
 
@@ -67,17 +68,14 @@ def stop_on_signals() -> asyncio.Event:
 @contextlib.asynccontextmanager
 async def running_proxy(config: Config) -> AsyncIterator[tuple[App, str]]:
     """Yields the app and its URL. On leaving, open requests get `drain_seconds`, and then an error event."""
-    AppStatus.enable_automatic_graceful_drain = False  # it would end open streams cleanly, so that they look whole
     app = App(config)
-    app.services.tokenizers.preload(config)
 
     def drain() -> float:
-        app.services.drain(seconds := app.site.config.server.drain_seconds)
+        app.services.drain.begin(seconds := app.config.server.drain_seconds)
         return seconds + _LAST_WORDS_SECONDS
 
-    class Protocol(_StallGuard):
-        def stalled_seconds(self) -> float:
-            return app.site.config.server.stalled_client_seconds
+    class Protocol(GuardedConnection):
+        stalled_seconds = staticmethod(lambda: app.config.server.stalled_client_seconds)
 
     try:
         async with listening(app, config.server.host, config.server.port, Protocol, drain) as url:
@@ -91,12 +89,13 @@ async def listening(
     app: ASGIApp,
     host: str = "127.0.0.1",
     port: int = 0,
-    protocol: type[HttpToolsProtocol] = HttpToolsProtocol,
+    protocol: type[H11Protocol] = H11Protocol,
     on_leaving: Callable[[], float] = lambda: _LAST_WORDS_SECONDS,
 ) -> AsyncIterator[str]:
     settings = uvicorn.Config(
         app,
         http=protocol,
+        h11_max_incomplete_event_size=MAX_HEADER_BYTES,
         ws="none",
         interface="asgi3",
         lifespan="off",
@@ -126,60 +125,6 @@ class _Server(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # they are handled above
-
-
-class _StallGuard(HttpToolsProtocol):
-    """Drops a client that reads nothing. Merely closing its socket would wait for it to read."""
-
-    _stall_alarm: asyncio.TimerHandle | None = None
-
-    def stalled_seconds(self) -> float:
-        raise NotImplementedError
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        transport.set_write_buffer_limits(high=0)  # the kernel buffers enough, and this way no stall goes unseen
-
-    def pause_writing(self) -> None:
-        super().pause_writing()
-        self._watch(self.loop.time())
-
-    def resume_writing(self) -> None:
-        super().resume_writing()
-        self._stop_watching()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        self._stop_watching()
-
-    def _watch(self, last_read: float) -> None:
-        interval = self.stalled_seconds() / _STALL_CHECKS
-        self._stall_alarm = self.loop.call_later(interval, self._check, self._unsent_bytes(), last_read)
-
-    def _stop_watching(self) -> None:
-        if self._stall_alarm:
-            self._stall_alarm.cancel()
-
-    def _check(self, unsent_before: int, last_read: float) -> None:
-        if self._unsent_bytes() < unsent_before:
-            self._watch(self.loop.time())
-        elif self.loop.time() - last_read < self.stalled_seconds():
-            self._watch(last_read)
-        else:
-            log.warning("dropped a client that read nothing for %g s (stalled_client_seconds)", self.stalled_seconds())
-            self.transport.abort()
-
-    def _unsent_bytes(self) -> int:
-        """With the kernel's share where it tells, since a slow reader shows there long before it does here."""
-        unsent = self.transport.get_write_buffer_size()
-        if sys.platform == "linux":
-            import fcntl
-            import termios
-
-            with contextlib.suppress(OSError, ValueError):
-                queued = fcntl.ioctl(self.transport.get_extra_info("socket").fileno(), termios.TIOCOUTQ, bytes(4))
-                unsent += int.from_bytes(queued, sys.byteorder)
-        return unsent
 
 
 def _listen(host: str, port: int) -> socket.socket:

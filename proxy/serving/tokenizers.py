@@ -5,19 +5,17 @@ import concurrent.futures
 import functools
 import os
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any
 
-from proxy.config.schema import Config
+from proxy.config.schema import Config, Upstream
 from proxy.core import jsonio
 from proxy.core.apis import Call
 from proxy.core.failure import Failure
 from proxy.core.jsonio import as_list, as_object
 from proxy.core.rules.split_content import Lump
 from proxy.serving.log import log
-from proxy.serving.upstream import Reply
-
-Ask = Callable[[Call], Awaitable[Reply]]
+from proxy.serving.upstream import Caller
 
 _MAX_WAIT_SECONDS = 0.25
 _MAX_CHARACTERS = 2**17
@@ -36,25 +34,24 @@ class Tokenizers:
             if name not in ("words", "upstream") and (known is None or (known.done() and known.result() is None)):
                 self._loaded[name] = _in_daemon_thread(functools.partial(_load, name))
 
-    async def tokens(self, lump: Lump, model: str, ask: Ask) -> list[bytes] | None:
+    async def tokens(self, lump: Lump, model: str, upstream: Upstream, call: Caller) -> list[bytes] | None:
         name = lump.options.tokenizer
-        if name == "words" or len(lump.content) > _MAX_CHARACTERS:
+        if len(lump.content) > _MAX_CHARACTERS:
             return None
         try:
             async with asyncio.timeout(min(_MAX_WAIT_SECONDS, lump.options.max_lag_ms / 2000)):
                 if name == "upstream":
-                    return await _from_upstream(lump.content, model, ask)
+                    return await _from_upstream(lump.content, model, upstream, call)
                 tokenizer = await asyncio.shield(self._loaded[name])
                 return await asyncio.to_thread(_from_file, tokenizer, lump.content) if tokenizer else None
         except (TimeoutError, Failure, ValueError, TypeError, KeyError):
             return None
 
 
-async def _from_upstream(text: str, model: str, ask: Ask) -> list[bytes]:
+async def _from_upstream(text: str, model: str, upstream: Upstream, call: Caller) -> list[bytes]:
     request = {"content": text, "with_pieces": True, "add_special": False, "model": model}
-    with await ask(Call("/tokenize", jsonio.write(request))) as reply:
-        reply.decompress()
-        body = as_object(jsonio.read(await reply.read_up_to(_MAX_REPLY_BYTES), max_depth=16)[0])
+    async with await call(upstream, Call("/tokenize", jsonio.write(request))) as reply:
+        body = as_object(jsonio.read(await reply.read_up_to(_MAX_REPLY_BYTES))[0])
     pieces = [token["piece"] for token in as_list(body.get("tokens"))]
     # A token that is only part of a character comes as a list of bytes.
     return [piece.encode() if isinstance(piece, str) else bytes(as_list(piece)) for piece in pieces]

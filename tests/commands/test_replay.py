@@ -7,9 +7,9 @@ import stat
 import pytest
 
 from proxy.commands import stand_ins
-from proxy.replay.engine import replay
-from proxy.replay.pasted import read_pasted
-from proxy.replay.recorded import read_recording
+from proxy.recording.pasted import read_pasted
+from proxy.recording.reader import read_recording
+from proxy.recording.replay import replay
 from tests.support.events import END, NOON, ROLE, TOOLS, WITH_USAGE, chunk, completion, cut_into, text
 from tests.support.sockets import ROOT, ssefix, wait_for
 from tests.support.strict_client import Heard

@@ -111,7 +111,7 @@ def test_unstreamed_drops_the_stream_options():
 
 
 def test_granite_goes_raw_except_with_tools():
-    assert begun(profile="granite").attempt.call.path == "/apply-template"
+    assert begun(profile="granite").calls[0].path == "/apply-template"
     assert sent(profile="granite", tools=TOOLS)["stream"] is False
 
 

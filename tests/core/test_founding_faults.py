@@ -2,17 +2,16 @@ import json
 
 import pytest
 
-from proxy.asking import Capture
-from proxy.core import errors, pieces
-from proxy.core.chunk import Chunk
-from proxy.core.pacing import Pacer
-from proxy.core.rules.split_content import Lump, SplitOptions
+from proxy.core.decode import errors
+from proxy.core.encode import pieces
+from proxy.recording.exchange import Capture
 from tests.support.events import (
     DONE,
     END,
     ROLE,
     TOOLS,
     WITH_USAGE,
+    call,
     chunk,
     completion,
     finish,
@@ -115,24 +114,15 @@ def test_tokens_are_used_only_if_they_spell_the_lump():
     assert pieces.by_tokens("Ab", [b"a", b"b"]) is None
 
 
-def lump(words, max_lag_ms=500):
-    return Lump(Chunk(json.loads(text("word " * words)[6:])), SplitOptions(max_lag_ms=max_lag_ms))
-
-
-def test_pieces_come_at_a_models_pace_and_faster_as_the_backlog_grows():
-    pacer = Pacer()
-    pacer.add(lump(5), None, arrived=10, now=10)
-    assert [round(moment - 10, 3) for moment, _ in pacer.backlog] == [0, 0.02, 0.04, 0.06, 0.08]
-    pacer.add(lump(1000), None, arrived=10.01, now=10.2)
-    assert len(pacer.backlog) == 1005 and pacer.backlog[-1][0] <= 10.51
-    assert len(pacer.due(10.03)) == 2
+def test_pieces_come_at_a_models_pace_and_faster_where_the_lag_would_be_too_long():
+    short, long = (begun().feed(ROLE + text("word " * words)) for words in (5, 1000))
+    assert [short.wait(0.02).body.count(b"word") for _ in range(5)] == [2, 3, 4, 5, 5]
+    assert 400 < long.wait(0.25).body.count(b"word") < 600 and long.wait(0.25).body.count(b"word") == 1000
 
 
 def test_a_tool_call_sends_the_rest_at_once():
-    pacer = Pacer()
-    pacer.add(lump(20), None, 0, 0)
-    pacer.add(Chunk({"choices": [{"delta": {"tool_calls": [{}]}}]}), None, 0, 0)
-    assert len(pacer.due(0)) == 21
+    script = begun(tools=TOOLS).feed(ROLE + text("word " * 20), call(0, "c1", "tide", '{"port"'))
+    assert script.body.count(b"word") == 20 and b"port" in script.body
 
 
 def test_an_empty_stream_is_asked_for_again_inside_one_response():
@@ -147,10 +137,7 @@ def test_without_an_ollama_route_it_is_asked_unstreamed(native):
 
 @pytest.mark.parametrize(("server", "members"), [("llama.cpp", {}), ("", {"tool_choice": "required"})])
 def test_api_chat_is_skipped_where_it_cannot_help(server, members):
-    repair = begun(**members)
-    repair.begin(server)
-    repair.feed(EMPTY.encode())
-    assert repair.attempt.settings.api == "openai-unstreamed"
+    assert json.loads(begun(server=server, **members).feed(EMPTY).calls[1].body)["stream"] is False
 
 
 def test_an_empty_second_answer_is_the_answer():
@@ -173,14 +160,13 @@ def test_a_stream_that_is_rightly_empty_is_untouched(body):
 
 
 def test_ovai_is_asked_again_at_once_with_think_null():
-    repair = begun(reasoning_effort="high")
-    repair.feed(chunk({"role": "assistant", "content": ""}, system_fingerprint="fp_gemini").encode())
-    assert not repair.reading and not repair.take()
-    assert repair.attempt.call.path == "/api/chat" and json.loads(repair.attempt.call.body)["think"] is None
+    script = begun(reasoning_effort="high").feed(
+        chunk({"role": "assistant", "content": ""}, system_fingerprint="fp_gemini")
+    )
+    assert not script.body and script.calls[1].path == "/api/chat" and json.loads(script.calls[1].body)["think"] is None
 
 
 @pytest.mark.parametrize("settings", [{"tools": TOOLS}, {"api": "openai"}])
 def test_ovai_is_left_alone_with_tools_or_a_set_api(settings):
-    repair = begun(**settings)
-    repair.feed(chunk({"role": "assistant", "content": ""}, system_fingerprint="fp_gemini").encode())
-    assert repair.reading
+    script = begun(**settings).feed(chunk({"role": "assistant", "content": ""}, system_fingerprint="fp_gemini"))
+    assert len(script.calls) == 1 and script.body

@@ -5,12 +5,12 @@ import regex
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.core import pieces, wire
+from proxy.core.encode import pieces
 from proxy.core.rules import RULES
 from tests.core.damage import damaged, healthy, messages
 from tests.core.test_text_rules import ALL_MARKER_RULES, FAULTS, LOOK_ALIKES, REQUEST
 from tests.support.events import END, ENVELOPE, ROLE, TOOLS, event, text
-from tests.support.offline import begun, is_untouched, repaired
+from tests.support.offline import is_untouched, repaired
 
 cuts = st.lists(st.integers(0, 10**6), max_size=30)
 randoms = st.randoms(use_true_random=True)
@@ -67,31 +67,6 @@ def test_marker_rules_give_the_same_message_however_the_text_is_cut(said, positi
         for deltas in ([said], cut_at(said, positions))
     )
     assert parts.message == whole.message
-
-
-@given(messages, randoms, st.booleans())
-def test_the_shortcut_changes_nothing(message, random, is_healthy):
-    body, rules = (healthy(message, random), {}) if is_healthy else damaged(message, random)
-    outputs = []
-    for use_shortcut in (True, False):
-        repair, output = begun(rules, tools=TOOLS, **message.request), []
-        for data in regex.findall(rb"(?s).+?(?:\n\n|\Z)", body):
-            if use_shortcut and repair.shortcut and repair.shortcut.takes(data):
-                output.append(data)
-            elif repair.reading:
-                repair.feed(data)
-                output.append(wire.encode(repair.take()))
-        outputs.append((b"".join(output), repair.repairs))
-    assert outputs[0] == outputs[1]
-
-
-def test_the_shortcut_takes_only_a_string_that_no_rule_minds():
-    repair = begun()
-    repair.feed((ROLE + text("No")).encode())
-    assert repair.shortcut.takes(text('"on"\n').encode())
-    others = ['""', "7", r'"\ud83c"', '"a", "role": "assistant"', '"High tide is at noon, as on most days."']
-    assert not any(repair.shortcut.takes(text("X").replace('"X"', other).encode()) for other in others)
-    assert not repair.shortcut.takes(text("a", "b").encode())
 
 
 junk = st.recursive(

@@ -176,11 +176,10 @@ def test_a_cut_after_the_finish_does_no_harm():
 
 
 def test_silence_may_end_a_stream_only_when_all_choices_have_finished():
-    repair = begun(n=2)
-    repair.feed((BODY + finish()).encode())
-    assert repair.patience is None
-    repair.feed((text("B", index=1) + finish(index=1)).encode())
-    assert repair.patience == 5
+    script = begun(n=2).feed(BODY + finish()).wait(60)
+    assert not script.report.ending
+    assert not script.feed(text("B", index=1) + finish(index=1)).wait(4.9).report.ending
+    assert script.wait(0.2).body.endswith(DONE.encode())
 
 
 @pytest.mark.parametrize("asked", [{}, WITH_USAGE])

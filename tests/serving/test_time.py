@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from proxy.serving.visit import Visit
+from proxy.serving.context import RequestContext
 from tests.support.events import DONE, END, NOON, ROLE, chunk, text
 from tests.support.sockets import CHAT, PATIENCE, chat_body, read_until, wait_for
 from tests.support.strict_client import Heard
@@ -49,7 +49,7 @@ def test_a_client_that_leaves_closes_the_upstream_request(upstream, proxy, reque
 def test_clients_that_leave_leave_no_task_or_object_behind(upstream, proxy):
     def visits():
         gc.collect()
-        return sum(type(each) is Visit for each in gc.get_objects())
+        return sum(type(each) is RequestContext for each in gc.get_objects())
 
     client = proxy(server := upstream(NOON), LONG_PACING)
     client.hear()

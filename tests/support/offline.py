@@ -2,14 +2,18 @@
 
 import json
 
-from proxy.asking import Capture
+from proxy.core.encode.chat import chat_encoder
 from proxy.core.failure import Failure
 from proxy.core.limits import Limits
+from proxy.core.memory import Memory
+from proxy.core.observe import Report
 from proxy.core.profiles import Policy
-from proxy.core.repair import Repair
 from proxy.core.request import ChatRequest
-from proxy.core.stream import Stream
-from proxy.replay.engine import Exchange, replay
+from proxy.core.retry import Retry
+from proxy.core.session import Ask, Done, Heartbeats, Session, Tokenize
+from proxy.core.target import Target
+from proxy.recording.exchange import Capture, Exchange
+from proxy.recording.replay import replay
 from tests.support.strict_client import Heard
 
 
@@ -46,17 +50,58 @@ def is_untouched(body, **settings):
     return result.stream_bytes == as_bytes(body) and not result.repairs
 
 
-def begun(rules=None, profile="auto", api=None, **request):
-    repair = Repair(Stream(chat_request(**request), Limits(), "seed", 1), Policy(profile, api, rules or {}))
-    repair.begin()
-    return repair
+class Script:
+    """Drives a session by hand, and keeps what it asks for and sends. Time stands still unless `now` is set."""
+
+    def __init__(self, *policies, memory=None, heartbeats=(), observers=(), limits=None, **request):
+        targets = [Target(f"u{number}", "test", policy, 3600) for number, policy in enumerate(policies or [Policy()])]
+        request, limits = chat_request(**request), limits or Limits()
+        self.retry, self.report = Retry(request, targets, memory or Memory(), limits, "seed", 1), Report()
+        encoder = chat_encoder(request.stream, limits)
+        self.session = Session(self.retry, encoder, self.report, observers, Heartbeats(*heartbeats))
+        self.now, self.events = 0, []
+        self.tell("start")
+
+    def tell(self, what, *given):
+        self.events += (events := getattr(self.session, what)(*given, self.now))
+        if any(isinstance(event, Tokenize) for event in events):
+            self.tell("receive_tokens", None)
+        return self
+
+    def head(self, status=200, **headers):
+        return self.tell("receive_head", status, headers)
+
+    def feed(self, *reads):
+        for data in reads:
+            self.tell("receive_body", as_bytes(data))
+        return self
+
+    def wait(self, seconds):
+        until = self.now + seconds
+        while self.session.deadline <= until:
+            self.now = self.session.deadline
+            self.tell("tick")
+        self.now = until
+        return self
+
+    @property
+    def calls(self):
+        return [event.call for event in self.events if isinstance(event, Ask)]
+
+    @property
+    def body(self):
+        parts = (event.data if isinstance(event, Done) else event for event in self.events)
+        return b"".join(part for part in parts if isinstance(part, bytes))
+
+
+def begun(rules=None, profile="auto", api=None, server="", **request):
+    return Script(Policy(profile, api, rules or {}), **request).head(server=server)
 
 
 def released_after(events, **settings):
     """The deltas that have come out once these events are in, while the stream is still open."""
-    repair = begun(**settings)
-    repair.feed(as_bytes(events))
-    return [chunk.delta for chunk in repair.take()]
+    lines = begun(**settings).feed(events).body.split(b"\n")
+    return [json.loads(line[6:])["choices"][0]["delta"] for line in lines if line.startswith(b"data: {")]
 
 
 def content_after(events, **settings):
@@ -64,4 +109,8 @@ def content_after(events, **settings):
 
 
 def sent(api=None, profile="auto", **request):
-    return json.loads(begun(api=api, profile=profile, **request).attempt.call.body)
+    """The body of the first call."""
+    script = Script(Policy(profile, api), **request)
+    if not script.calls:
+        raise script.report.ending
+    return json.loads(script.calls[0].body)

@@ -12,6 +12,7 @@ Api = Literal["openai", "openai-unstreamed", "ollama", "llamacpp-raw"]
 class Call(NamedTuple):
     path: str | None  # None is the path that the client used
     body: bytes
+    is_preparation: bool = False  # its reply is no answer, but what the next call needs
 
 
 def first_call(api: Api, request: ChatRequest, unset_think: bool = False) -> Call:
@@ -19,7 +20,7 @@ def first_call(api: Api, request: ChatRequest, unset_think: bool = False) -> Cal
     if api == "ollama":
         return Call("/api/chat", jsonio.write(ollama_request.translate(request, unset_think)))
     if api == "llamacpp-raw":
-        return Call("/apply-template", jsonio.write(llamacpp_raw.template_request(request)))
+        return Call("/apply-template", jsonio.write(llamacpp_raw.template_request(request)), is_preparation=True)
     if api == "openai-unstreamed" and request.stream:
         body = {key: value for key, value in request.body.items() if key != "stream_options"}
         return Call(None, jsonio.write(body | {"stream": False}))

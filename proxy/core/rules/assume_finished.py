@@ -1,9 +1,5 @@
-from typing import Any
-
-from proxy.core.chunk import Chunk
 from proxy.core.failure import End, Ending
 from proxy.core.rules.base import Example, Rule
-from proxy.core.stream import Stream
 
 
 class AssumeFinished(Rule):
@@ -22,16 +18,5 @@ class AssumeFinished(Rule):
     reads_text = False
     example = Example(["No", "on"], finish=None)
 
-    def __init__(self, stream: Stream, options: Any) -> None:
-        super().__init__(stream, options)
-        self._saw_finish = False
-
-    def feed(self, chunk: Chunk) -> list[Chunk]:
-        self._saw_finish = bool(chunk.finish) or (self._saw_finish and not chunk.has_payload)
-        return [chunk]
-
     def judge(self, ending: Ending) -> Ending:
-        if ending is not End.CLOSED:
-            return ending
-        self.made_chunks = not self._saw_finish
-        return End.DONE
+        return End.DONE if ending is End.CLOSED else ending

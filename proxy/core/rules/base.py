@@ -4,6 +4,7 @@ A rule's docstring is its page in the manual: a one-line summary, then paragraph
 "Can be wrong:". Its `example` is run to make the before and after on that page.
 """
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -13,6 +14,9 @@ from proxy.core.chunk import Chunk
 from proxy.core.failure import Ending, over_limit
 from proxy.core.jsonio import Json
 from proxy.core.stream import Stream
+
+ALWAYS = re.compile("")
+NEVER = re.compile("(?!)")
 
 
 class Options(Struct, frozen=True):
@@ -34,35 +38,33 @@ class Rule:
     example: ClassVar[Example]
     Options: ClassVar[type[Options]] = Options
     per_choice: ClassVar[bool] = True  # else one instance sees every chunk of the stream
-    reads_text: ClassVar[bool] = True  # else, having passed a content chunk, it would pass it with any other text
+    reads_text: ClassVar[bool] = True  # else, what it does with a chunk never depends on the text
     outlives_attempt: ClassVar[bool] = False  # it keeps its state when the upstream is asked again
 
     def __init__(self, stream: Stream, options: Any) -> None:
         self.stream = stream
-        self.retired = False  # set this once nothing is left to do, and the rule costs no more time
-        self.chunks_taken = 0  # these two are the pipeline's to keep
-        self.made_chunks = False
+        self.retired = False  # set this once nothing is held or left to do, and the rule costs no more time
 
     def feed(self, chunk: Chunk) -> list[Chunk]:
         """Return `[chunk]` to leave it alone, `[]` to hold or drop it, or what should stand in its place."""
         return [chunk]
 
     def flush(self, finish: str | None) -> list[Chunk]:
-        """Release what is held: the choice ends with this reason, or with None because the stream failed."""
+        """Release what is held: the choice ends with this reason, or with None because the stream failed.
+
+        It is called once. All that the rule is fed afterwards is the chunk with that finish.
+        """
         return []
 
-    def skim(self, index: int, text: str) -> bool:
-        """Optional, for speed: take note of a content chunk like the last one, or return False to be fed it."""
-        return False
+    def trigger(self, chunk: Chunk) -> re.Pattern[str]:
+        """Optional, for speed. `chunk` has just been fed; one that differs only in its text would be treated alike,
+        unless this pattern is found in that text. Chunks that skip the rule for that reason are fed later, as one.
+        """
+        return ALWAYS if self.reads_text else NEVER
 
     def judge(self, ending: Ending) -> Ending:
         """For rules that see the whole stream: say how it really ended."""
         return ending
-
-    @property
-    def repairs(self) -> int:
-        """How many chunks did not come out as they went in."""
-        return max(self.chunks_taken, self.made_chunks)
 
     @classmethod
     def summary(cls) -> str:

@@ -1,21 +1,43 @@
 """The arguments of one tool call: passed on as they arrive, less what cannot belong to them."""
 
 import re
+from collections import deque
 
 from proxy.core import jsonio
 from proxy.core.brackets import Brackets
 from proxy.core.rules.surrogates import SurrogateJoiner
 
+_NO_SPACE = dict.fromkeys(b" \t\r\n")
 _PLACEHOLDER = re.compile(r"\s*\{\}\s*(?=\{)")
 
 
+class Budget:
+    """What the calls of a choice may keep of their arguments, for telling a repeat. The oldest call forgets first."""
+
+    def __init__(self, characters: int) -> None:
+        self._left = characters
+        self._kept: deque[list[str]] = deque()
+
+    def new_list(self) -> list[str]:
+        self._kept.append([])
+        return self._kept[-1]
+
+    def keep(self, text: str, kept: list[str]) -> None:
+        while len(text) > self._left and self._kept and self._kept[0] is not kept:
+            self._left += sum(map(len, self._kept[0]))
+            self._kept.popleft().clear()
+        if len(text) <= self._left:
+            self._left -= len(text)
+            kept.append(text)
+
+
 class Arguments:
-    def __init__(self, memory: int) -> None:
+    def __init__(self, budget: Budget) -> None:
         self.started = False
         self.complete = False  # one whole JSON value has been sent
         self.held = 0  # characters
-        self._memory = memory  # how many sent characters to keep, for telling a repeat
-        self._sent: list[str] = []
+        self._budget = budget
+        self._sent = budget.new_list()
         self._brackets = Brackets()
         self._joiner = SurrogateJoiner()
         self._quoted = False
@@ -41,6 +63,11 @@ class Arguments:
             if end:
                 self.complete, self._brackets = True, Brackets()
         return "".join(output)
+
+    @property
+    def is_in_string(self) -> bool:
+        """Whether all that could come next, short of a quotation mark, is sent as it is."""
+        return self._brackets.is_in_string and not (self._quoted or self.complete or self._joiner.half)
 
     def close(self) -> str:
         rest = self.take_pending()
@@ -77,19 +104,18 @@ class Arguments:
         return value is not None and value in ({}, jsonio.read_object(self._whole()))
 
     def _remember(self, text: str) -> str:
-        self._memory -= len(text)
-        if text and self._memory >= 0:
-            self._sent.append(text)
+        if text:
+            self._budget.keep(text, self._sent)
         return text
 
     def _whole(self) -> str:
         if len(self._sent) != 1:
-            self._sent = ["".join(self._sent)]
+            self._sent[:] = ["".join(self._sent)]
         return self._sent[0].lstrip()
 
 
 def _without_space(text: str) -> str:
-    return "".join(text.split())
+    return text.translate(_NO_SPACE)
 
 
 def _decoded(text: str) -> str:

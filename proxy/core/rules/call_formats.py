@@ -3,7 +3,6 @@
 A parser starts at its opener. It returns the calls, or None as soon as the text cannot be a call to a declared tool.
 """
 
-import functools
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from proxy.core import jsonio
 from proxy.core.jsonio import Json, as_object
 from proxy.core.rules.schema_types import typed
-from proxy.core.scanner import Markers, Scanner, Step
+from proxy.core.scanner import Markers, Scanner, Step, markers
 
 Tools: TypeAlias = dict[str, Json]
 Calls: TypeAlias = list[tuple[str, Json]] | None
@@ -98,14 +97,9 @@ FORMATS = {
 }
 
 
-@functools.lru_cache(maxsize=256)
-def _markers(words: tuple[str, ...]) -> Markers:
-    return Markers(words)
-
-
 def _word(text: Scanner, *words: str) -> Step[str | None]:
     yield from text.span()
-    return (yield from text.accept(_markers(words)))
+    return (yield from text.accept(markers(words)))
 
 
 def _closes(text: Scanner, tag: str) -> Step[bool]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from proxy.core import jsonio
 from proxy.core.jsonio import Json, as_list, as_object, as_text
-from proxy.core.rules.call_arguments import Arguments
+from proxy.core.rules.call_arguments import Arguments, Budget
 from proxy.core.stream import Stream
 
 
@@ -51,11 +51,15 @@ class Call:
 class Matcher:
     def __init__(self, stream: Stream) -> None:
         self.calls: list[Call] = []
-        self._stream = stream
-        self._tools = stream.request.tools
+        self._budget = Budget(stream.limits.max_held_chars)
+        self._request = stream.request
         self._latest: Call | None = None
         self._by_index: dict[str | None, Call] = {}
         self._by_index_and_id: dict[tuple[str | None, str], Call] = {}
+
+    @property
+    def _tools(self) -> dict[str, Json]:
+        return self._request.tools  # not read at the start, since most answers have no call
 
     def match(self, entry: Entry) -> Call | None:
         """None for an entry that is only filler."""
@@ -149,5 +153,5 @@ class Matcher:
             call.name = name if restated else call.name + name
 
     def _open(self, entry: Entry) -> Call:
-        self.calls.append(Call(Arguments(self._stream.limits.max_held_chars), entry.is_function))
+        self.calls.append(Call(Arguments(self._budget), entry.is_function))
         return self.calls[-1]

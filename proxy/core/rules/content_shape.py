@@ -85,7 +85,7 @@ class ContentShape(Rule):
         if chunk.finish:
             output[-1] = output[-1].with_choice(finish_reason=chunk.finish)
         for part in output:
-            part.rode_on = "call" if ("tool_calls",) in kinds else chunk.rode_on
+            part.split_from = "call" if ("tool_calls",) in kinds else chunk.split_from
         return output
 
     def _with_whole_characters(self, delta: Json) -> Json:

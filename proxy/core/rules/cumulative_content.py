@@ -1,8 +1,9 @@
+import re
 from typing import Any
 
 from proxy.core.chunk import REASONING_KEYS, Chunk
 from proxy.core.jsonio import as_text
-from proxy.core.rules.base import Example, Rule
+from proxy.core.rules.base import ALWAYS, NEVER, Example, Rule
 from proxy.core.stream import Stream
 
 _KEYS = ("content", *REASONING_KEYS)
@@ -37,9 +38,9 @@ class CumulativeContent(Rule):
     def feed(self, chunk: Chunk) -> list[Chunk]:
         texts = {key: text for key in _KEYS if (text := as_text(chunk.delta.get(key)))}
         if not texts:
-            return [*self.flush(None), chunk] if chunk.has_payload else [chunk]
+            return [*self._release(), chunk] if chunk.has_payload else [chunk]
         key, text = next(iter(texts.items()))
-        output = self.flush(None) if key != self._held_key else []
+        output = self._release() if key != self._held_key else []
         if key in self._cumulative:
             return output + (self._cut(chunk, key) if self._cumulative[key] else [chunk])
         if key not in self._said:
@@ -53,6 +54,13 @@ class CumulativeContent(Rule):
         return output
 
     def flush(self, finish: str | None) -> list[Chunk]:
+        return self._release()
+
+    def trigger(self, chunk: Chunk) -> re.Pattern[str]:
+        is_healthy = all(self._cumulative.get(key) is False for key in _KEYS if chunk.delta.get(key))
+        return NEVER if is_healthy and not self._held else ALWAYS
+
+    def _release(self) -> list[Chunk]:
         if not self._held:
             return []
         return self._decide(self._growths() > 0 and len(self._said[self._held_key].strip()) >= _TELLING_LENGTH)

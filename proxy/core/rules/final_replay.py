@@ -1,8 +1,9 @@
+import re
 from typing import Any
 
 from proxy.core.chunk import REASONING_KEYS, Chunk
 from proxy.core.jsonio import as_object, as_text
-from proxy.core.rules.base import Example, Rule
+from proxy.core.rules.base import ALWAYS, NEVER, Example, Rule
 from proxy.core.stream import Stream
 
 _KEYS = ("content", *REASONING_KEYS)
@@ -27,19 +28,21 @@ class FinalReplay(Rule):
     def __init__(self, stream: Stream, options: Any) -> None:
         super().__init__(stream, options)
         self._said: dict[str, list[str]] = {key: [] for key in _KEYS}
+        self._deltas = dict.fromkeys(_KEYS, 0)
         self._size = 0
 
     def feed(self, chunk: Chunk) -> list[Chunk]:
-        beside_call = chunk.rode_on == "call" or bool(chunk.delta.get("tool_calls"))
-        closing = beside_call or chunk.rode_on == "finish" or bool(chunk.finish)
+        beside_call = chunk.split_from == "call" or bool(chunk.delta.get("tool_calls"))
+        closing = beside_call or chunk.split_from == "finish" or bool(chunk.finish)
         replayed = []
         for key in _KEYS:
             if not (text := as_text(chunk.delta.get(key))):
                 continue
-            if closing and self._is_replay(self._said[key], text, beside_call):
+            if closing and self._is_replay(key, text, beside_call):
                 replayed.append(key)
             else:
                 self._said[key].append(text)
+                self._deltas[key] += chunk.weight
                 self._size += len(text)
         if self._size > self.stream.limits.max_held_chars:
             self.retired, self._said = True, {}
@@ -48,10 +51,12 @@ class FinalReplay(Rule):
             chunk = chunk.with_body({**chunk.body, "choices": [choice]})
         return chunk.without(*replayed).unless_blank() if replayed else [chunk]
 
-    @staticmethod
-    def _is_replay(said: list[str], text: str, beside_call: bool) -> bool:
-        signs = (len(said) >= 2, len(text.strip()) >= _TINY)
-        return (any(signs) if beside_call else all(signs)) and bool(text.strip()) and _same(said, text)
+    def trigger(self, chunk: Chunk) -> re.Pattern[str]:
+        return ALWAYS if chunk.delta.get("tool_calls") and any(map(chunk.delta.get, _KEYS)) else NEVER
+
+    def _is_replay(self, key: str, text: str, beside_call: bool) -> bool:
+        signs = (self._deltas[key] >= 2, len(text.strip()) >= _TINY)
+        return (any(signs) if beside_call else all(signs)) and bool(text.strip()) and _same(self._said[key], text)
 
     def _restates(self, message: dict[str, Any]) -> bool:
         members = {key: value for key, value in message.items() if value and key != "role"}

@@ -2,7 +2,6 @@ from typing import Any
 
 from proxy.core.chunk import Chunk
 from proxy.core.failure import End, Ending, Failure
-from proxy.core.jsonio import as_object
 from proxy.core.rules.base import Example, Rule
 from proxy.core.stream import Stream
 
@@ -55,8 +54,6 @@ class FinishReason(Rule):
         self._unreliable = False  # a finish has turned out to be false
 
     def feed(self, chunk: Chunk) -> list[Chunk]:
-        if usage := chunk.body.get("usage"):
-            self.stream.usage = as_object(usage)
         if chunk.choice is None:
             return [chunk]
         self._latest[chunk.index] = chunk
@@ -92,7 +89,7 @@ class FinishReason(Rule):
         unfinished = [index for index in range(max(self._latest) + 1) if index not in held and index not in self._sent]
         assumed = [any_chunk.sibling({}, reason, index) for index in unfinished]
         for chunk in assumed:
-            chunk.rode_on = "done"
+            chunk.split_from = "done"
         self._sent.update(held, unfinished)
         return [*held.values(), *assumed]
 
@@ -118,7 +115,7 @@ class FinishReason(Rule):
             output += voided.with_choice(finish_reason=None).unless_blank()
         if not self._unreliable:
             # A finish that rode on text is the kind that turns out false, so it waits for the end.
-            for other in [other for other in self._held.values() if not other.rode_on and other.finish in _SYNONYMS]:
+            for other in [other for other in self._held.values() if not other.split_from and other.finish in _SYNONYMS]:
                 self._sent.add(other.index)
                 output.append(self._held.pop(other.index))
         if chunk.finish:
@@ -146,5 +143,5 @@ def _part_payload_from_finish(chunk: Chunk) -> tuple[Chunk, Chunk]:
     payload, finish = chunk.sibling(chunk.delta), chunk.with_choice(delta={})
     if logprobs := chunk.choice_extras.get("logprobs"):
         payload, finish = payload.with_choice(logprobs=logprobs), finish.with_choice(logprobs=None)
-    payload.rode_on = finish.rode_on = "finish"
+    payload.split_from = finish.split_from = "finish"
     return payload, finish

@@ -52,7 +52,7 @@ class SpecialTokens(TextRule):
         self._struck = False
 
     def parse(self, text: Scanner) -> Step[None]:
-        while token := (yield from text.until(self._tokens, self._say_and_watch)):
+        while token := (yield from text.until(self._tokens, self.say)):
             if token == "</s>" and self._struck:
                 self._struck = False
                 self.say(token)
@@ -64,7 +64,7 @@ class SpecialTokens(TextRule):
             if (yield from text.peek()) or self.finish is None:
                 self.say("".join(run))
 
-    def _say_and_watch(self, text: str) -> None:
+    def say(self, text: str) -> None:
         self._struck |= _STRIKETHROUGH in self._tail + text
         self._tail = (self._tail + text)[-2:]
-        self.say(text)
+        super().say(text)

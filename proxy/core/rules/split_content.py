@@ -1,17 +1,20 @@
+import re
 from collections import defaultdict
 from typing import Annotated
 
 from msgspec import Meta
 
-from proxy.core import jsonio, pieces
+from proxy.core import jsonio
 from proxy.core.chunk import Chunk
+from proxy.core.encode import pieces
 from proxy.core.rules import base
-from proxy.core.rules.base import Example, Rule
+from proxy.core.rules.base import NEVER, Example, Rule
 from proxy.core.stream import Stream
 
 _MIN_WORDS = 4
 _MIN_LENGTH = 2 * _MIN_WORDS - 1
 _TIMES_THE_MEAN = 8
+_MAYBE_A_LUMP = re.compile(r"\s\S++\s++\S++\s++\S|\A(?=.{7}).*?[^\0-\u0dff]", re.DOTALL)  # or a script without spaces
 
 
 class SplitOptions(base.Options, frozen=True):
@@ -72,16 +75,14 @@ class SplitContent(Rule):
         self._seen: defaultdict[int, tuple[int, int]] = defaultdict(lambda: (0, 0))  # deltas and characters, by choice
 
     def feed(self, chunk: Chunk) -> list[Chunk]:
-        if not chunk.content or self.skim(chunk.index, chunk.content):
+        if not (text := chunk.content):
             return [chunk]
         deltas, characters = self._seen[chunk.index]
-        self._seen[chunk.index] = deltas + 1, characters + len(chunk.content)
-        return [chunk] if chunk.finish else [Lump(chunk, self._options)]
-
-    def skim(self, index: int, text: str) -> bool:
-        deltas, characters = self._seen[index]
+        self._seen[chunk.index] = deltas + chunk.weight, characters + len(text)
         stands_out = len(text) * deltas >= _TIMES_THE_MEAN * characters or self._options.every
-        if stands_out and len(text) >= _MIN_LENGTH and pieces.has_words(text, _MIN_WORDS):
-            return False
-        self._seen[index] = deltas + 1, characters + len(text)
-        return True
+        is_one_long_delta = len(text) >= _MIN_LENGTH and chunk.weight == 1 and not chunk.finish
+        is_lump = stands_out and is_one_long_delta and pieces.has_words(text, _MIN_WORDS)
+        return [Lump(chunk, self._options) if is_lump else chunk]
+
+    def trigger(self, chunk: Chunk) -> re.Pattern[str]:
+        return _MAYBE_A_LUMP if chunk.content else NEVER

@@ -38,10 +38,14 @@ class TagFragment(Rule):
             self._held = [rest for held in self._held for rest in _without_content(held)]
         elif could_be_tag and not chunk.without("content").has_payload and len(self._held) < _MAX_HELD_CHUNKS:
             return []
-        return self.flush(None)
+        self.retired = True
+        return self._take()
 
     def flush(self, finish: str | None) -> list[Chunk]:
-        held, self._held, self.retired = self._held, [], True
+        return self._take()
+
+    def _take(self) -> list[Chunk]:
+        held, self._held = self._held, []
         return held
 
 

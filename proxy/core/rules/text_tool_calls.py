@@ -9,7 +9,7 @@ from proxy.core.rules import base
 from proxy.core.rules.base import Example
 from proxy.core.rules.call_formats import FORMATS, Format
 from proxy.core.rules.text_rule import TextRule
-from proxy.core.scanner import Markers, Scanner, Step
+from proxy.core.scanner import Markers, Scanner, Step, markers
 from proxy.core.stream import Stream
 
 _FENCE = 3
@@ -74,8 +74,8 @@ class TextToolCalls(TextRule):
                 if not opener and not (yield from text.peek()):
                     return
             else:
-                self._prose("" if opener else blank)
-                blank, opener = "", (yield from text.until(openers, self._prose))
+                self.say("" if opener else blank)
+                blank, opener = "", (yield from text.until(openers, self.say))
                 if not opener:
                     return
             formats = self._anywhere
@@ -94,16 +94,16 @@ class TextToolCalls(TextRule):
                     return True
                 furthest = max(furthest, text.rewind())
         # What a parser has read is not searched again: that keeps time linear, and a call quoted in it inert.
-        self._prose(blank + text.take(furthest))
+        self.say(blank + text.take(furthest))
         return False
 
-    def _prose(self, text: str) -> None:
+    def say(self, text: str) -> None:
         self._quoting.feed(text)
-        self.say(text)
+        super().say(text)
 
 
 def _openers(formats: list[Format]) -> Markers:
-    return Markers(opener for form in formats for opener in form.openers)
+    return markers(tuple(opener for form in formats for opener in form.openers))
 
 
 class _Quoting:

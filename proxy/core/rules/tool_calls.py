@@ -1,10 +1,11 @@
+import re
 from dataclasses import dataclass
 from typing import Any
 
 from proxy.core.chunk import Chunk
 from proxy.core.failure import Failure
 from proxy.core.jsonio import Json, as_object
-from proxy.core.rules.base import Example, Rule
+from proxy.core.rules.base import ALWAYS, NEVER, Example, Rule
 from proxy.core.rules.call_matching import Call, Entry, Matcher
 from proxy.core.stream import Stream
 
@@ -12,6 +13,7 @@ _NO_ARGUMENTS = "{}"
 _OTHER_SPELLINGS_OF_NONE = ("null", '"{}"')
 _CHUNK_WEIGHT = 1000  # what a waiting chunk counts for against the limit on held text, beside its arguments
 _MAX_CALLS = 4096
+_MAY_LEAVE_STRING = re.compile(r'\A(?!(?:[^"\\]|\\.)*+\Z)', re.DOTALL)
 
 
 @dataclass
@@ -40,7 +42,6 @@ class ToolCalls(Rule):
 
     name = "tool_calls"
     default = True
-    reads_text = False
     example = Example(
         [
             {"tool_calls": [{"function": {"name": "tide", "arguments": {"port": "Hull"}}}]},
@@ -57,6 +58,8 @@ class ToolCalls(Rule):
         self._placeholder: _Fragment | None = None  # a lone "{}" that waits for what comes next
         self._ids: set[str] = set()
         self._latest: Chunk | None = None
+        self._continued: Call | None = None  # the call that the latest entry added to, if it did no more than that
+        self._holding: set[Call] = set()  # those whose arguments hold text back
         self._saw_legacy_call = False
 
     def feed(self, chunk: Chunk) -> list[Chunk]:
@@ -65,6 +68,8 @@ class ToolCalls(Rule):
             self._latest = chunk
             members = entries if isinstance(entries, list) else [entries]
             fragments = [fragment for each in members if (fragment := self._read(Entry(as_object(each))))]
+            goes_on = len(members) == len(fragments) == 1 and fragments[0].call.index is not None
+            self._continued = fragments[0].call if goes_on else None
             return self._wait(chunk, fragments)
         if chunk.finish:
             return [self._finished(chunk)]
@@ -77,8 +82,7 @@ class ToolCalls(Rule):
         return [*self._release(), chunk]
 
     def flush(self, finish: str | None) -> list[Chunk]:
-        latest, self._latest = self._latest, None  # the stream's end flushes again, without the choice's reason
-        if latest is None:
+        if (latest := self._latest) is None:
             return []
         self._move_on(None)
         self._unsettled.clear()
@@ -92,6 +96,13 @@ class ToolCalls(Rule):
             if rest and call.index is not None:
                 output.append(latest.sibling({"tool_calls": [{"index": call.index, "function": {"arguments": rest}}]}))
         return output
+
+    def trigger(self, chunk: Chunk) -> re.Pattern[str]:
+        if self._waiting:
+            return ALWAYS
+        if not chunk.delta.get("tool_calls"):
+            return NEVER
+        return _MAY_LEAVE_STRING if self._continued and self._continued.arguments.is_in_string else ALWAYS
 
     def _read(self, entry: Entry) -> _Fragment | None:
         call = self._matcher.match(entry)
@@ -114,7 +125,8 @@ class ToolCalls(Rule):
                     self._placeholder.text = ""
                 call.placeholder, self._placeholder = False, None
             fragment.text = call.arguments.feed(entry.text)
-            self.check_held(call.arguments.held)
+            self._holding = {each for each in (*self._holding, call) if each.arguments.held}
+            self.check_held(sum(each.arguments.held for each in self._holding))
         if not call.settled:
             self._unsettled.add(call)
             if not call.is_function or call.arguments.started or (call.id and self._matcher.is_whole_name(call.name)):
@@ -210,8 +222,8 @@ class ToolCalls(Rule):
             raise Failure("the upstream sent a tool call without a name", "tool_call_damaged")
         elif any(not call.arguments.started for call in unfinished):
             raise Failure("the upstream sent a tool call without its required arguments", "tool_call_damaged")
-        elif unfinished and chunk.rode_on == "done":
+        elif unfinished and chunk.split_from == "done":
             raise Failure("the upstream's stream ended in the middle of a tool call", "stream_cut")
-        elif not unfinished and (not self.stream.request.names_a_tool or chunk.rode_on == "done"):
+        elif not unfinished and (not self.stream.request.names_a_tool or chunk.split_from == "done"):
             reason = "tool_calls"
         return chunk if reason == chunk.finish else chunk.with_choice(finish_reason=reason)

@@ -1,0 +1,1 @@
+"""From an upstream's bytes to chunks and errors."""

@@ -1,0 +1,92 @@
+"""Reads the many shapes in which servers report an error, and keeps their own message."""
+
+import html
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from proxy.core import jsonio
+from proxy.core.failure import Failure
+from proxy.core.jsonio import Json, as_object, as_text
+from proxy.core.target import Target
+
+UNAVAILABLE = (502, 503, 504)
+
+_MAX_QUOTE = 2000
+_MARKUP = re.compile(r"<(style|script)\b[^<]*|<[^<>]*>", re.IGNORECASE)
+_MESSAGE_KEYS = ("message", "error_message", "detail", "msg", "error")
+
+
+def reports_error(value: Json) -> bool:
+    if value.get("error") or value.get("error_message"):
+        return True
+    if "choices" in value:
+        return False
+    return "error" in (value.get("object"), value.get("type")) or bool(value.get("detail"))
+
+
+def from_value(value: Any, status: int | None = None) -> Failure:
+    """`status` is None for an error inside a reply whose own status was 200."""
+    if isinstance(value, list) and len(value) == 1:  # Gemini wraps its errors in a list
+        value = value[0]
+    outer = value if isinstance(value, dict) else {"message": value}
+    error = as_object(outer.get("error")) or {key: item for key, item in outer.items() if key != "choices"}
+    key = next((key for key in _MESSAGE_KEYS if error.get(key)), None)
+    said = error[key] if key else error
+    code = error.get("code")
+    if status is None:
+        status = code if isinstance(code, int) and 400 <= code <= 599 else 502
+    kind = as_text(error.get("type")) or as_text(error.get("error_type"))
+    return Failure(
+        said if isinstance(said, str) else jsonio.write_text(said),
+        code if isinstance(code, str | int) else None,
+        status,
+        kind or ("invalid_request_error" if status in (400, 404, 413, 422) else "upstream_error"),
+        {name: item for name, item in error.items() if name not in (key, "message", "type", "code")},
+        quotes=True,
+    )
+
+
+def from_text(text: str, status: int | None = None) -> Failure:
+    try:
+        return from_value(jsonio.read(text.encode(errors="replace"))[0], status)
+    except ValueError:
+        return from_value(quote(text) or "the upstream reported an error without a message", status)
+
+
+def from_response(status: int, body: bytes) -> Failure:
+    text = body.decode("utf-8-sig", errors="replace").strip().removeprefix("data:").strip()
+    failure = from_text(text or f"the upstream answered with status {status} and no message", status)
+    failure.unavailable = status in UNAVAILABLE
+    try:
+        value, valid = jsonio.read(body)
+    except ValueError:
+        return failure
+    if valid and as_object(value).get("error") == failure.body()["error"]:
+        failure.raw = body
+    return failure
+
+
+def from_error_reply(target: Target, path: str | None, status: int, body: bytes) -> Failure:
+    failure = from_response(status, body)
+    if status == 404 and not jsonio.is_valid(body):  # a server's own 404 is JSON, and names the model
+        route = path or "/chat/completions"
+        failure.message = f"{target} has no route {route}; check its url and api. It said: {failure}"
+    return failure
+
+
+def redirected(target: Target, headers: Mapping[str, str]) -> Failure:
+    address = headers.get("location", "").partition("?")[0]
+    return Failure(f"{target} redirects to {address}; put that address in its url", "upstream_redirect")
+
+
+def silent(target: Target) -> Failure:
+    message = f"{target} sent nothing for {target.idle_timeout_seconds:g} s (idle_timeout_seconds)"
+    return Failure(message, "upstream_timeout", 504, broke_off=True)
+
+
+def quote(text: str) -> str:
+    """The readable start of an error page."""
+    if text.lstrip().startswith("<"):
+        text = " ".join(html.unescape(_MARKUP.sub(" ", text[: 32 * _MAX_QUOTE])).split())
+    return text.strip()[:_MAX_QUOTE]

@@ -1,0 +1,1 @@
+"""From chunks to the bytes that a client gets."""

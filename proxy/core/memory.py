@@ -1,0 +1,55 @@
+"""What is known of each upstream and model from earlier requests. The least recently written is forgotten first."""
+
+import threading
+from collections import OrderedDict
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from proxy.core.apis import Api
+
+MAX_MODELS = 1024  # their names come from clients
+_MAX_NAME_LENGTH = 256
+
+
+class Route(NamedTuple):
+    """A way around an empty stream, which later requests take from the start."""
+
+    profile: str | None = None
+    api: Api | None = None
+    unset_think: bool = False
+
+
+@dataclass(frozen=True)
+class Learnt:
+    route: Route | None = None
+    route_until: float = 0
+    recoveries: int = 0  # from empty streams, in a row
+    hints: frozenset[str] = frozenset()  # that the log has given
+
+
+_NOTHING = Learnt()
+
+
+class Memory:
+    def __init__(self) -> None:
+        self._learnt: OrderedDict[tuple[str, str], Learnt] = OrderedDict()
+        self._lock = threading.Lock()  # a session with much to do runs in a thread
+
+    def recall(self, upstream: str, model: str, now: float) -> Learnt:
+        learnt = self._learnt.get((upstream, model[:_MAX_NAME_LENGTH]), _NOTHING)
+        return replace(learnt, route=None) if learnt.route and now >= learnt.route_until else learnt
+
+    def note(self, upstream: str, model: str, **facts: Any) -> None:
+        key = upstream, model[:_MAX_NAME_LENGTH]
+        with self._lock:
+            self._learnt[key] = replace(self._learnt.get(key, _NOTHING), **facts)
+            self._learnt.move_to_end(key)
+            if len(self._learnt) > MAX_MODELS:
+                self._learnt.popitem(last=False)
+
+    def is_news(self, upstream: str, hint: str, model: str = "") -> bool:
+        """True the first time that it is asked."""
+        given = self.recall(upstream, model, 0).hints
+        if hint not in given:
+            self.note(upstream, model, hints=given | {hint})
+        return hint not in given

@@ -1,0 +1,202 @@
+"""Every decision to ask again: by another route, with the next of an API's calls, or at the fallback.
+
+Each `after_…` method hears how the present attempt is going, and may plan the next. What worked goes into the memory.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from proxy.core import apis, profiles
+from proxy.core.apis import Call
+from proxy.core.apis.ollama_request import think_setting
+from proxy.core.failure import End, Ending, Failure
+from proxy.core.limits import Limits
+from proxy.core.memory import Learnt, Memory, Route
+from proxy.core.observe import Report
+from proxy.core.profiles import Opening, Policy, Settings
+from proxy.core.request import ChatRequest
+from proxy.core.stream import Stream
+from proxy.core.target import Target
+
+_RECOVERIES_IN_A_ROW = 2
+_KEEP_ROUTE_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Attempt:
+    target: Target
+    stream: Stream
+    learnt: Learnt  # what was in force when this upstream took the request
+    settings: Settings
+    call: Call
+
+    @property
+    def is_verbatim(self) -> bool:
+        return self.target.policy.repairs_nothing
+
+
+class Retry:
+    def __init__(
+        self, request: ChatRequest, targets: Sequence[Target], memory: Memory, limits: Limits, seed: str, created: int
+    ) -> None:
+        """`targets` are the upstream that the model routes to, and then its fallbacks."""
+        self.request = request
+        self.attempt: Attempt
+        self._memory, self._limits, self._seed, self._created = memory, limits, seed, created
+        self.target, *self._fallbacks = targets
+        self._stream: Stream | None = None  # None until the target has been asked
+        self._learnt = Learnt()
+        self._planned: Attempt | None = None
+        self._alternatives: list[Settings] = []  # to try in turn, should the upstream not serve the present route
+        self._recognised: str | None = None
+        self._recoveries = 0  # from an empty stream
+        self._may_recover = True
+        self._first_api: str | None = None
+
+    @property
+    def has_next(self) -> bool:
+        return self._planned is not None
+
+    @property
+    def has_fallback(self) -> bool:
+        return bool(self._fallbacks)
+
+    def next_attempt(self, now: float) -> Attempt:
+        """Raises a `Failure` with status 400 for a request that the configured API cannot express."""
+        if self._stream is None:
+            self._plan_first(now)
+        assert self._planned is not None
+        self.attempt, self._planned = self._planned, None
+        return self.attempt
+
+    def after_preparation(self, body: bytes) -> None:
+        self._planned = replace(self.attempt, call=apis.raw_completion_call(self.attempt.stream.request, body))
+
+    def after_opening(self, opening: Opening) -> None:
+        """The reply's first chunk with a choice may show the server, and so change the rules or the route."""
+        if self._alternatives and self.attempt.settings.api == "ollama" and opening.form != "ollama":
+            self._plan(*self._alternatives)
+            return
+        self._alternatives, self._fallbacks = [], []
+        policy, request = self.target.policy, opening.request
+        if policy.profile != "auto" or self._recognised or not self._may_recover:
+            return
+        self._recognised = profiles.recognise(opening)
+        if self._recognised is None:
+            return
+        settings = policy.settings(request, self._recognised)
+        if settings.api == policy.settings(request).api:
+            self.attempt = replace(self.attempt, settings=replace(settings, api=self.attempt.settings.api))
+        else:
+            self._recover(settings, replace(settings, api="openai-unstreamed"))
+
+    def after_ending(self, ending: Ending, opening: Opening | None, has_output: bool) -> bool:
+        """Whether there is another attempt."""
+        if isinstance(ending, Failure):
+            if self._alternatives and not (ending.unavailable or ending.status == 429):
+                self._plan(*self._alternatives)
+            elif self._fallbacks and ending.unavailable and not has_output:
+                self.target, self._stream = self._fallbacks.pop(0), None
+                return True
+        elif ending is End.EMPTY and opening and (routes := self._routes_around_empty_stream(opening)):
+            self._recover(*routes)
+        return self.has_next
+
+    def give_up(self) -> None:
+        self._planned, self._alternatives, self._fallbacks, self._may_recover = None, [], [], False
+
+    def finish(self, report: Report, now: float) -> Iterator[str]:
+        """Complete the report, note what was learnt, and give the advice that follows from it."""
+        attempt, target = self.attempt, self.attempt.target
+        report.profile, report.api = self._recognised or target.policy.profile, attempt.settings.api
+        if self._recoveries:
+            report.repairs["empty_stream"] += self._recoveries
+        if report.first_token_seconds is not None and self.request.stream:
+            yield from self._learn_route(now)
+        hints = []
+        if report.profile == "llamacpp" and report.repairs["tag_fragment"] and report.repairs["split_content"]:
+            cure = 'profile = "granite" makes the answer stream as it is generated'
+            hints.append(f"has llama.cpp's Granite parser bug, which holds the answer back; {cure}")
+        if (
+            attempt.settings.unset_think
+            and report.api == "ollama"
+            and think_setting(attempt.stream.request) is not None
+        ):
+            hints.append("is asked with think: null to get any text, so reasoning_effort has no effect")
+        yield from (f"{target} {hint}" for hint in hints if self._memory.is_news(target.name, hint))
+
+    def _plan_first(self, now: float) -> None:
+        target = self.target
+        request = self.request.rewritten(target.rewrite, target.real_name(self.request.model))
+        self._stream = Stream(request, self._limits, self._seed, self._created)
+        self._learnt = self._memory.recall(target.name, request.model, now)
+        route = self._learnt.route if request.stream else None
+        self._recognised = route.profile if route else None
+        settings = target.policy.settings(request, self._recognised)
+        if route and route.api:
+            self._plan(replace(settings, api=route.api, unset_think=route.unset_think), settings)
+        elif route:
+            self._plan(settings, replace(settings, api="openai-unstreamed"))
+        else:
+            self._plan(settings)
+        self._first_api = self._planned.settings.api if self._planned else None
+
+    def _plan(self, settings: Settings, *alternatives: Settings) -> None:
+        assert self._stream is not None
+        try:
+            call = apis.first_call(settings.api, self._stream.request, settings.unset_think)
+        except Failure:
+            if not alternatives:
+                raise
+            self._plan(*alternatives)
+        else:
+            self._planned = Attempt(self.target, self._stream, self._learnt, settings, call)
+            self._alternatives = list(alternatives)
+
+    def _recover(self, *routes: Settings) -> None:
+        self._recoveries, self._may_recover = self._recoveries + 1, False
+        self._plan(*routes)
+
+    def _routes_around_empty_stream(self, opening: Opening) -> list[Settings]:
+        settings = self.attempt.settings
+        if settings.api == "openai-unstreamed" or not self._may_recover:
+            return []
+        unstreamed = replace(settings, api="openai-unstreamed")
+        if settings.api != "openai" or opening.server.startswith("llama.cpp"):  # its /api/chat is the same route
+            return [unstreamed]
+        return [replace(settings, api="ollama", unset_think=profiles.is_gemini(opening.chunk)), unstreamed]
+
+    def _learn_route(self, now: float) -> Iterator[str]:
+        target, settings, model = self.attempt.target, self.attempt.settings, self.attempt.stream.request.model
+        known = self._memory.recall(target.name, model, now)
+        if not self._recoveries:
+            # A route is forgotten when it was asked and failed, and not when this request could not take it.
+            failed = self._learnt.route and settings.api != self._first_api
+            if failed or (known.recoveries and not self._learnt.route):
+                self._memory.note(target.name, model, route=None, recoveries=0)
+        elif self._recognised == "ovai" and settings.api == "ollama":
+            self._memory.note(target.name, model, route=Route(profile="ovai"), route_until=math.inf)
+            hint = 'is OVAI, whose /v1 streams are empty; profile = "ovai" saves the first try'
+            yield from [f"{target} {hint}"] if self._memory.is_news(target.name, hint) else []
+        elif known.recoveries + 1 < _RECOVERIES_IN_A_ROW:
+            self._memory.note(target.name, model, recoveries=known.recoveries + 1)
+        else:
+            route = Route(api=settings.api, unset_think=settings.unset_think)
+            self._memory.note(target.name, model, route=route, route_until=now + _KEEP_ROUTE_SECONDS, recoveries=0)
+            setting = 'profile = "ovai"' if settings.unset_think else f'api = "{settings.api}"'
+            yield (
+                f"{target} streamed nothing twice in a row for model {model[:200]!r}, so that goes through"
+                f" {settings.api} for ten minutes; {setting} makes it permanent"
+            )
+
+
+class PassThrough(Retry):
+    """For a request that is not a chat request: it is asked once, and its reply is not repaired."""
+
+    def __init__(self, target: Target, limits: Limits) -> None:
+        unrepaired = Target(target.name, target.address, Policy("off"), target.idle_timeout_seconds, target.secrets)
+        super().__init__(ChatRequest({}), [unrepaired], Memory(), limits, "", 0)
+
+    def finish(self, report: Report, now: float) -> Iterator[str]:
+        return iter(())

@@ -1,0 +1,25 @@
+"""What the core knows of an upstream."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from proxy.core.profiles import Policy
+from proxy.core.request import Rewrite
+from proxy.core.secrets import Secrets
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    name: str
+    address: str  # for messages, so without keys
+    policy: Policy
+    idle_timeout_seconds: float = float("inf")
+    secrets: Secrets = field(default_factory=Secrets)  # the keys that the proxy adds to a request
+    rewrite: Rewrite = field(default_factory=Rewrite)
+    aliases: Mapping[str, str] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return f"upstream {self.name!r} ({self.address})"
+
+    def real_name(self, model: str) -> str:
+        return self.aliases.get(model, model)

@@ -1,0 +1,1 @@
+"""Saved exchanges, and their way through the core offline. Nothing here imports from `serving`."""

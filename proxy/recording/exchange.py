@@ -1,0 +1,47 @@
+"""A request and its replies, as `replay` takes them."""
+
+from dataclasses import dataclass, field
+
+from proxy.core.failure import Failure
+from proxy.core.limits import Limits
+from proxy.core.memory import Learnt
+from proxy.core.profiles import Policy
+from proxy.core.request import ChatRequest
+from proxy.recording.transcript import Reads, Transcript
+
+NOT_RECORDED = "not_recorded"
+
+
+@dataclass
+class Capture:
+    """One reply, with the times at which its bytes came."""
+
+    status: int | None = None
+    server: str = ""
+    reads: Reads = field(default_factory=list)
+    failure: Failure | None = None  # an error status, or what cut the body short
+    content_type: str = ""
+
+    @property
+    def body(self) -> bytes:
+        return b"".join(data for _, data in self.reads)
+
+    @property
+    def is_answer(self) -> bool:
+        return self.status is not None and self.status < 300
+
+
+@dataclass
+class Exchange:
+    request: ChatRequest
+    replies: list[Capture]  # more than one if the upstream was asked again
+    policy: Policy = field(default_factory=Policy)
+    learnt: Learnt = field(default_factory=Learnt)
+    limits: Limits = field(default_factory=Limits)
+    seed: str = "replay"
+    created: int = 0
+    has_times: bool = True
+
+    def as_received(self, position: int = 0) -> Transcript:
+        reply = self.replies[position]
+        return Transcript.of(reply.reads, self.request, reply.failure)

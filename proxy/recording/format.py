@@ -1,0 +1,116 @@
+"""The recording format, which `docs/recordings.md` describes: JSON lines, one exchange to a file."""
+
+import base64
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from proxy.config.endpoint import SECRET_NAME
+from proxy.core import jsonio
+from proxy.core.failure import Failure
+from proxy.core.jsonio import Json
+from proxy.core.observe import Observer, Report
+from proxy.core.retry import Attempt
+from proxy.core.secrets import Secrets
+
+VERSION_KEY = "ssefix_recording"
+VERSION = 1
+MAX_BYTES = 64 * 2**20
+
+_RECORD_OVERHEAD = 100
+
+
+class Recording(Observer):
+    """Collects one exchange in memory. Request headers never enter it, and known keys are masked in the rest."""
+
+    def __init__(
+        self, report: Report, keys: Iterable[str], max_bytes: int, save: Callable[["Recording", Report], None]
+    ) -> None:
+        self._path, self._started, self._save = report.path.rstrip("/"), time.monotonic(), save
+        self._secrets = Secrets(keys)
+        self._room = min(max_bytes, MAX_BYTES)
+        self._is_preparing = False
+        started = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        self._records: list[Json] = [{VERSION_KEY: VERSION, "request_id": report.id, "started": started}]
+
+    def routed(self, attempt: Attempt, now: float) -> None:
+        policy, stream, route = attempt.target.policy, attempt.stream, attempt.learnt.route
+        self._add(
+            "upstream",
+            now,
+            stream.request.size,
+            name=attempt.target.name,
+            profile=policy.profile,
+            api=policy.api,
+            rules=dict(policy.rules),
+            limits=msgspec.to_builtins(stream.limits),
+            detour=route and route._asdict(),
+            seed=stream.seed,
+            created=stream.created,
+            drop=list(stream.request.dropped),
+            request=_without_keys(stream.request.body),
+        )
+
+    def asked(self, attempt: Attempt, now: float) -> None:
+        call = attempt.call
+        self._is_preparing = call.is_preparation
+        if call.is_preparation:
+            return
+        if call.body == attempt.stream.request.encode():
+            self._add("ask", now, path=call.path or self._path)
+        else:
+            request = _without_keys(jsonio.read_exactly(call.body.decode()))
+            self._add("ask", now, len(call.body), path=call.path or self._path, request=request)
+
+    def replied(self, status: int, headers: Mapping[str, str], now: float) -> None:
+        if not self._is_preparing:
+            kept = [[name, value] for name, value in headers.items() if not SECRET_NAME.search(name)]
+            self._add("reply", now, status=status, headers=kept)
+
+    def received(self, data: bytes, now: float) -> None:
+        if not self._is_preparing:
+            self._add("body", now, len(data), data=data)
+
+    def reply_ended(self, failure: Failure | None, now: float) -> None:
+        members = ("message", "code", "status", "type", "broke_off", "unavailable")
+        self._add("end", now, failure=failure and {name: getattr(failure, name) for name in members})
+
+    def finished(self, report: Report) -> None:
+        self._save(self, report)
+
+    def encode(self) -> bytes:
+        # Masked as a whole, since a key may lie across two reads.
+        whole = self._secrets.mask(b"".join(record.get("data", b"") for record in self._records))
+        lines, at = [], 0
+        for record in self._records:
+            if "data" in record:
+                end = at + len(record["data"])
+                record, at = {"t": record["t"], "kind": "body", **_spelled(whole[at:end])}, end
+            lines.append(self._secrets.mask(jsonio.write(record)) + b"\n")
+        return b"".join(lines)
+
+    def _add(self, kind: str, now: float, size: int = 0, **members: Any) -> None:
+        if self._room < 0:
+            return
+        self._room -= size + _RECORD_OVERHEAD
+        moment = round(now - self._started, 4)
+        self._records.append(
+            {"t": moment, "kind": kind, **members} if self._room >= 0 else {"t": moment, "kind": "full"}
+        )
+
+
+def body_bytes(record: Json) -> bytes:
+    return base64.b64decode(record["base64"]) if "base64" in record else str(record["text"]).encode()
+
+
+def _spelled(data: bytes) -> Json:
+    try:
+        return {"text": data.decode()}
+    except UnicodeDecodeError:
+        return {"base64": base64.b64encode(data).decode()}
+
+
+def _without_keys(body: Json) -> Json:
+    return {key: "***" if isinstance(value, str) and SECRET_NAME.search(key) else value for key, value in body.items()}

@@ -1,0 +1,163 @@
+"""Runs a session as the relay does, with recorded bytes and times in place of sockets and a clock."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from proxy.core.chunk import Chunk
+from proxy.core.encode.chat import ChatStream, Output, chat_encoder
+from proxy.core.failure import Failure
+from proxy.core.jsonio import Json
+from proxy.core.memory import Memory
+from proxy.core.observe import Observer, Report
+from proxy.core.profiles import Policy
+from proxy.core.retry import Retry
+from proxy.core.rules import RULES
+from proxy.core.rules.split_content import Lump
+from proxy.core.session import Event, Session, State, Tokenize
+from proxy.core.target import Target
+from proxy.recording.exchange import NOT_RECORDED, Capture, Exchange
+from proxy.recording.transcript import Transcript
+
+_STAND_IN_PROMPT = Capture(200, reads=[(0, b'{"prompt":""}')])  # /apply-template's reply is never recorded
+
+
+@dataclass
+class Change:
+    rule: str
+    taken: list[Chunk]
+    made: list[Chunk]
+
+
+@dataclass
+class Outcome:
+    after: Transcript
+    output: list[Output]
+    changes: list[Change]
+    repairs: Counter[str]
+    profile: str
+    rules_on: list[str]
+
+    @property
+    def stream_bytes(self) -> bytes:
+        return ChatStream().encode(self.output) + ChatStream().end(self.after.ending)
+
+    @property
+    def meaning(self) -> tuple[object, ...]:
+        """What a client ends up with, however it was cut into deltas."""
+        messages = [{k: v for k, v in choice["message"].items() if v} for choice in self.after.completion["choices"]]
+        for message in messages:
+            message["tool_calls"] = [call.get("function") for call in message.get("tool_calls", ())]
+        return messages, self.after.failure is None
+
+
+def replay(exchange: Exchange, policy: Policy | None = None) -> Outcome:
+    """Raises a `Failure` if the policy's API cannot express the request."""
+    policy, request, memory = policy or exchange.policy, exchange.request, Memory()
+    memory.note("replay", request.model, **vars(exchange.learnt))
+    retry = Retry(
+        request, [Target("replay", "recorded", policy)], memory, exchange.limits, exchange.seed, exchange.created
+    )
+    report, listener = Report(), _Listener()
+    _Player(Session(retry, chat_encoder(request.stream, exchange.limits), report, [listener]), retry).play(exchange)
+    assert report.ending is not None
+    if isinstance(report.ending, Failure) and not report.upstream:
+        raise report.ending
+    after = Transcript([(moment, item) for moment, item in listener.output if isinstance(item, Chunk)], report.ending)
+    output, changes = [item for _, item in listener.output], listener.changes(report.repairs)
+    return Outcome(after, output, changes, report.repairs, report.profile, list(retry.attempt.settings.selection))
+
+
+def with_rules(policy: Policy, rules: dict[str, bool | Json]) -> Policy:
+    return replace(policy, rules={**policy.rules, **rules})
+
+
+def rules_that_would_fire(exchange: Exchange, policy: Policy, outcome: Outcome) -> dict[str, bool | Json]:
+    """Rules that are off, and would change what the client gets. Each is tried alone."""
+    found: dict[str, bool | Json] = {}
+    for name, rule in RULES.items():
+        if name in outcome.rules_on:
+            continue
+        closes_unopened_block = "</think>" in outcome.after.content and "<think>" not in outcome.after.content
+        choice: bool | Json = {"starts_inside": True} if name == "think_tags" and closes_unopened_block else True
+        tried = replay(exchange, with_rules(policy, {name: choice}))
+        if tried.repairs[name] and (rule.default or tried.meaning != outcome.meaning):
+            found[name] = choice
+    return found
+
+
+class _Player:
+    def __init__(self, session: Session, retry: Retry) -> None:
+        self._session, self._retry = session, retry
+        self._now = 0.0
+
+    def play(self, exchange: Exchange) -> None:
+        session, replies = self._session, iter(exchange.replies)
+        session.start(self._now)
+        while session.state is State.ASKING:
+            attempt = self._retry.attempt
+            if reply := _STAND_IN_PROMPT if attempt.call.is_preparation else next(replies, None):
+                self._play_reply(reply)
+            else:
+                message = f'ssefix would now ask again with api = "{attempt.settings.api}"; that reply is not on record'
+                session.abort(Failure(message, NOT_RECORDED), self._now)
+        self._wait_until(math.inf)
+
+    def _play_reply(self, reply: Capture) -> None:
+        session, reading = self._session, (State.REPAIRING, State.BUFFERING)
+        if not reply.is_answer:
+            self._carry_out(session.receive_end(reply.failure, self._now))
+            return
+        session.receive_head(200, {"server": reply.server}, self._now)
+        for moment, data in reply.reads:
+            self._wait_until(moment)
+            if session.state in reading:
+                self._now = max(moment, self._now)
+                self._carry_out(session.receive_body(data, self._now))
+        if session.state in reading:
+            self._carry_out(session.receive_end(reply.failure, self._now))
+
+    def _wait_until(self, moment: float) -> None:
+        while self._session.state not in (State.ASKING, State.DONE) and self._session.deadline < moment:
+            self._now = max(self._session.deadline, self._now)
+            self._carry_out(self._session.tick(self._now))
+
+    def _carry_out(self, events: list[Event]) -> None:
+        for event in events:
+            if isinstance(event, Tokenize):
+                events += self._session.receive_tokens(None, self._now)
+
+
+class _Listener(Observer):
+    """Pairs the chunks that a rule took with those that it made. One that it only held for a while is no change."""
+
+    needs_chunks = True
+
+    def __init__(self) -> None:
+        self.output: list[tuple[float, Output]] = []
+        self._steps: list[tuple[str, Chunk | None, list[Chunk]]] = []
+        self._released: set[tuple[str, Chunk]] = set()
+
+    def sent(self, output: Sequence[Output], now: float) -> None:
+        self.output += [(now, item) for item in output]
+
+    def changed(self, rule: str, fed: Chunk | None, result: list[Chunk]) -> None:
+        self._steps.append((rule, fed, [chunk for chunk in result if chunk.made_by is None]))
+        self._released.update((rule, chunk) for chunk in result if chunk.made_by is not None)
+
+    def changes(self, repairs: Counter[str]) -> list[Change]:
+        changes: list[Change] = []
+        still_open: defaultdict[str, Change | None] = defaultdict(lambda: None)
+        for rule, fed, made in self._steps:
+            taken = [fed] if fed and (rule, fed) not in self._released else []
+            if not repairs[rule] or not (taken or made):
+                continue
+            if (change := still_open[rule]) is None:
+                changes.append(change := Change(rule, [], []))
+            change.taken += taken
+            change.made += [
+                piece for chunk in made for piece in (chunk.split() if isinstance(chunk, Lump) else [chunk])
+            ]
+            still_open[rule] = None if made else change
+        return changes

@@ -1,0 +1,80 @@
+"""A client's connection: uvicorn's, with a guard against clients that stall. ASGI has no way to abort a socket."""
+
+import asyncio
+import contextlib
+import sys
+from collections.abc import Callable
+
+import h11
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+from proxy.serving.log import log
+
+MAX_HEADER_BYTES = 2**17
+
+_CHECKS = 10  # within the time that a client may stall
+
+
+class GuardedConnection(H11Protocol):
+    """Drops a client that stops in the middle of its request, or reads nothing. Closing would wait for it to read."""
+
+    stalled_seconds: Callable[[], float]
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        transport.set_write_buffer_limits(high=0)  # the kernel buffers enough, and this way no stall goes unseen
+        self._progress = 0  # grows with each piece of a body, and each write that the client has taken
+        self._watch(None, self.loop.time())
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        self._progress += self.conn.their_state is not h11.IDLE  # a head that trickles in gains no time
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        self._progress += 1
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._timer.cancel()
+
+    def send_400_response(self, msg: str) -> None:
+        is_too_large = len(self.conn.trailing_data[0]) > MAX_HEADER_BYTES
+        if self.conn.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
+            self.transport.close()
+        else:
+            super().send_400_response(
+                f"The request's headers exceed {MAX_HEADER_BYTES} bytes." if is_too_large else msg
+            )
+
+    def _watch(self, seen: object, since: float) -> None:
+        self._timer = self.loop.call_later(self.stalled_seconds() / _CHECKS, self._check, seen, since)
+
+    def _check(self, seen: object, since: float) -> None:
+        unsent = self._unsent_bytes()
+        fault = "read nothing" if unsent else "did not finish its request" if self._awaits_request() else ""
+        if not fault or (self._progress, unsent) != seen:
+            self._watch((self._progress, unsent) if fault else None, self.loop.time())
+        elif self.loop.time() - since < self.stalled_seconds():
+            self._watch(seen, since)
+        else:
+            if self._progress or self.conn.trailing_data[0]:  # an unused connection is not worth a line
+                log.warning("dropped a client that %s for %g s (stalled_client_seconds)", fault, self.stalled_seconds())
+            self.transport.abort()
+
+    def _awaits_request(self) -> bool:
+        if self.conn.their_state is h11.IDLE:
+            return self.timeout_keep_alive_task is None  # between requests, that timeout holds
+        return self.conn.their_state is h11.SEND_BODY and not self.flow.read_paused
+
+    def _unsent_bytes(self) -> int:
+        """With the kernel's share where it tells, since a slow reader shows there long before it does here."""
+        unsent = self.transport.get_write_buffer_size()
+        if unsent and sys.platform == "linux":
+            import fcntl
+            import termios
+
+            with contextlib.suppress(OSError, ValueError):
+                queued = fcntl.ioctl(self.transport.get_extra_info("socket").fileno(), termios.TIOCOUTQ, bytes(4))
+                unsent += int.from_bytes(queued, sys.byteorder)
+        return unsent

@@ -1,0 +1,35 @@
+"""What all requests share, and what outlives a reload of the config."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from proxy.serving.alarm import Alarm
+from proxy.serving.metrics import Metrics
+from proxy.serving.tokenizers import Tokenizers
+from proxy.serving.upstream import UpstreamClient
+
+
+@dataclass
+class Drain:
+    """The time that open requests get when the proxy stops."""
+
+    alarms: set[Alarm] = field(default_factory=set)  # one for each open relay
+    has_begun: bool = False
+    is_over: bool = False
+
+    def begin(self, seconds: float) -> None:
+        self.has_begun = True
+        asyncio.get_running_loop().call_later(seconds, self._end)
+
+    def _end(self) -> None:
+        self.is_over = True
+        for alarm in self.alarms:
+            alarm.ring()
+
+
+@dataclass
+class Services:
+    client: UpstreamClient = field(default_factory=UpstreamClient)
+    metrics: Metrics = field(default_factory=Metrics)
+    tokenizers: Tokenizers = field(default_factory=Tokenizers)
+    drain: Drain = field(default_factory=Drain)
