@@ -2,19 +2,24 @@
 
 import asyncio
 import contextlib
+import functools
+import itertools
 import os
 import resource
 import shutil
 import statistics
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
 
 import click
 
 from bench import contenders, disconnects, growth, load
 from bench.contenders import Contender
-from bench.wire import warmed_up
+from bench.shapes import SHAPES
+from bench.wire import Rig, warmed_up
 
 _ROUNDS = 5
-_CROWD = 1000
+_CROWDS = {1000: (200, 50), 10_000: (50, 2)}  # streams: their tokens, and the rate
 _DISCONNECTS = 5000
 
 
@@ -28,46 +33,59 @@ def row(*cells: object) -> None:
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
-async def compare(litellm: str | None) -> None:
-    nginx = shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin")
-    field: dict[str, tuple[Contender | None, bytes]] = {"No proxy": (None, load.HEALTHY)}
-    field |= {"nginx": (contenders.nginx(nginx), load.HEALTHY)} if nginx else {}
-    field["ssefix, profile off"] = contenders.ssefix("--profile", "off"), load.HEALTHY
-    field["ssefix"] = contenders.ssefix(), load.HEALTHY
-    field["ssefix, repairing every chunk"] = contenders.ssefix(), load.ROLE_ON_EVERY_CHUNK
-    field |= {"LiteLLM": (contenders.litellm(litellm), load.HEALTHY)} if litellm else {}
+Field = dict[str, Contender | None]
 
-    busy: dict[str, list[load.Load]] = {name: [] for name in field}
-    lone: dict[str, list[load.Load]] = {name: [] for name in field}
+
+async def in_turns(
+    field: Field, trials: dict[str, Callable[[Rig], Awaitable[load.Load]]]
+) -> dict[tuple[str, str], load.Load]:
+    """The medians for each contender and trial. They take turns, so that a noisy minute hits all alike."""
+    loads = defaultdict(list)
     async with contextlib.AsyncExitStack() as stack:
-        rigs = {name: await stack.enter_async_context(warmed_up(each)) for name, (each, _) in field.items()}
-        idle = {name: rig.proxy.mib for name, rig in rigs.items()}
-        for _ in range(_ROUNDS):  # in turns, so that a noisy minute hits all alike
-            for name, (_contender, delta) in field.items():
-                busy[name].append(await load.measure(rigs[name], 100, delta))
-                lone[name].append(await load.measure(rigs[name], 1, delta))
+        rigs = {name: await stack.enter_async_context(warmed_up(each)) for name, each in field.items()}
+        for _, trial, name in itertools.product(range(_ROUNDS), trials, rigs):
+            loads[name, trial].append(await trials[trial](rigs[name]))
+    return {key: load.Load.median(each) for key, each in loads.items()}
 
-    cpu = {name: statistics.median(each.cpu_us_per_chunk for each in loads) for name, loads in busy.items()}
-    delay = {name: statistics.median(each.median_delay_ms for each in loads) for name, loads in lone.items()}
-    table("Proxy", "CPU per chunk", "Times nginx's", "Added to a lone stream", "Idle memory", "Whole streams")
-    for name in list(field)[1:]:
-        ratio = f"{cpu[name] / cpu['nginx']:.1f}" if nginx else "nginx is not installed"
-        added, whole = delay[name] - delay["No proxy"], sum(each.whole for each in busy[name])
+
+async def shapes(field: Field) -> None:
+    trials = {name: functools.partial(load.measure, streams=100, shape=shape) for name, shape in SHAPES.items()}
+    loads = await in_turns(field, {**trials})
+    table("Shape", *field, "Times nginx's", "Whole streams, at worst")
+    for shape in SHAPES:
+        cpu = {name: loads[name, shape].cpu_us_per_chunk for name in field}
+        whole = min(loads[name, shape].whole for name in field)
         row(
-            name,
-            f"{cpu[name]:.0f} µs",
-            ratio,
-            f"{added:.2f} ms",
-            f"{idle[name]:.0f} MiB",
-            f"{whole} of {100 * _ROUNDS}",
+            shape,
+            *(f"{each:.0f} µs" for each in cpu.values()),
+            f"{cpu['ssefix'] / cpu['nginx']:.1f}",
+            f"{whole} of 100",
         )
 
 
+async def compare(field: Field) -> None:
+    loads = await in_turns(
+        {"No proxy": None, **field},
+        {
+            "busy": functools.partial(load.measure, streams=100),
+            "lone": functools.partial(load.measure, streams=1),
+            "short": functools.partial(load.measure, streams=200, count=1),
+        },
+    )
+    table("Proxy", "CPU per chunk", "CPU for a request of one token", "Added to a lone stream")
+    for name in field:
+        added = loads[name, "lone"].median_delay_ms - loads["No proxy", "lone"].median_delay_ms
+        busy, short = (loads[name, trial].cpu_us_per_chunk for trial in ("busy", "short"))
+        row(name, f"{busy:.0f} µs", f"{short / 1000:.2f} ms", f"{added:.2f} ms")
+
+
 async def crowd() -> None:
-    async with warmed_up(contenders.ssefix()) as rig:
-        result = await load.measure(rig, _CROWD, together=True)
-        table("Streams at once", "Whole", "Peak memory")
-        row(_CROWD, result.whole, f"{rig.proxy.peak_mib:.0f} MiB")
+    table("Streams at once", "Whole", "Idle memory", "Peak memory")
+    for streams, (count, rate) in _CROWDS.items():
+        async with warmed_up(contenders.ssefix()) as rig:
+            idle = rig.proxy.mib
+            result = await load.measure(rig, streams, count=count, rate=rate, together=True)
+            row(f"{streams:,}", f"{result.whole:,}", f"{idle:.0f} MiB", f"{rig.proxy.peak_mib:.0f} MiB")
 
 
 async def leaving() -> None:
@@ -95,14 +113,22 @@ def scaling() -> None:
 
 
 @click.command()
-@click.argument("parts", nargs=-1, type=click.Choice(["compare", "crowd", "leaving", "scaling"]))
+@click.argument("parts", nargs=-1, type=click.Choice(["shapes", "compare", "crowd", "leaving", "scaling"]))
 @click.option("--litellm", default=shutil.which("litellm"), help="LiteLLM's program, if it is not on PATH.")
-def main(parts: tuple[str, ...], litellm: str | None) -> None:
+@click.option("--against", help="The program of another build of ssefix, to measure beside this one.")
+def main(parts: tuple[str, ...], litellm: str | None, against: str | None) -> None:
     """Run the named parts, or all. Traffic stays on loopback, and each part ends by itself."""
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 8 * _CROWD), hard))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 4 * max(_CROWDS)), hard))
+    if not (nginx := shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin")):
+        raise click.ClickException("nginx is the yardstick, so it must be installed")
+    field: Field = {"nginx": contenders.nginx(nginx), "ssefix": contenders.ssefix()}
+    field |= {"The other build": contenders.program(against)} if against else {}
+    others: Field = {"ssefix, profile off": contenders.ssefix("--profile", "off")}
+    others |= {"LiteLLM": contenders.litellm(litellm)} if litellm else {}
     runs = {
-        "compare": lambda: asyncio.run(compare(litellm)),
+        "shapes": lambda: asyncio.run(shapes(field)),
+        "compare": lambda: asyncio.run(compare(field | others)),
         "crowd": lambda: asyncio.run(crowd()),
         "leaving": lambda: asyncio.run(leaving()),
         "scaling": scaling,

@@ -19,7 +19,7 @@ KEY = f"sk-{secrets.token_hex(32)}"  # LiteLLM does not start without one
 
 _USUAL_OPEN_FILES = 1024
 _NGINX = """daemon off; worker_processes 1; pid pid; worker_rlimit_nofile 8192; events { worker_connections 4096; }
-http { access_log off;
+http { access_log off; client_body_buffer_size 1m;
   client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
   server { listen 127.0.0.1:%d; location / { proxy_pass %s; proxy_http_version 1.1; proxy_buffering off; } } }"""
 
@@ -28,6 +28,11 @@ def ssefix(*flags: str) -> Contender:
     limited = ["sh", "-c", f'ulimit -Sn {_USUAL_OPEN_FILES} && exec "$@"', "sh"]
     serve = [*limited, sys.executable, "-m", "proxy", "serve", *flags]
     return lambda upstream, port, _: [*serve, "--upstream", upstream, "--port", str(port)]
+
+
+def program(path: str) -> Contender:
+    """Another build of ssefix."""
+    return lambda upstream, port, _: [path, "serve", "--upstream", upstream, "--port", str(port)]
 
 
 def nginx(program: str) -> Contender:

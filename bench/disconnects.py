@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from bench.shapes import PLAIN, UNSTREAMED
 from bench.wire import HEAD, ROLE, Rig, event, framed
 
 # What the upstream has said when the client leaves, and whether the request is streamed.
@@ -30,7 +31,7 @@ async def leave(rig: Rig, moment: str) -> float:
 
     rig.script = script
     async with asyncio.timeout(_LIMIT_SECONDS):
-        reader, writer = await rig.open(stream)
+        reader, writer = await rig.open(PLAIN if stream else UNSTREAMED)
         await (reader.readuntil(b"No") if said else asked.wait())
         writer.close()
         left = time.monotonic()

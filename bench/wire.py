@@ -2,12 +2,12 @@
 
 import asyncio
 import contextlib
-import json
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from bench.contenders import KEY, Contender, Running, started
+from bench.shapes import PLAIN, Shape
 
 Script = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 
@@ -33,17 +33,20 @@ ROLE = event(b'{"role":"assistant","content":""}')
 END = event(b"{}", b'"stop"') + b"data: [DONE]\n\n"
 
 
-def tokens(count: int, rate: float, delta: bytes = b'{"content":"%b"}', together: int = 1) -> Script:
+def tokens(count: int, rate: float, shape: Shape = PLAIN, together: int = 1) -> Script:
     """Each token is the time at which it was sent. The first waits until `together` streams are open."""
     barrier = asyncio.Barrier(together)
 
     async def script(_: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        writer.write(HEAD + framed(ROLE))
+        writer.write(HEAD + framed(ROLE + (shape.opening and event(shape.opening))))
         await barrier.wait()
         for _number in range(count):
-            writer.write(framed(event(delta % (b"@%d;" % _stamp()))))
+            token = event(shape.delta % (b"@%d;" % (now := _stamp())))
+            padding = b',"obfuscation":"%x"}\n\n' % (now * 7919 >> now % 24)
+            writer.write(framed(token[:-3] + padding if shape.is_padded else token))
             await asyncio.sleep(1 / rate)
-        writer.write(framed(END) + framed(b""))
+        ending = event(shape.closing) + END.replace(b"stop", b"tool_calls") if shape.closing else END
+        writer.write(framed(ending) + framed(b""))
 
     return script
 
@@ -54,16 +57,16 @@ class Rig:
     script: Script
     proxy: Running
 
-    async def open(self, stream: bool = True) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        body = json.dumps({"model": "m", "stream": stream, "messages": [{"role": "user", "content": "Go"}]})
+    async def open(self, shape: Shape = PLAIN) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        body = shape.request
         reader, writer = await asyncio.open_connection("127.0.0.1", self.proxy.port)
         head = f"POST /v1/chat/completions HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-length: {len(body)}\r\n"
         writer.write(f"{head}authorization: Bearer {KEY}\r\ncontent-type: application/json\r\n\r\n{body}".encode())
         return reader, writer
 
-    async def listen(self) -> list[int]:
+    async def listen(self, shape: Shape = PLAIN) -> list[int]:
         """Each token's delay in microseconds; none unless the stream ends well."""
-        reader, writer = await self.open()
+        reader, writer = await self.open(shape)
         delays: list[int] = []
         rest = b""
         with contextlib.closing(writer):
@@ -91,7 +94,7 @@ class Rig:
 async def warmed_up(contender: Contender | None) -> AsyncIterator[Rig]:
     rig = Rig()
     rig.script = tokens(3, 1000)
-    server = await asyncio.start_server(rig.serve, "127.0.0.1", 0, backlog=4096)
+    server = await asyncio.start_server(rig.serve, "127.0.0.1", 0, backlog=16384)
     with contextlib.closing(server), started(contender, server.sockets[0].getsockname()[1]) as rig.proxy:
         served = 0
         async with asyncio.timeout(_START_SECONDS):

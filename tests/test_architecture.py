@@ -2,7 +2,7 @@ import ast
 
 from tests.support.sockets import ROOT
 
-IO_AND_CLOCKS = {"asyncio", "anyio", "httpx", "aiohttp", "starlette", "uvicorn", "socket", "os", "time", "datetime"}
+IO_AND_CLOCKS = {"asyncio", "anyio", "httpx", "starlette", "uvicorn", "socket", "os", "time", "datetime"}
 
 
 def imports(file):
@@ -18,8 +18,8 @@ def test_the_core_has_no_io_no_clock_and_nothing_from_outside_itself():
 
 
 def test_three_modules_speak_http_to_upstreams():
-    speakers = [file.name for file in (ROOT / "proxy").rglob("*.py") if imports(file) & {"httpx", "aiohttp"}]
-    assert sorted(speakers) == ["salvage.py", "transport.py", "upstream.py"]
+    speakers = [file.name for file in (ROOT / "proxy").rglob("*.py") if imports(file) & {"httpx", "httptools"}]
+    assert sorted(speakers) == ["http1.py", "transport.py", "upstream.py"]
 
 
 def test_recordings_are_read_and_replayed_without_the_server():

@@ -12,7 +12,7 @@ from proxy.core.failure import Failure
 from proxy.core.jsonio import Json
 from proxy.recording.exchange import Capture
 from proxy.serving import headers
-from proxy.serving.upstream import Reply, UpstreamClient
+from proxy.serving.upstream import UpstreamClient
 
 _MAX_BODY_BYTES = 2**24
 
@@ -31,9 +31,14 @@ async def ask(client: UpstreamClient, upstream: Upstream, path: str, body: Json 
             async with await client.send(upstream, method, url, request_headers, data) as reply:
                 capture.content_type = reply.headers.get("content-type", "")
                 capture.status, capture.server = reply.status, reply.headers.get("server", "")
-                while size < _MAX_BODY_BYTES and (piece := await _read(reply, capture)):
-                    capture.reads.append((time.monotonic() - started, piece))
-                    size += len(piece)
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(None) as after_done:
+                        async for piece in reply.parts():
+                            capture.reads.append((time.monotonic() - started, piece))
+                            if (size := size + len(piece)) > _MAX_BODY_BYTES:
+                                break
+                            if piece.rstrip().endswith(b"[DONE]"):  # some servers never close
+                                after_done.reschedule(asyncio.get_running_loop().time() + 1)
     except Failure as failure:
         capture.failure = failure
     except TimeoutError:
@@ -44,11 +49,3 @@ async def ask(client: UpstreamClient, upstream: Upstream, path: str, body: Json 
         capture.failure = upstream.secrets.mask_failure(errors.from_response(capture.status, capture.body))
         capture.reads = []
     return capture
-
-
-async def _read(reply: Reply, capture: Capture) -> bytes:
-    is_done = capture.reads and capture.reads[-1][1].rstrip().endswith(b"[DONE]")
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(1 if is_done else None):  # some servers never close
-            return await reply.read()
-    return b""

@@ -56,7 +56,10 @@ class Chunk:
 
     @property
     def has_payload(self) -> bool:
-        return bool(self.content) or any(is_payload(key, self.delta.get(key)) for key in PAYLOAD_KEYS)
+        for key, value in self.delta.items():  # noqa: SIM110  (a generator would double the cost)
+            if key in PAYLOAD_KEYS and is_payload(key, value):
+                return True
+        return False
 
     @property
     def extras(self) -> Json:

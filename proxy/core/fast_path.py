@@ -7,7 +7,6 @@ text triggers no rule, is sent as the template says. The rules hear of that text
 
 import functools
 import re
-from collections import Counter
 
 import orjson
 
@@ -20,9 +19,10 @@ _MAX_EVENT_BYTES = 2048
 _CATCH_UP_EVERY = 64
 _TEXT = b""  # the name of the slot that holds the text
 _TEXT_KEYS = {key.encode() for key in ("content", *REASONING_KEYS, "reasoning_text", "thinking", "text", "arguments")}
-_MEMBER = re.compile(rb'"((?:[^"\\]|\\.)*+)"(?:\s*:\s*("(?:[^"\\]|\\.)*+"|\d++(?![.eE]))?)?')
+_IN_STRING = rb'[^"\\]*+(?:\\.[^"\\]*+)*+'
+_MEMBER = re.compile(rb'"(%b)"(?:\s*:\s*("%b"|\d++(?![.eE]))?)?' % (_IN_STRING, _IN_STRING))
 _SLOT_PATTERNS = {
-    "text": rb'("(?:[^"\\]|\\.){1,1000}+")',
+    "text": rb'("(?!")[^"\\]{0,400}+(?:\\.[^"\\]{0,40}+){0,32}+")',
     "padding": rb'("[ !#-\[\]-~]{0,100}+")',
     "number": rb"([1-9]\d{0,14}+)",
 }
@@ -37,12 +37,11 @@ class _Template:
         """Raises ValueError unless it is certain where the text and the `free` top-level members stand."""
         self.literals: list[bytes] = []
         self.slots: list[_Slot] = []
-        members, at = list(_MEMBER.finditer(event)), 0
-        keys = Counter(member[1] for member in members)
-        for member in members:
+        at = 0
+        for member in _MEMBER.finditer(event):
             key, spelled = member.groups()
             if key in free:
-                if keys[key] > 1 or not spelled or orjson.loads(spelled) != free[key]:
+                if event.count(b'"%b"' % key) > 1 or not spelled or orjson.loads(spelled) != free[key]:
                     raise ValueError(key)
                 self.slots.append((key, "padding" if spelled.startswith(b'"') else "number"))
             elif key in _TEXT_KEYS and spelled and orjson.loads(spelled) == text:
@@ -74,6 +73,11 @@ def _pattern(lengths: tuple[int, ...], kinds: tuple[str, ...]) -> re.Pattern[byt
     return re.compile(b"".join(b"(.{%d})%b" % pair for pair in zip(lengths, [*slots, b""], strict=True)), re.DOTALL)
 
 
+@functools.lru_cache(maxsize=256)
+def _any_of(patterns: tuple[re.Pattern[str], ...]) -> re.Pattern[str]:
+    return re.compile("|".join(pattern.pattern for pattern in patterns) or r"\A(?!)", re.DOTALL)
+
+
 class FastPath:
     def __init__(
         self, event: bytes, fed: Chunk, sent: Chunk, pipeline: Pipeline, triggers: list[re.Pattern[str]]
@@ -81,14 +85,13 @@ class FastPath:
         text = _only_text(sent)
         free: dict[bytes, object] = {key.encode(): value for key, value in fed.body.items() if _is_free(key, value)}
         source, output = _Template(event, text, free), sent.encode()
-        self.was_used = False
         self._match = _pattern(tuple(map(len, source.literals)), tuple(kind for _, kind in source.slots)).match
         self._literals = tuple(source.literals)
         self._input = source.filler(source)
         self._text_group = 2 + 2 * source.slots.index((_TEXT, "text"))
         self._output = None if output == event else _Template(output, text, free).filler(source)
         self._is_rewritten = sent.raw is None  # then the text is spelled anew, as the full way would
-        self._triggers = [pattern.search for pattern in triggers]
+        self._is_triggered = _any_of(tuple(triggers)).search
         self._pipeline = pipeline
         self._texts: list[str] = []
         self._latest: tuple[bytes, ...] = ()
@@ -109,18 +112,14 @@ class FastPath:
         """Take events from `at` for as long as they fit. Return what to send for them, and where they end."""
         start = at
         made: list[bytes] = []
-        while found := self._match(data, at):
-            groups = found.groups()
-            if groups[::2] != self._literals:
-                break
+        while (found := self._match(data, at)) and (groups := found.groups())[::2] == self._literals:
             try:
                 text = orjson.loads(groups[self._text_group - 1])
             except orjson.JSONDecodeError:
                 break
-            for search in self._triggers:
-                if search(text):
-                    return b"".join(made) or data[start:at], at
-            at, self._latest, self.was_used = found.end(), groups, True
+            if self._is_triggered(text):
+                break
+            at, self._latest = found.end(), groups
             if self._output:
                 made.append(self._fill(self._output, groups, orjson.dumps(text) if self._is_rewritten else None))
             self._texts.append(text)
@@ -128,7 +127,11 @@ class FastPath:
                 self.catch_up()
             if at == len(data):
                 break
-        return b"".join(made) or data[start:at], at
+        return b"".join(made) if made else data[start:at], at
+
+    @property
+    def was_used(self) -> bool:
+        return bool(self._latest)
 
     def catch_up(self) -> None:
         if self._texts:
@@ -152,7 +155,7 @@ def _is_free(key: str, value: object) -> bool:
 
 def _only_text(chunk: Chunk) -> str:
     """The one text that is all of a chunk's payload. Raises ValueError if there is none."""
-    payload = [value for key in PAYLOAD_KEYS if is_payload(key, value := chunk.delta.get(key))]
+    payload = [value for key, value in chunk.delta.items() if key in PAYLOAD_KEYS and is_payload(key, value)]
     calls = as_list(chunk.delta.get("tool_calls"))
     if len(calls) == 1 and len(payload) == 1:
         payload = [as_object(as_object(calls[0]).get("function")).get("arguments")]

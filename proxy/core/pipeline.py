@@ -71,14 +71,15 @@ class Pipeline:
 
     def flush(self, failed: bool) -> None:
         for position in range(len(self._selected)):
-            for index, chain in list(self._chains.items()):
+            for index, chain in tuple(self._chains.items()):
                 if not chain[position].retired:
                     self._flush(chain[position], position, None if failed else self._finishes.get(index, "stop"))
 
     def repairs(self) -> Counter[str]:
         """For each rule, how many chunks did not come out as they went in."""
-        counts = ((name, max(self._taken.get(name, 0), name in self._made)) for name in RULES)
-        return Counter({name: int(count) for name, count in counts if count})
+        names = sorted(self._made | self._taken.keys(), key=list(RULES).index)
+        counts = ((name, max(self._taken.get(name, 0), int(name in self._made))) for name in names)
+        return Counter({name: count for name, count in counts if count})
 
     def triggers(self, chunk: Chunk) -> list[re.Pattern[str]] | None:
         """`chunk` has just been fed. Another like it is treated alike, unless one of these is found in its text."""

@@ -16,13 +16,16 @@ from proxy.core.rules.base import Options
 RuleChoices = Mapping[str, bool | Json]  # off, on, or on with these options
 
 
+_DEFAULT_OPTIONS = {name: rule.Options() for name, rule in RULES.items()}
+
+
 @dataclass(frozen=True)
 class Settings:
     api: Api = "openai"
     rules: RuleChoices = field(default_factory=dict)
     unset_think: bool = False
 
-    @cached_property
+    @property
     def selection(self) -> dict[str, Options]:
         return select_rules(self.rules)
 
@@ -115,9 +118,9 @@ class Policy:
 def select_rules(choices: RuleChoices) -> dict[str, Options]:
     """The rules that are on, in their order, each with its options."""
     return {
-        name: msgspec.convert(options, rule.Options) if (options := as_object(choices.get(name))) else rule.Options()
+        name: msgspec.convert(choice, rule.Options) if isinstance(choice, dict) else _DEFAULT_OPTIONS[name]
         for name, rule in RULES.items()
-        if choices.get(name, rule.default) is not False
+        if (choice := choices.get(name, rule.default)) is not False
     }
 
 

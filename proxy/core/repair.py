@@ -59,7 +59,10 @@ class Repair:
 
     @property
     def repairs(self) -> Counter[str]:
-        return self._pipeline.repairs() + Counter(framing=self._reader.framing_faults)
+        repairs = self._pipeline.repairs()
+        if faults := self._reader.framing_faults:
+            repairs["framing"] = faults
+        return repairs
 
     @property
     def is_untouched(self) -> bool:

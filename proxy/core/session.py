@@ -14,7 +14,7 @@ from proxy.core.apis import Call
 from proxy.core.chunk import Chunk
 from proxy.core.decode import errors
 from proxy.core.encode.chat import Encoder
-from proxy.core.encode.pacing import Pacer
+from proxy.core.encode.pacing import TIMER_RESOLUTION, Pacer
 from proxy.core.failure import End, Ending, Failure, internal_error
 from proxy.core.observe import Observer, Report
 from proxy.core.repair import Repair
@@ -25,7 +25,6 @@ MAX_ERROR_BYTES = 2**20
 ERROR_BODY_SECONDS = 2.0
 HEAVY_BYTES = 2**15  # more than this may take long enough to hold other streams up
 
-_TIMER_RESOLUTION = 0.002
 _LIGHTER = 16  # going over what has been parsed, against parsing it
 
 _log = logging.getLogger("ssefix")
@@ -110,6 +109,8 @@ class Session:
         self._retry, self._encoder, self._report, self._observers = retry, encoder, report, observers
         self._heartbeats, self._heartbeat_seconds = heartbeats, heartbeats.first
         self._repair: Repair
+        self._body_observers = [each for each in observers if type(each).received is not Observer.received]
+        self._fast_path: Callable[[bytes], tuple[bytes, int]] | None = None  # what to send, and how much that takes
         self._pacer = Pacer()
         self._events: list[Event] = []
         self._now = self._heard_at = self._sent_at = 0.0
@@ -125,15 +126,16 @@ class Session:
     def receive_head(self, status: int, headers: Mapping[str, str], now: float) -> list[Event]:
         return self._step((State.ASKING,), now, self._head, status, headers)
 
-    def receive_body(self, data: bytes, now: float) -> list[Event]:
-        for observer in self._observers:
+    def receive_body(self, data: bytes, now: float) -> bytes | list[Event]:
+        """Mere bytes are to be sent, and leave the state as it was."""
+        for observer in self._body_observers:
             observer.received(data, now)
         self._heard_at = now
-        if self.state is State.REPAIRING and (fast_path := self._repair.fast_path):
-            output, end = fast_path.run(data)
+        if self._fast_path:
+            output, end = self._fast_path(data)
             if end == len(data):
                 self._sent_at = now
-                return [output]
+                return output
             self._send(output)
             data = data[end:]
         return self._step(_READING, now, self._read, data)
@@ -176,8 +178,15 @@ class Session:
             self._fail(error)
         self.deadline = min(self._pacer.next_time, self._heartbeat_time(), self._heard_at + self._read_timeout())
         self.load = self._backlog // _LIGHTER + (self._repair.unparsed_bytes if self.state is State.REPAIRING else 0)
+        self._fast_path = self._find_fast_path()
         events, self._events = self._events, []
         return events
+
+    def _find_fast_path(self) -> Callable[[bytes], tuple[bytes, int]] | None:
+        if self.state is State.PASSING:
+            mask = self._retry.attempt.target.secrets.mask_errors
+            return lambda data: (mask(data), len(data))
+        return self._repair.fast_path.run if self.state is State.REPAIRING and self._repair.fast_path else None
 
     def _move(self, state: State) -> None:
         if state not in _MOVES[self.state]:
@@ -230,9 +239,6 @@ class Session:
 
     def _read(self, data: bytes) -> None:
         attempt = self._retry.attempt
-        if self.state is State.PASSING:
-            self._send(attempt.target.secrets.mask_errors(data))
-            return
         self._backlog += len(data)
         limit = MAX_ERROR_BYTES if self._status >= 400 else attempt.stream.limits.max_event_bytes
         if len(self._body) <= limit and (self.state is State.BUFFERING or not self._encoder.is_streamed):
@@ -344,7 +350,7 @@ class Session:
         return self._sent_at + self._heartbeat_seconds
 
     def _is_due(self, moment: float) -> bool:
-        return moment <= self._now + _TIMER_RESOLUTION
+        return moment <= self._now + TIMER_RESOLUTION
 
     def _respond(self, head: Respond) -> None:
         if not self.has_responded:
@@ -384,4 +390,5 @@ class Session:
         if ending:
             self._report.note_ending(ending)
         self._move(State.DONE)
+        self._fast_path = None
         self._events.append(Done(data))

@@ -123,10 +123,9 @@ class _Player:
             self._now = max(self._session.deadline, self._now)
             self._carry_out(self._session.tick(self._now))
 
-    def _carry_out(self, events: list[Event]) -> None:
-        for event in events:
-            if isinstance(event, Tokenize):
-                events += self._session.receive_tokens(None, self._now)
+    def _carry_out(self, events: bytes | list[Event]) -> None:
+        while any(isinstance(event, Tokenize) for event in events):
+            events = self._session.receive_tokens(None, self._now)
 
 
 class _Listener(Observer):

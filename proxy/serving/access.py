@@ -1,6 +1,7 @@
 """Who may use the proxy. A web page must not get, through it, a server or a key that it could not use directly."""
 
 import fnmatch
+import functools
 import hashlib
 import hmac
 import ipaddress
@@ -16,6 +17,7 @@ _LOCAL_NAMES = {"localhost", "host.docker.internal", "host.containers.internal",
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 
 
+@functools.lru_cache(maxsize=16)
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
@@ -37,14 +39,16 @@ def check_host(context: RequestContext, is_probe: bool) -> None:
 
 
 def check_loop(context: RequestContext) -> None:
-    if any(context.services.client.via in value for value in context.headers.getlist("via")):
+    if "via" in context.headers and any(
+        context.services.client.via in value for value in context.request.headers.getlist("via")
+    ):
         message = "this request has come back to the proxy that sent it: an upstream's url points at ssefix itself"
         raise Failure(message, "proxy_loop", 508, "server_error")
 
 
 def check_key(context: RequestContext) -> None:
     server = context.config.server
-    offered = (value for name in _KEY_HEADERS for value in context.headers.getlist(name))
+    offered = (value for name in _KEY_HEADERS for value in context.request.headers.getlist(name))
     # A browser sends its preflight without the key. It reaches only upstreams to which the proxy adds none.
     if server.api_keys and not is_preflight(context) and not any(is_own_key(value, server) for value in offered):
         message = "a valid key is required: send one of the proxy's api_keys as a bearer token"

@@ -1,46 +1,31 @@
-"""A timeout for a task that waits again and again. `asyncio.timeout` would set a timer for every token."""
+"""Lets a task sleep until it is woken, or until a deadline. `asyncio.timeout` would set a timer for every token."""
 
 import asyncio
 import math
 import time
-from collections.abc import Awaitable
-from typing import Any, TypeVar
-
-T = TypeVar("T")
 
 
 class Alarm:
     def __init__(self) -> None:
-        self._task: asyncio.Task[Any] | None = asyncio.current_task()
+        self._loop = asyncio.get_running_loop()
+        self._sleeping: asyncio.Future[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._set_for = math.inf
-        self._waiting: bool | None = False  # None: the wait is being cancelled
 
-    async def wait(self, awaitable: Awaitable[T], deadline: float) -> T:
-        """Cancels `awaitable` and raises TimeoutError at the deadline. It may do so earlier."""
+    def sleep(self, deadline: float) -> asyncio.Future[None]:
+        """It may end early, so look again at what you are waiting for."""
         if deadline < self._set_for:
-            if self._timer:
-                self._timer.cancel()
+            self.close()
             self._set_for = deadline
-            self._timer = asyncio.get_running_loop().call_later(max(deadline - time.monotonic(), 0), self._expire)
-        self._waiting = True
-        try:
-            return await awaitable
-        except asyncio.CancelledError:
-            if self._waiting is None and self._task and not self._task.uncancel():
-                raise TimeoutError from None
-            raise
-        finally:
-            self._waiting = False
+            self._timer = self._loop.call_later(max(deadline - time.monotonic(), 0), self._expire)
+        self._sleeping = self._loop.create_future()
+        return self._sleeping
 
-    def ring(self) -> None:
-        """End the present wait, if there is one."""
-        if self._waiting and self._task:
-            self._waiting = None
-            self._task.cancel()
+    def ring(self, *_: object) -> None:
+        if self._sleeping is not None and not self._sleeping.done():
+            self._sleeping.set_result(None)
 
     def close(self) -> None:
-        self._task = None
         if self._timer:
             self._timer.cancel()
 

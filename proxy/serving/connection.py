@@ -1,8 +1,9 @@
-"""A client's connection: uvicorn's, with a guard against clients that stall. ASGI has no way to abort a socket."""
+"""A client's connection: uvicorn's, with the two things that ASGI lacks: aborting a socket, and writing at once."""
 
 import asyncio
 import contextlib
 import sys
+import weakref
 from collections.abc import Callable
 
 import h11
@@ -23,6 +24,8 @@ class GuardedConnection(H11Protocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         transport.set_write_buffer_limits(high=0)  # the kernel buffers enough, and this way no stall goes unseen
+        self.app_state = {"connection": weakref.ref(self)}  # becomes each request's scope["state"]
+        self.is_writable = True
         self._progress = 0  # grows with each piece of a body, and each write that the client has taken
         self._watch(None, self.loop.time())
 
@@ -30,8 +33,13 @@ class GuardedConnection(H11Protocol):
         super().data_received(data)
         self._progress += self.conn.their_state is not h11.IDLE  # a head that trickles in gains no time
 
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self.is_writable = False
+
     def resume_writing(self) -> None:
         super().resume_writing()
+        self.is_writable = True
         self._progress += 1
 
     def connection_lost(self, exc: Exception | None) -> None:

@@ -5,7 +5,6 @@ import re
 import secrets
 import time
 from collections.abc import AsyncIterator, Mapping
-from functools import cached_property
 from urllib.parse import quote
 
 from starlette.requests import Request
@@ -32,18 +31,18 @@ class RequestContext:
     def __init__(self, config: Config, services: Services, scope: Scope, receive: Receive, send: Send) -> None:
         self.config, self.services = config, services
         self.request = Request(scope, receive)
-        self.headers = self.request.headers
+        self.headers = {name.decode(): value.decode("latin-1") for name, value in reversed(scope["headers"])}
         self.path = _ORIGIN_IN_TARGET.sub("", quote(scope["raw_path"], _PRINTABLE_ASCII))  # as the client spelled it
         self.query = quote(scope["query_string"], _PRINTABLE_ASCII)
         self.seed = secrets.token_hex(8)
         given = self.headers.get("x-request-id", "")
         request_id = given if _SANE_ID.fullmatch(given) else self.seed
         self.report = Report(request_id, scope["method"], self.path, time.monotonic())
-        self.writer = ResponseWriter(send, self.report)
+        self.writer = ResponseWriter(scope, send, self.report)
         self.observers: list[Observer] = [services.metrics, RequestLog(request_id)]
         self._body_read = asyncio.Event()
 
-    @cached_property
+    @property
     def foreign_origin(self) -> str | None:
         """The origin of the web page behind this request, unless that is the proxy's own or in `cors_origins`."""
         origin = self.headers.get("origin", "").lower()

@@ -23,7 +23,9 @@ _JSON_REQUEST = [(b"content-type", b"application/json"), (b"accept-encoding", b"
 def to_upstream(context: RequestContext, upstream: Upstream, with_credentials: bool, new_body: bool) -> Headers:
     """`with_credentials` is for the one upstream that the request routes to. `new_body` is JSON of our own."""
     server = context.config.server
-    dropped = _hop_by_hop(context.headers.raw) | {b"host", b"expect"} | {name.encode() for name in upstream.headers}
+    dropped = (
+        _hop_by_hop(context.request.headers.raw) | {b"host", b"expect"} | {name.encode() for name in upstream.headers}
+    )
     if new_body:
         dropped |= _OF_THE_BODY | {b"accept-encoding"}
     if upstream.secrets:
@@ -31,9 +33,10 @@ def to_upstream(context: RequestContext, upstream: Upstream, with_credentials: b
     if server.cors_origins and not context.foreign_origin:
         dropped |= {b"origin"}  # the proxy has vouched for it, and Ollama would refuse it
     headers = []
-    for name, value in context.headers.raw:
-        is_credential = SECRET_NAME.search(name.decode("latin-1")) is not None
-        if name not in dropped and (with_credentials or not is_credential) and not _is_own_key(context, value):
+    for name, value in context.request.headers.raw:
+        if name in dropped or _is_own_key(context, value):
+            continue
+        if with_credentials or not SECRET_NAME.search(name.decode("latin-1")):
             headers.append((name, value))
     return headers + own(upstream, new_body)
 
@@ -50,14 +53,13 @@ def query_to_upstream(context: RequestContext, with_credentials: bool) -> str:
             not with_credentials and SECRET_NAME.search(name)
         )
 
-    return "&".join(pair for pair in context.query.split("&") if not is_withheld(pair))
+    return context.query and "&".join(pair for pair in context.query.split("&") if not is_withheld(pair))
 
 
 def to_client(context: RequestContext, upstream: Upstream, reply: Reply) -> Headers:
-    raw = [(name.lower(), value) for name, value in reply.headers.raw]
-    dropped = _hop_by_hop(raw)
+    dropped = _hop_by_hop(reply.raw_headers)
     headers = []
-    for name, value in raw:
+    for name, value in reply.raw_headers:
         if name in dropped or (context.config.server.cors_origins and name.startswith(b"access-control-")):
             continue
         if name == b"location":
@@ -78,7 +80,7 @@ def with_body(headers: Headers, content_type: str | None, length: int | None) ->
 
 
 def client_secrets(context: RequestContext) -> list[str]:
-    values = [value for name, value in context.headers.items() if SECRET_NAME.search(name)]
+    values = [value for name, value in context.request.headers.items() if SECRET_NAME.search(name)]
     parts = [part.strip().rpartition(" ")[2] for value in values for part in value.split(";")]
     return parts + [part.partition("=")[2] for part in parts]  # a cookie's value alone
 

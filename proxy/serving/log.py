@@ -59,6 +59,7 @@ def configure(log_format: str) -> None:
     handler.addFilter(lambda record: not str(record.msg).startswith(_EXPECTED))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     log.setLevel(logging.INFO)
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False  # no line shows them
 
 
 def silence() -> None:
@@ -93,5 +94,7 @@ class _TextLines(logging.Formatter):
 
 
 def _text(value: Any) -> str:
+    if isinstance(value, int):
+        return str(value)
     text = ",".join(f"{key}:{count}" for key, count in value.items()) if isinstance(value, dict) else str(value)
     return text if _PLAIN.fullmatch(text) else json.dumps(text, ensure_ascii=False)

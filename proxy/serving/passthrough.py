@@ -42,7 +42,6 @@ async def pass_through(context: RequestContext, catalog: Catalog) -> None:
     if (real_name := upstream.real_name(model)) != model:
         if in_body and isinstance(body, bytes):
             body = msgspec.json.encode(msgspec.json.decode(body, type=dict[str, msgspec.Raw]) | {"model": real_name})
-            request_headers = [(name, value) for name, value in request_headers if name != b"content-length"]
         path = _MODEL_PATH + quote(real_name) if in_path == model else path
         query = "&".join(
             f"model={quote(real_name)}" if pair.startswith("model=") else pair for pair in query.split("&")

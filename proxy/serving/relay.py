@@ -1,21 +1,21 @@
 """Runs a session on real sockets: it carries out the session's events, and brings it the next input."""
 
 import asyncio
-import contextlib
-import math
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from proxy.core.apis import Call
-from proxy.core.failure import Failure
+from proxy.core.encode.pacing import TIMER_RESOLUTION
+from proxy.core.failure import Failure, internal_error
 from proxy.core.session import HEAVY_BYTES, Ask, Done, Event, Respond, Session, State, Tokenize
 from proxy.serving import headers
 from proxy.serving.alarm import Alarm
 from proxy.serving.context import RequestContext
+from proxy.serving.log import log
 from proxy.serving.upstream import Caller, Headers, Reply
 
-_LINGER_SECONDS = 0.05
+T = TypeVar("T")
 
 
 class Relay:
@@ -34,8 +34,6 @@ class Relay:
         self._drain.alarms.add(self._alarm)
         try:
             await self._loop()
-            watching.cancel()
-            await self._linger()
         finally:
             watching.cancel()
             self._drain.alarms.discard(self._alarm)
@@ -44,48 +42,79 @@ class Relay:
             await self._drop_reply()
 
     async def _loop(self) -> None:
-        session, writer = self._session, self._context.writer
-        events = await self._tell(session.start)
+        events = await self._tell(self._session.start)
         while not self._client_left:
             for event in events:
-                await (writer.write(event) if type(event) is bytes else self._carry_out(event, events))
-            if session.state is State.DONE or self._client_left:
+                await self._carry_out(event, events)
+            if self._session.state is State.DONE:
                 return
             try:
-                if self._drain.is_over:
-                    events = await self._tell(session.abort, _shutting_down())
-                elif not self._reply or session.state is State.PACING:
-                    events = await self._wait_without_reply()
-                elif not (data := await self._alarm.wait(self._reply.read(), session.deadline)):
-                    events = await self._tell(session.receive_end, None)
-                elif session.load + len(data) < HEAVY_BYTES:
-                    events = session.receive_body(data, time.monotonic())  # nearly every token
-                else:
-                    events = await asyncio.to_thread(session.receive_body, data, time.monotonic())
-            except TimeoutError:
-                events = await self._tell(session.tick)
+                events = await self._next_input()
             except Failure as failure:
-                events = await self._tell(session.receive_end, failure.detached())
+                events = await self._tell(self._session.receive_end, failure.detached())
 
-    async def _tell(self, give: Callable[..., list[Event]], *given: Any) -> list[Event]:
+    async def _next_input(self) -> list[Event]:
+        session = self._session
+        if self._drain.is_over:
+            return await self._tell(session.abort, _shutting_down())
+        if self._asking and self._asking.done():
+            return await self._take_reply(self._asking.result())
+        if self._reply and session.state is State.PACING:
+            await self._drop_reply()
+        if self._reply and (data := self._reply.read_nowait()) is not None:
+            if not data:
+                return await self._tell(session.receive_end, None)
+            result = await self._tell(session.receive_body, data, size=len(data))
+            return [result] if isinstance(result, bytes) else result
+        if session.deadline <= time.monotonic() + TIMER_RESOLUTION:
+            return await self._tell(session.tick)
+        return await self._sleep()
+
+    async def _sleep(self) -> list[Event]:
+        """Until there is something to do. Meanwhile tokens go from socket to socket, and wake no task."""
+        session, writer, ring = self._session, self._context.writer, self._alarm.ring
+        events: list[Event] = []
+        if self._reply is None:
+            await self._alarm.sleep(session.deadline)
+            return events
+        body = self._reply.body
+
+        def forward() -> None:
+            if 0 < body.size < HEAVY_BYTES - session.load and writer.can_write_now():
+                result = session.receive_body(body.read_nowait() or b"", time.monotonic())
+                if not isinstance(result, bytes):
+                    events.extend(result)
+                else:
+                    writer.write_now(result)
+                    if not body.has_ended:
+                        return
+            body.on_readable = ring
+            ring()
+
+        body.on_readable = ring if self._reply.encoding else forward
+        await self._alarm.sleep(session.deadline)
+        body.on_readable = ring
+        return events
+
+    async def _tell(self, give: Callable[..., T], *given: Any, size: int = 0) -> T:
         """Work that may take long runs in a thread, so that the other streams keep flowing."""
-        if self._session.load < HEAVY_BYTES:
+        if self._session.load + size < HEAVY_BYTES:
             return give(*given, time.monotonic())
         return await asyncio.to_thread(give, *given, time.monotonic())
 
     async def _carry_out(self, event: Event, events: list[Event]) -> None:
         context = self._context
         match event:
+            case bytes():
+                await context.writer.write(event)
             case Ask(name, call):
                 await self._drop_reply()
                 if name != self._upstream.name:
                     self._upstream, self._reply_headers = context.config.upstreams[name], []
                 self._asking = asyncio.create_task(self._ask(call))
+                self._asking.add_done_callback(self._alarm.ring)
             case Tokenize(lump, model):
-                tokens = None
-                with contextlib.suppress(TimeoutError):
-                    finding = context.services.tokenizers.tokens(lump, model, self._upstream, self._call)
-                    tokens = await self._alarm.wait(finding, math.inf)
+                tokens = await context.services.tokenizers.tokens(lump, model, self._upstream, self._call)
                 events += await self._tell(self._session.receive_tokens, tokens)
             case Respond(status, content_type, length):
                 await context.writer.start(status, headers.with_body(self._reply_headers, content_type, length))
@@ -94,20 +123,15 @@ class Relay:
                 if self._client_left:  # while the write waited for it to read
                     context.report.outcome = "client_left"
 
-    async def _wait_without_reply(self) -> list[Event]:
-        session = self._session
-        if not self._asking:
-            await self._drop_reply()
-            await self._alarm.wait(asyncio.Future(), session.deadline)
-            return []
-        reply = await self._alarm.wait(asyncio.shield(self._asking), session.deadline)
-        self._asking = None
+    async def _take_reply(self, reply: Reply | Failure) -> list[Event]:
+        session, self._asking = self._session, None
         if isinstance(reply, Failure):
             return await self._tell(session.receive_end, reply)
         self._reply, self._reply_headers = reply, headers.to_client(self._context, self._upstream, reply)
         had_responded = session.has_responded
         events = await self._tell(session.receive_head, reply.status, reply.headers)
-        reply.decompresses = session.state is not State.PASSING or had_responded
+        if session.state is State.PASSING and not had_responded:
+            reply.encoding = None  # the client is told of it
         return events
 
     async def _ask(self, call: Call) -> Reply | Failure:
@@ -115,17 +139,14 @@ class Relay:
             return await self._call(self._upstream, call)
         except Failure as failure:
             return failure.detached()
+        except Exception as error:
+            log.error("a request failed inside the proxy", exc_info=error)
+            return internal_error()
 
     async def _watch_client(self) -> None:
         await self._context.wait_for_disconnect()
         self._client_left = True
         self._alarm.ring()
-
-    async def _linger(self) -> None:
-        """The body's end often trails `[DONE]` by a moment. Waiting for it keeps the connection for reuse."""
-        if self._reply and self._context.report.outcome == "ok":
-            with contextlib.suppress(TimeoutError, Failure):
-                await self._alarm.wait(self._reply.read(), time.monotonic() + _LINGER_SECONDS)
 
     async def _drop_reply(self) -> None:
         """Closing a reply before its end tells the server to stop generating."""
@@ -133,6 +154,8 @@ class Relay:
         if asking and not asking.cancel() and isinstance(result := asking.result(), Reply):
             reply = result
         if reply:
+            if self._session.state is State.PACING or self._context.report.outcome == "ok":
+                reply.body.linger()
             await reply.close()
 
 

@@ -28,6 +28,7 @@ T = TypeVar("T")
 _LAST_WORDS_SECONDS = 1  # after the drain, for the error events to be written
 _CLIENT_KEEP_ALIVE_SECONDS = 75  # longer than clients and load balancers keep theirs, so that they close first
 _MAX_OPEN_FILES = 2**20
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000  # a request makes about 700, and frees them itself
 _BACKLOG = 4096
 _THREAD_SWITCH_SECONDS = 0.0002  # the longest that the event loop waits for a busy worker thread, at each socket
 
@@ -50,6 +51,7 @@ async def serve(source: Source) -> None:
         watching = asyncio.create_task(Reloader(app, source).watch(stop))
         _announce(config, url)
         gc.freeze()  # the collector need not walk the imported modules again and again
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         await stop.wait()
         seconds = app.config.server.drain_seconds
         log.info("stopping; %d open requests have %g s to finish", len(app.services.drain.alarms), seconds)

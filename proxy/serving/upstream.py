@@ -1,11 +1,9 @@
 """Calls to upstreams. Whatever goes wrong leaves this module as a `Failure` that names the cause."""
 
-import asyncio
 import functools
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from http.cookiejar import CookieJar
-from typing import Self, cast
+from typing import Self
 
 import httpx
 
@@ -14,6 +12,7 @@ from proxy.core.apis import Call
 from proxy.core.decode import errors
 from proxy.core.decode.inflate import Inflater
 from proxy.core.failure import Failure
+from proxy.serving.http1 import Body
 from proxy.serving.transport import Transport
 
 Headers = list[tuple[bytes, bytes]]
@@ -27,13 +26,12 @@ class Reply:
 
     def __init__(self, upstream: Upstream, response: httpx.Response) -> None:
         self.status = response.status_code if response.status_code < 600 else 502
-        self.headers = response.headers
-        self.decompresses = True
+        self.raw_headers = [(name.lower(), value) for name, value in response.headers.raw]
+        self.headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in self.raw_headers}
         self._upstream = upstream
         self._response = response
-        self._body = cast(httpx.AsyncByteStream, response.stream)
-        self._parts: AsyncIterator[bytes] | None = None
-        self._encoding = response.headers.get("content-encoding")
+        self.body: Body = response.extensions["body"]
+        self.encoding = self.headers.get("content-encoding")  # to be undone
         self._inflater: Inflater | None = None
         self._inflated: Iterator[bytes] = iter(())
 
@@ -50,47 +48,62 @@ class Reply:
         await self._response.aclose()
         self._response.stream = httpx.ByteStream(b"")  # the two refer to each other, and to the request's body
 
-    async def read(self) -> bytes:
-        """The next bytes, or none at the clean end of the body. It may be cancelled, and loses nothing by that."""
+    def read_nowait(self) -> bytes | None:
+        """None if nothing has come, and no bytes at the clean end of the body."""
         try:
-            while True:
-                if self._inflater:
-                    await asyncio.sleep(0)  # a small body may inflate for a long time
-                    if piece := next(self._inflated, b""):
-                        return piece
-                parts, self._parts = self._parts or aiter(self._body), None  # a cancelled iterator is spent
-                data, self._parts = await anext(parts, b""), parts
-                if not (self._encoding and self.decompresses and data):
+            if not self.encoding:
+                return self.body.read_nowait()
+            while not (piece := next(self._inflated, b"")):
+                if not (data := self.body.read_nowait()):
                     return data
-                self._inflater = self._inflater or Inflater.for_encoding(self._encoding)
-                if self._inflater is None:
-                    return data
-                self._inflated = self._inflater.feed(data)
-        except httpx.TransportError:
-            message = f"the connection to {self._upstream} broke before the answer was finished"
-            raise Failure(message, "stream_cut", broke_off=True, unavailable=True) from None
-        except ValueError as error:
-            raise Failure(f"cannot read the reply of {self._upstream}: {error}", "bad_encoding") from None
+                self._inflated = self._inflate(data)
+            return piece
+        except (httpx.ReadError, ValueError) as error:
+            raise self._failure(error) from None
+
+    async def parts(self) -> AsyncIterator[bytes]:
+        try:
+            async for data in self._response.aiter_raw():
+                for piece in self._inflate(data):
+                    yield piece
+        except (httpx.ReadError, ValueError) as error:
+            raise self._failure(error) from None
 
     async def read_up_to(self, limit: int) -> bytes:
         """The body, or its start if it is longer than `limit`."""
         body = bytearray()
-        while len(body) <= limit and (data := await self.read()):
-            body += data
+        async for part in self.parts():
+            body += part
+            if len(body) > limit:
+                break
         return bytes(body)
 
+    def _inflate(self, data: bytes) -> Iterator[bytes]:
+        self._inflater = self._inflater or Inflater.for_encoding(self.encoding)
+        return self._inflater.feed(data) if self._inflater else iter((data,))
 
-class _NoCookies(CookieJar):
-    """One user's cookies must not reach the upstream with another's request."""
+    def _failure(self, error: Exception) -> Failure:
+        if isinstance(error, ValueError):
+            return Failure(f"cannot read the reply of {self._upstream}: {error}", "bad_encoding")
+        message = f"the connection to {self._upstream} broke before the answer was finished"
+        return Failure(message, "stream_cut", broke_off=True, unavailable=True)
 
-    def extract_cookies(self, *_: object) -> None:
+
+class _NoCookies(httpx.Cookies):
+    def extract_cookies(self, response: httpx.Response) -> None:
         pass
+
+
+class _Client(httpx.AsyncClient):
+    """It keeps no cookies: one user's must not reach the upstream with another's request."""
+
+    cookies = _NoCookies()  # type: ignore[override]
 
 
 class UpstreamClient:
     def __init__(self) -> None:
         self.via = f"1.1 ssefix-{secrets.token_hex(4)}"  # by which the proxy knows a request that has come round
-        self._client = httpx.AsyncClient(transport=Transport(), cookies=_NoCookies(), trust_env=False)
+        self._client = _Client(transport=Transport(), trust_env=False)
 
     async def close(self) -> None:
         await self._client.aclose()
@@ -100,9 +113,17 @@ class UpstreamClient:
     ) -> Reply:
         """The caller limits how long this may take, and closes the reply."""
         timeout = {"timeout": {"connect": upstream.table.connect_timeout_seconds}}
-        headers = [*headers, (b"via", self.via.encode())]
         try:
-            request = httpx.Request(method, _parse_url(url), headers=headers, content=body, extensions=timeout)
+            address = _parse_url(url)
+            headers = [(b"host", address.netloc), *headers, (b"via", self.via.encode())]
+            if not isinstance(body, bytes):
+                request = httpx.Request(method, address, headers=headers, content=body, extensions=timeout)
+            else:  # with a ready stream, httpx does not go through the headers again and again
+                headers = [header for header in headers if header[0] != b"content-length"]
+                headers += [(b"content-length", b"%d" % len(body))] if body or method not in ("GET", "HEAD") else []
+                request = httpx.Request(
+                    method, address, headers=headers, stream=httpx.ByteStream(body), extensions=timeout
+                )
             return Reply(upstream, await self._client.send(request, stream=True))
         except httpx.ConnectError as error:
             cause = str(error)

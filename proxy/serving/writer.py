@@ -1,11 +1,11 @@
 """Sends every byte that a client gets."""
 
 import enum
-from collections.abc import Awaitable
 
-from starlette.types import Message, Send
+from starlette.types import Message, Scope, Send
 
 from proxy.core.observe import Report
+from proxy.serving.connection import GuardedConnection
 from proxy.serving.upstream import Headers
 
 
@@ -18,24 +18,38 @@ class State(enum.Enum):
 class ResponseWriter:
     """No write is ever cancelled, so what it was given is sent whole, or else the connection breaks."""
 
-    def __init__(self, send: Send, report: Report) -> None:
+    def __init__(self, scope: Scope, send: Send, report: Report) -> None:
         self.state = State.WAITING
         self._send = send
         self._report = report
+        takes_chunks = scope["http_version"] == "1.1" and scope["method"] != "HEAD"
+        self._connection: GuardedConnection | None = scope["state"]["connection"]() if takes_chunks else None
+        self._chunks: GuardedConnection | None = None  # while a chunked body is open
 
     async def start(self, status: int, headers: Headers) -> None:
         self._move(State.WAITING, State.STARTED)
         self._report.status = status
         headers = [*headers, (b"x-request-id", self._report.id.encode())]
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
+        if status == 200 and all(name != b"content-length" for name, _ in headers):
+            self._chunks = self._connection
 
-    def write(self, data: bytes) -> Awaitable[None]:
-        if self.state is not State.STARTED:
-            raise RuntimeError(f"the response is {self.state.name}")
-        return self._send({"type": "http.response.body", "body": data, "more_body": True})
+    async def write(self, data: bytes) -> None:
+        self._move(State.STARTED, State.STARTED)
+        await self._send({"type": "http.response.body", "body": data, "more_body": True})
+
+    def can_write_now(self) -> bool:
+        return self._chunks is not None and self._chunks.is_writable and not self._chunks.transport.is_closing()
+
+    def write_now(self, data: bytes) -> None:
+        """For tokens: through uvicorn and h11, a write costs as much as all the rest that ssefix does with one."""
+        if self._chunks is None:
+            raise RuntimeError("no chunked body is open")
+        self._chunks.transport.write(b"%x\r\n%b\r\n" % (len(data), data))
 
     async def close(self, data: bytes) -> None:
         self._move(State.STARTED, State.CLOSED)
+        self._chunks = None
         await self._send({"type": "http.response.body", "body": data})
 
     async def asgi_send(self, message: Message) -> None:

@@ -63,7 +63,8 @@ class Script:
         self.tell("start")
 
     def tell(self, what, *given):
-        self.events += (events := getattr(self.session, what)(*given, self.now))
+        result = getattr(self.session, what)(*given, self.now)
+        self.events += (events := [result] if isinstance(result, bytes) else result)
         if any(isinstance(event, Tokenize) for event in events):
             self.tell("receive_tokens", None)
         return self

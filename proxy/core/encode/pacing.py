@@ -11,9 +11,10 @@ from proxy.core.chunk import Chunk
 from proxy.core.encode.chat import Output
 from proxy.core.rules.split_content import Lump
 
+TIMER_RESOLUTION = 0.002
+
 _PIECE_SECONDS = 0.02  # 50 tokens a second: a model's own pace
 _SHARE_OF_LAG = 0.9  # the rest is for timers that ring late
-_TIMER_RESOLUTION = 0.002
 _MAX_BACKLOG_CHARS = 8 * 2**20
 _EVENT_WEIGHT = 256
 
@@ -65,7 +66,7 @@ class Pacer:
     def due(self, now: float) -> list[Output]:
         output: list[Output] = []
         while True:
-            while self._pieces and self._piece_time <= now + _TIMER_RESOLUTION:
+            while self._pieces and self._piece_time <= now + TIMER_RESOLUTION:
                 output.append(self._pieces.popleft())
                 self._piece_time += self._piece_seconds
             if self._pieces or not self._queue:

@@ -71,6 +71,10 @@ class ContentShape(Rule):
             self._opened = True
             return [chunk]
         opening, self._opened, self._latest = not self._opened, True, chunk
+        if not chunk.delta or (
+            opening and chunk.delta.keys() <= {"role", "content"} and chunk.delta.get("content") in ("", None)
+        ):
+            return [chunk]  # how nearly every stream opens and ends
         delta = self._with_whole_characters(_with_strings(chunk.delta))
         if not opening:  # an opening chunk states empty members on purpose
             delta = _without_filler(delta)
@@ -127,7 +131,7 @@ def _collect(value: Any, key: str, texts: defaultdict[str, list[str]], others: l
 
 
 def _without_filler(delta: Json) -> Json:
-    speaks = any(is_payload(key, delta.get(key)) for key in PAYLOAD_KEYS)
+    speaks = any(is_payload(key, value) for key, value in delta.items() if key in PAYLOAD_KEYS)
     filler = {key for key in _TEXT_KEYS if speaks and delta.get(key) == ""}
     if delta.get("tool_calls") == []:
         filler.add("tool_calls")

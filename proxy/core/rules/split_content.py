@@ -14,7 +14,8 @@ from proxy.core.stream import Stream
 _MIN_WORDS = 4
 _MIN_LENGTH = 2 * _MIN_WORDS - 1
 _TIMES_THE_MEAN = 8
-_MAYBE_A_LUMP = re.compile(r"\s\S++\s++\S++\s++\S|\A(?=.{7}).*?[^\0-\u0dff]", re.DOTALL)  # or a script without spaces
+# Long enough, and with three gaps or a script that has none.
+_MAYBE_A_LUMP = re.compile(r"\A(?=.{7})(?:\s*+(?:\S++\s++){3}\S|[\0-\u0dff]*+.)", re.DOTALL)
 
 
 class SplitOptions(base.Options, frozen=True):
