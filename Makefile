@@ -16,7 +16,7 @@ demo: install
 install: .venv/.installed
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n 4 --dist worksteal  # more workers than cores, since many tests wait on sockets
 
 test-real: .venv/.dev $(SERVERS:=/.installed) $(NPM_CLIENTS)/.installed
 	$(BIN)/pytest -q -m real

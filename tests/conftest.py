@@ -14,6 +14,14 @@ settings.register_profile("thorough", settings.get_profile("seeded"), max_exampl
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def no_pauses(monkeypatch, request):
+    if not request.node.get_closest_marker("real"):
+        monkeypatch.setattr("proxy.commands.stand_ins._TOKEN_SECONDS", 0)
+        monkeypatch.setattr("proxy.commands.doctor.rounds._PAUSE_SECONDS", 0)
+        monkeypatch.setattr("proxy.commands.doctor.checkup._TIME_TO_DIE_SECONDS", 0.1)
+
+
 @pytest.fixture
 def stack():
     with contextlib.ExitStack() as stack:

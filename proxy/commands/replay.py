@@ -5,6 +5,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import click
 from rich.console import Console
 from rich.rule import Rule
 from rich.table import Table
@@ -72,8 +73,8 @@ def _read_text(file: str) -> str:
     try:
         if file == "-" and sys.stdin.isatty():
             print("Paste the stream, then press Ctrl-D.", file=sys.stderr)
-        with open(sys.stdin.fileno() if file == "-" else file, "rb", closefd=file != "-") as opened:
-            data = opened.read(_MAX_INPUT_BYTES + 1)
+        with click.open_file(file, "rb") as opened:
+            data: bytes = opened.read(_MAX_INPUT_BYTES + 1)
     except OSError as error:
         raise ConfigError(f"cannot read it: {error.strerror}") from None
     if len(data) > _MAX_INPUT_BYTES:

@@ -4,6 +4,7 @@ Reading accepts what servers really send, and says whether the bytes were fit to
 UTF-8 and valid JSON. Numbers keep their value; only what JSON or UTF-8 cannot carry is replaced.
 """
 
+import functools
 import json
 import json.scanner
 import math
@@ -20,7 +21,6 @@ Json: TypeAlias = dict[str, Any]
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _LONG_NUMBER = b"0" * 19  # from here on, orjson may round a number without a word
 _VALUES_IN_ONE_GO = 200_000  # a C parser keeps every other thread waiting; for this many, about 0.1 s
-_BYTES_IN_ONE_GO = 2**25
 _DEFAULT_LIMITS = Limits()
 _STAND_INS = {"-Infinity": -9999.0, "Infinity": 9999.0, "NaN": None}
 
@@ -55,7 +55,7 @@ def read(data: bytes, limits: Limits = _DEFAULT_LIMITS) -> tuple[Any, bool]:
     values = containers + data.count(b",") if len(data) > min(_VALUES_IN_ONE_GO, limits.max_json_values) else 0
     if values > limits.max_json_values:
         raise OverLimit("the number of values", "max_json_values")
-    if values > _VALUES_IN_ONE_GO or len(data) > _BYTES_IN_ONE_GO:
+    if values > _VALUES_IN_ONE_GO:
         value, valid = _decode(_STEPWISE, data.decode(errors="replace")), is_valid(data)
     else:
         try:
@@ -150,7 +150,10 @@ def _check_depth(value: Any, max_depth: int) -> None:
     raise _too_deep()
 
 
-_LENIENT, _STEPWISE = (
-    json.JSONDecoder(parse_float=Spelled, parse_constant=_STAND_INS.__getitem__, strict=False) for _ in range(2)
-)
-_STEPWISE.scan_once = json.scanner.py_make_scanner(_STEPWISE)  # type: ignore[attr-defined]  # lets other threads run
+def _object(members: list[tuple[str, Any]]) -> Json:
+    return {key: value for key, value in members}  # noqa: C416  (dict() would not let other threads run)
+
+
+_Decoder = functools.partial(json.JSONDecoder, parse_float=Spelled, parse_constant=_STAND_INS.__getitem__, strict=False)
+_LENIENT, _STEPWISE = _Decoder(), _Decoder(object_pairs_hook=_object)
+_STEPWISE.scan_once = json.scanner.py_make_scanner(_STEPWISE)  # type: ignore[attr-defined]  # in Python, not in C

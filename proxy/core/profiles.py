@@ -16,9 +16,6 @@ from proxy.core.rules.base import Options
 RuleChoices = Mapping[str, bool | Json]  # off, on, or on with these options
 
 
-_DEFAULT_OPTIONS = {name: rule.Options() for name, rule in RULES.items()}
-
-
 @dataclass(frozen=True)
 class Settings:
     api: Api = "openai"
@@ -118,7 +115,7 @@ class Policy:
 def select_rules(choices: RuleChoices) -> dict[str, Options]:
     """The rules that are on, in their order, each with its options."""
     return {
-        name: msgspec.convert(choice, rule.Options) if isinstance(choice, dict) else _DEFAULT_OPTIONS[name]
+        name: msgspec.convert(choice, rule.Options) if isinstance(choice, dict) else rule.Options()
         for name, rule in RULES.items()
         if (choice := choices.get(name, rule.default)) is not False
     }

@@ -22,7 +22,7 @@ from proxy.core.stream import Stream
 SILENCE_AFTER_FINISH_SECONDS = 5.0
 WAIT_FOR_LATE_USAGE_SECONDS = 0.25
 
-_EVENT_END = re.compile(rb"\n(?:\r?\n){1,3}")
+_EVENT_END = re.compile(rb"\n(?:\r?\n)++")
 
 _log = logging.getLogger("ssefix")
 

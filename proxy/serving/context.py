@@ -76,7 +76,7 @@ class RequestContext:
                         await asyncio.sleep(0)  # a small body may inflate for a long time
         except ValueError as error:
             raise bad_request(f"cannot read the request body: {error}") from None
-        return b"".join(body)
+        return await asyncio.to_thread(b"".join, body) if size > LARGE_BODY_BYTES else b"".join(body)
 
     async def wait_for_disconnect(self) -> None:
         await self._body_read.wait()

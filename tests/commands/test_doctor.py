@@ -12,11 +12,6 @@ TOKENS = ["A", " port", " is", " a", " safe", " place", "."]
 ARGUMENTS = '{"city": "Paris"}'
 
 
-@pytest.fixture(autouse=True)
-def quick_stand_ins(monkeypatch):
-    monkeypatch.setattr(stand_ins, "_TOKEN_SECONDS", 0)
-
-
 def model(tokens=lambda: TOKENS, as_streamed=lambda tokens: tokens, calls_tools=True, streamed_arguments=ARGUMENTS):
     """A healthy server, unless `as_streamed` damages its streams."""
 

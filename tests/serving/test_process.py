@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import threading
+import time
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -71,6 +72,17 @@ def test_what_is_still_open_after_the_drain_ends_in_an_error(paused, serve, tmp_
     heard = rest()
     assert (heard.content, heard.finish, heard.error["code"]) == ("No", None, "shutting_down")
     assert (unstreamed.getresponse().status, client.process.wait(PATIENCE)) == (503, 0)
+
+
+def test_the_end_of_the_drain_takes_no_text_from_a_slow_client(upstream, serve, tmp_path):
+    said = "".join(f"w{number:06d} " for number in range(16_000))
+    padded = text(said).replace('"m"', f'"{"m" * 400}"')  # the pieces fill the kernel's buffer
+    (file := tmp_path / "c.toml").write_text(config_for(upstream(ROLE + padded + END), "[server]\ndrain_seconds = 0"))
+    response = (client := serve("--config", file)).open().getresponse()
+    time.sleep(0.5)
+    client.process.terminate()
+    wait_for(lambda: "stopping" in client.log())
+    assert Heard(response.read()).message == ([(said, "", [], "stop")], None, False)
 
 
 def test_a_second_signal_ends_the_drain(paused, serve, tmp_path):

@@ -10,7 +10,7 @@ from proxy.core.observe import Report
 from proxy.core.profiles import Policy
 from proxy.core.request import ChatRequest
 from proxy.core.retry import Retry
-from proxy.core.session import Ask, Done, Heartbeats, Session, Tokenize
+from proxy.core.session import Ask, Done, Heartbeats, Session, State, Tokenize
 from proxy.core.target import Target
 from proxy.recording.exchange import Capture, Exchange
 from proxy.recording.replay import replay
@@ -76,6 +76,15 @@ class Script:
         for data in reads:
             self.tell("receive_body", as_bytes(data))
         return self
+
+    def feed_while_open(self, reads):
+        for data in reads:
+            if self.session.state is State.REPAIRING:
+                self.feed(data)
+        return (self.end() if self.session.state is State.REPAIRING else self).wait(60)
+
+    def end(self, failure=None):
+        return self.tell("receive_end", failure)
 
     def wait(self, seconds):
         until = self.now + seconds

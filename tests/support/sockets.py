@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import http.client
 import json
+import logging
 import os
 import select
 import socket
@@ -14,9 +15,15 @@ import time
 import tomllib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
+from click.testing import CliRunner
+
+from proxy.cli import main
 from proxy.config.loading import build
 from proxy.serving import server
+from proxy.serving.log import log
 from tests.support.offline import as_bytes
 from tests.support.strict_client import Heard
 
@@ -59,7 +66,7 @@ class Asked(BaseHTTPRequestHandler):
             if self.started and not self.ended:
                 self.wfile.write(b"0\r\n\r\n")
 
-    do_GET = do_OPTIONS = do_PUT = do_POST
+    do_GET = do_HEAD = do_OPTIONS = do_PUT = do_POST
 
     @property
     def json(self):
@@ -129,7 +136,7 @@ class Upstream(ThreadingHTTPServer):
         self.script = script if callable(script) else lambda asked: asked.write(script)
         self.requests, self.closed_by_proxy = [], []
         self.url = f"http://127.0.0.1:{self.server_port}"
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        threading.Thread(target=self.serve_forever, args=(0.005,), daemon=True).start()
 
     def handle_error(self, request, client_address):
         pass
@@ -216,16 +223,16 @@ def proxy_in_thread(toml):
 
 
 @contextlib.contextmanager
-def proxy_process(log, *arguments, env=None, port=None, command=SSEFIX, cwd=ROOT):
+def proxy_process(log_file, *arguments, env=None, port=None, command=SSEFIX, cwd=ROOT):
     """`ssefix serve`, as a user starts it."""
     client = Client(port or free_port())
-    with open(log, "a") as output:
+    with open(log_file, "a") as output:
         line = [*command, "serve", *map(str, arguments), "--port", str(client.port)]
         client.process = subprocess.Popen(line, stdout=output, stderr=output, env=os.environ | (env or {}), cwd=cwd)
-    client.log = log.read_text
+    client.log = log_file.read_text
     try:
         wait_for(lambda: is_listening(client.port) or client.process.poll() is not None)
-        assert client.process.poll() is None, log.read_text()
+        assert client.process.poll() is None, log_file.read_text()
         yield client
     finally:
         client.process.kill()
@@ -233,11 +240,11 @@ def proxy_process(log, *arguments, env=None, port=None, command=SSEFIX, cwd=ROOT
 
 
 def ssefix(*arguments, stdin=None, env=None):
-    line = [*SSEFIX, *map(str, arguments)]
-    environment = os.environ | {"COLUMNS": "200"} | (env or {})
-    done = subprocess.run(
-        line, input=as_bytes(stdin or b""), capture_output=True, env=environment, cwd=ROOT, timeout=120
+    """A command, in this process: starting an interpreter takes longer than most tests."""
+    runner, root = CliRunner(env={"COLUMNS": "200", **(env or {})}), logging.getLogger()
+    with mock.patch.object(root, "handlers", []), mock.patch.object(log, "level", log.level), contextlib.chdir(ROOT):
+        result = runner.invoke(main, list(map(str, arguments)), as_bytes(stdin or b""), catch_exceptions=False)
+    log.setLevel(log.level)  # clears the logger's cache
+    return SimpleNamespace(
+        returncode=result.exit_code, stdout=result.stdout_bytes, out=result.stdout, err=result.stderr
     )
-    done.out, done.err = done.stdout.decode(), done.stderr.decode()
-    assert "Traceback" not in done.err, done.err
-    return done

@@ -1,0 +1,270 @@
+"""HTTP itself, on both sides of the proxy."""
+
+import contextlib
+import gc
+import http.client
+import json
+import shutil
+import socket
+import ssl
+import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
+from proxy.core.request import ChatRequest
+from proxy.serving import transport
+from tests.support.events import END, NOON, ROLE, text
+from tests.support.sockets import CHAT, PATIENCE, chat_body, free_port, read_until, wait_for
+from tests.support.strict_client import Heard
+
+BODY = json.dumps(chat_body()).encode()
+KEY = "sk-up/stream+KEY0123456789"
+REFUSAL = json.dumps({"error": {"message": f"Incorrect key: {KEY}", "code": KEY}})
+
+
+@pytest.fixture
+def connect(stack):
+    return lambda client: stack.enter_context(socket.create_connection(("127.0.0.1", client.port), PATIENCE))
+
+
+def head(*lines, version=b"1.1"):
+    return b"\r\n".join([b"POST %b HTTP/%b" % (CHAT.encode(), version), b"host: localhost", *lines, b"", b""])
+
+
+def raw(data):
+    """An upstream script that sends these bytes, and closes."""
+    return lambda asked: (asked.wfile.write(data), asked.cut())
+
+
+def test_a_request_that_offers_h2c_keeps_its_body(upstream, proxy, connect):
+    connection = connect(proxy(server := upstream(NOON)))
+    connection.sendall(
+        head(b"connection: Upgrade, HTTP2-Settings", b"upgrade: h2c", b"content-length: %d" % len(BODY)) + BODY
+    )
+    (response := http.client.HTTPResponse(connection)).begin()
+    assert (response.read(), server.requests[0].body, server.requests[0].headers["upgrade"]) == (
+        NOON.encode(),
+        BODY,
+        None,
+    )
+
+
+def slowly(asked):
+    for part in (ROLE, *map(text, "abcdef"), END):
+        asked.write(part)
+        time.sleep(0.005)
+
+
+def test_an_http_10_client_gets_no_chunks(upstream, proxy, connect):
+    connection = connect(proxy(upstream(slowly)))
+    connection.sendall(head(b"content-length: %d" % len(BODY), version=b"1.0") + BODY)
+    assert Heard(connection.makefile("rb").read().partition(b"\r\n\r\n")[2]).content == "abcdef"
+
+
+def test_a_clients_connection_serves_one_stream_after_another(upstream, proxy):
+    with contextlib.closing(proxy(upstream(slowly)).open()) as connection:
+        first = connection.getresponse().read()
+        connection.request("POST", CHAT, BODY)
+        assert connection.getresponse().read() == first == (ROLE + text(*"abcdef") + END).encode()
+
+
+def test_headers_have_a_cap_that_the_refusal_names(upstream, proxy, connect):
+    connection = connect(proxy(upstream(NOON)))
+    connection.sendall(head(b"cookie: " + b"x" * 2**17)[:-4])
+    assert b"headers exceed 131072 bytes" in connection.makefile("rb").read()
+
+
+@pytest.mark.parametrize(
+    "start", [b"", b"POST /v1/ch", head(b"content-length: 99") + b"{"], ids=["nothing", "head", "body"]
+)
+def test_a_client_that_leaves_its_request_unfinished_is_dropped(upstream, proxy, connect, start):
+    connection = connect(proxy(upstream(NOON), server="stalled_client_seconds = 0.1"))
+    connection.sendall(start)
+    assert connection.recv(1) == b""
+
+
+def test_a_client_that_waits_for_its_answer_is_not_dropped(upstream, proxy):
+    client = proxy(upstream(lambda asked: (time.sleep(0.6), asked.write(NOON))), server="stalled_client_seconds = 0.3")
+    assert client.hear().content == "Noon"
+
+
+def test_refusals_have_the_headers_that_their_status_needs(upstream, proxy):
+    client = proxy(upstream(NOON), server='api_keys = ["door"]')
+    assert client.chat().headers["www-authenticate"] == "Bearer"
+    response = client.request("POST", "/_ssefix/health")
+    assert (response.status, set(response.headers["allow"].split(", "))) == (405, {"GET", "HEAD"})
+
+
+@pytest.mark.parametrize(("method", "status"), [("GET", 304), ("GET", 204), ("HEAD", 200)])
+def test_a_response_without_a_body_keeps_its_length(upstream, proxy, request_log, method, status):
+    server = upstream(
+        lambda asked: (asked.wfile.write(b"HTTP/1.1 %d X\r\ncontent-length: 7\r\n\r\n" % status), asked.hang())
+    )
+    response = proxy(server).request(method, "/index.html")
+    assert (response.status, response.headers["content-length"], wait_for(request_log)[0]["outcome"]) == (
+        status,
+        "7",
+        "ok",
+    )
+
+
+def test_a_proxy_that_points_at_itself_says_so(proxy):
+    port = free_port()
+    response = proxy(f"http://127.0.0.1:{port}", server=f"port = {port}").chat()
+    assert response.status == 508 and "points at ssefix itself" in response.message
+
+
+def test_one_proxy_may_stand_behind_another(upstream, proxy):
+    assert proxy(proxy(upstream(NOON)).url).hear().content == "Noon"
+
+
+def test_a_preflight_learns_no_model_names(upstream, proxy):
+    client = proxy(
+        upstream(lambda asked: asked.answer("", 404)),
+        'models = ["own"]\naliases = { boss = "x" }',
+        'api_keys = ["door"]',
+    )
+    preflight = {"origin": "http://page.test", "access-control-request-method": "GET"}
+    assert client.request("OPTIONS", "/v1/models/x", None, preflight).body == b""
+
+
+@pytest.mark.parametrize("route", ["auto", "off", "another route"])
+@pytest.mark.parametrize(
+    "script",
+    [
+        lambda asked: asked.answer(REFUSAL.replace("/", r"\/"), 401, {"x-why": KEY}),
+        lambda asked: (asked.start(401), asked.write(REFUSAL[:45]), time.sleep(0.02), asked.write(REFUSAL[45:])),
+        lambda asked: asked.answer(REFUSAL),
+        lambda asked: asked.write(ROLE + text("No") + f"data: {REFUSAL}\n\n"),
+        lambda asked: asked.answer(f"<h1>{KEY}</h1>", 500),
+    ],
+    ids=["escaped", "in two reads", "with status 200", "as an event", "as a page"],
+)
+def test_an_upstreams_key_reaches_neither_the_client_nor_the_log(upstream, proxy, request_log, script, route):
+    client = proxy(upstream(script), f'api_key = "{KEY}"\n' + 'profile = "off"' * (route == "off"))
+    response = client.request("POST", "/v1/embeddings" if route == "another route" else CHAT, chat_body())
+    assert b"***" in response.body and "KEY0" not in f"{response.body}{response.headers}{wait_for(request_log)}"
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        b"HTTP/1.0 200 OK\r\n\r\n%b",
+        b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Hints\r\nlink: x\r\n\r\nHTTP/1.1 200 OK\r\n\r\n%b",
+        b"HTTP/1.1 200 OK\nserver: caf\xe9 \n\n%b",
+        b"HTTP/1.1 200\r\ntransfer-encoding: chunked\r\n\r\n%x;a=1\r\n%%b\r\n0\r\ntrailer: 1\r\n\r\n" % len(NOON),
+    ],
+    ids=["until the close", "interim responses", "bare line feeds", "extension and trailer"],
+)
+def test_an_upstreams_http_is_read_as_servers_write_it(upstream, proxy, reply):
+    assert proxy(upstream(raw(reply % NOON.encode())), 'profile = "off"').chat().body == NOON.encode()
+
+
+@pytest.mark.parametrize(
+    "reply", [b"SSH-2.0\r\n", b"HTTP/1.1 200 OK\r\n" + b"a: b\r\n" * 10**5], ids=["ssh", "endless"]
+)
+def test_an_answer_that_is_not_http_is_named(upstream, proxy, reply):
+    assert "its answer is not HTTP" in proxy(upstream(raw(reply))).chat().message
+
+
+def test_tokens_that_came_just_before_a_cut_reach_a_slow_client(upstream, proxy):
+    """They wait in the proxy's buffer when the connection's error comes."""
+    was_cut, tokens = threading.Event(), [f"t{number} " for number in range(50)]
+
+    def script(asked):
+        asked.write(ROLE + text("x" * 2**23))  # more than the kernel takes, so the proxy's write waits
+        is_blocked.wait(PATIENCE)
+        asked.write(text(*tokens))
+        asked.cut()
+        was_cut.set()
+
+    is_blocked = threading.Event()
+    response = proxy(upstream(script)).open().getresponse()
+    start = read_until(response, b"xxx")
+    is_blocked.set()
+    was_cut.wait(PATIENCE)
+    time.sleep(0.1)
+    heard = Heard(start + response.read())
+    assert (heard.deltas[1:], heard.error["code"]) == (tokens, "stream_cut")
+
+
+def test_a_request_that_the_server_has_worked_on_is_not_sent_again(upstream, proxy):
+    server = upstream(lambda asked: (time.sleep(1), asked.cut()) if asked.json["model"] == "slow" else asked.answer({}))
+    client = proxy(server)
+    statuses = [client.request("POST", "/v1/batches", {"model": model}).status for model in ("quick", "slow")]
+    assert statuses == [200, 502] and [seen.port for seen in server.requests] == [server.requests[0].port] * 2
+
+
+def test_kept_connections_never_mix_two_answers(upstream, proxy):
+    client = proxy(server := upstream(lambda asked: asked.write(ROLE + text(asked.json["model"]) + END)))
+    names = [f"m{number}" for number in range(150)]
+    with ThreadPoolExecutor(12) as pool:
+        assert list(pool.map(lambda name: client.hear(model=name).content, names)) == names
+    assert len({seen.port for seen in server.requests}) < len(names)
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="it makes the certificate")
+def test_tls_needs_a_trusted_certificate(upstream, proxy, tmp_path, monkeypatch, stack):
+    key, certificate = tmp_path / "key", tmp_path / "certificate"
+    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=localhost"
+    make += f" -addext subjectAltName=DNS:localhost -keyout {key} -out {certificate}"
+    subprocess.run(make.split(), check=True, capture_output=True)
+    (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(certificate, key)
+    server, plain = upstream(slowly), upstream(NOON)
+    server.get_request = lambda: (
+        context.wrap_socket((accepted := server.socket.accept())[0], server_side=True),
+        accepted[1],
+    )
+    client = proxy(f"https://localhost:{server.server_port}")
+    assert "certificate is not trusted" in client.chat().message
+    assert "does it speak plain http?" in proxy(f"https://localhost:{plain.server_port}").chat().message
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    transport._tls_context.cache_clear()
+    stack.callback(transport._tls_context.cache_clear)
+    assert [client.hear().content for _ in range(2)] == ["abcdef"] * 2
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        slowly,
+        lambda asked: (asked.write(ROLE + text("<thi")), asked.cut()),
+        lambda asked: asked.write(ROLE + "data: {no\n\n"),
+        lambda asked: asked.answer("no", 400),
+        lambda asked: asked.cut(),
+    ],
+    ids=["whole", "cut", "unreadable", "refused", "unanswered"],
+)
+def test_a_finished_request_is_freed_without_the_cycle_collector(upstream, proxy, stack, script):
+    def requests():
+        return sum(isinstance(each, ChatRequest | httpx.Request) for each in gc.get_objects())
+
+    client = proxy(upstream(script), "rules.think_tags = true")
+    gc.collect()
+    gc.disable()
+    stack.callback(gc.enable)
+    before = requests()
+    assert client.chat().body
+    wait_for(lambda: requests() <= before)
+
+
+def test_a_heavy_step_runs_beside_the_event_loop(upstream, proxy, monkeypatch):
+    """The rule stands for any long work: it waits until another stream has been served."""
+    began, served = threading.Event(), threading.Event()
+
+    def has_words(text, count):
+        began.set()
+        assert served.wait(PATIENCE)
+        return False
+
+    monkeypatch.setattr("proxy.core.encode.pieces.has_words", has_words)
+    client = proxy(upstream(lambda asked: asked.write(ROLE + text("x" * asked.json["size"]) + END)))
+    heavy = client.open(size=10**6)
+    began.wait(PATIENCE)
+    assert client.hear(size=1).content == "x"
+    served.set()
+    assert len(Heard(heavy.getresponse().read()).content) == 10**6
