@@ -20,6 +20,7 @@ from bench.wire import Rig, warmed_up
 
 _ROUNDS = 5
 _CROWDS = {1000: (200, 50), 10_000: (50, 2)}  # streams: their tokens, and the rate
+_SPARE_FILES = 20
 _DISCONNECTS = 5000
 
 
@@ -81,7 +82,9 @@ async def compare(field: Field) -> None:
 
 async def crowd() -> None:
     table("Streams at once", "Whole", "Idle memory", "Peak memory")
-    for streams, (count, rate) in _CROWDS.items():
+    most = (resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_FILES) // 2  # a stream takes two descriptors
+    for wanted, (count, rate) in _CROWDS.items():
+        streams = min(wanted, most)
         async with warmed_up(contenders.ssefix()) as rig:
             idle = rig.proxy.mib
             result = await load.measure(rig, streams, count=count, rate=rate, together=True)

@@ -4,6 +4,8 @@ LocalAI's follows the source of 4.1.3, llama.cpp's a recording of build 6441, an
 """
 
 import asyncio
+import itertools
+import operator
 import re
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any
@@ -24,6 +26,7 @@ THOUGHT = ["Check", " the", " chart", "."]
 _TOKEN_SECONDS = 0.03
 _BEFORE_CALL = ["Let", " me", " look", "."]
 _ARGUMENTS = {"port": "Hull"}
+_RESULT_WITHOUT_CALL = "Please ensure that function response turn comes immediately after a function call turn."
 _LLAMACPP = {"server": "llama.cpp"}
 
 Handler = Callable[[ChatRequest], Response]
@@ -88,24 +91,49 @@ def llamacpp() -> Starlette:
 
 
 def ovai() -> Starlette:
-    """Streams only empty deltas on /v1. On /api/chat the answer is misfiled as thinking, unless `think` is null."""
-    batches = ["".join(ANSWER[:7]), "".join(ANSWER[7:])]
+    """Streams only empty deltas on /v1, which also refuses images and drops the calls from a conversation.
 
-    def calls(request: ChatRequest) -> Json:
-        found = [{"function": {"name": name, "arguments": _ARGUMENTS}} for name in list(request.tools)[:1]]
-        return {"content": "", "tool_calls": found} if found else {}
+    On /api/chat a streamed answer is misfiled as thinking, unless `think` is null. On both routes, what a streamed
+    event lacks is left over from the one before.
+    """
+
+    def events(request: ChatRequest) -> list[Json]:
+        """What Gemini says."""
+        if not request.tools or request.has_calls:
+            return [{"content": "".join(ANSWER[:7])}, {"content": "".join(ANSWER[7:])}]
+        call = {"function": {"name": next(iter(request.tools)), "arguments": _ARGUMENTS}}
+        return [{"content": "".join(_BEFORE_CALL)}, {"tool_calls": [call]}, {}]
+
+    def whole(request: ChatRequest) -> Json:
+        said = "".join(event.get("content", "") for event in events(request))
+        return {key: value for event in events(request) for key, value in event.items()} | {"content": said}
+
+    def with_leftovers(request: ChatRequest) -> list[Json]:
+        return list(itertools.accumulate(events(request), operator.or_))
 
     def chat(request: ChatRequest) -> Response:
+        if request.has_images:
+            return JSONResponse({"error": "missing comma in data URI"}, 400)
+        if request.has_calls:
+            return JSONResponse({"error": _RESULT_WITHOUT_CALL}, 400)
         if not request.stream:
-            return _completion(request, calls(request) or {"content": "".join(ANSWER)}, "stop")
-        empty = {"role": "assistant", "content": ""}
-        chunks = [*[_chunk(request, empty)] * 4, _chunk(request, empty | calls(request), "stop")]
+            return _completion(request, whole(request), "stop", system_fingerprint="fp_gemini")
+        thinks = request.body.get("reasoning_effort") != "none"
+        deltas = [{"content": ""}] * 2 * thinks + [
+            each | {"content": ""} if thinks else each for each in with_leftovers(request)
+        ]
+        chunks = [_chunk(request, {"role": "assistant", **delta}) for delta in deltas]
+        chunks[-1]["choices"][0]["finish_reason"] = "stop"
         chunks += [_trailer(request)] if request.wants_usage else []
         return _events(chunk | {"system_fingerprint": "fp_gemini"} for chunk in chunks)
 
     def native(request: ChatRequest) -> Response:
-        key = "content" if request.body.get("think", False) is None else "thinking"
-        messages = [calls(request)] if request.tools else [{"content": "", key: batch} for batch in batches]
+        calls = (call for message in request.body["messages"] for call in message.get("tool_calls", ()))
+        if any(not isinstance(value, str) for call in calls for value in call["function"]["arguments"].values()):
+            return JSONResponse({"error": "cannot unmarshal an argument that is not a string"}, 400)
+        messages = with_leftovers(request) if request.stream else [whole(request)]
+        if request.stream and request.body.get("think", False) is not None:
+            messages = [each | {"content": "", "thinking": each["content"]} for each in messages]
         lines = [{"model": request.model, "message": {"role": "assistant", **each}, "done": False} for each in messages]
         lines[-1] |= {"done": True, "done_reason": "stop", "prompt_eval_count": 12, "eval_count": len(ANSWER)}
         return StreamingResponse(_slowly(jsonio.write(line) + b"\n" for line in lines), media_type="application/json")
@@ -137,9 +165,11 @@ def _trailer(request: ChatRequest) -> Json:
     return _chunk(request, {}, choices=[], usage=_usage(12, len(ANSWER)))
 
 
-def _completion(request: ChatRequest, message: Json, reason: str, headers: dict[str, str] | None = None) -> Response:
+def _completion(
+    request: ChatRequest, message: Json, reason: str, headers: dict[str, str] | None = None, **more: Any
+) -> Response:
     choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": reason}
-    return JSONResponse(_trailer(request) | {"object": "chat.completion", "choices": [choice]}, headers=headers)
+    return JSONResponse(_trailer(request) | {"object": "chat.completion", "choices": [choice], **more}, headers=headers)
 
 
 def _call(name: str, arguments: str) -> Json:

@@ -17,7 +17,7 @@ _CHOICE_KEYS = frozenset({"index", "delta", "finish_reason"})
 
 class Chunk:
     __slots__ = (
-        *("body", "raw", "made_by", "split_from", "part_of", "weight"),
+        *("body", "raw", "made_by", "split_from", "part_of", "weight", "news"),
         *("choice", "index", "delta", "content", "finish"),
     )
 
@@ -28,6 +28,7 @@ class Chunk:
         self.split_from = ""  # what the upstream sent this together with: "finish", "call" or "done"
         self.part_of: tuple[bytes, int] | None = None  # the bytes and choice count of the chunk that it was cut from
         self.weight = 1  # how many of the upstream's chunks it stands for; see fast_path.py
+        self.news: tuple[str, ...] = ()  # the members of the envelope whose values no earlier chunk had
         choices = body.get("choices")
         choice = choices[0] if choices and type(choices) is list and type(choices[0]) is dict else None
         self.choice: Json | None = choice
@@ -55,6 +56,10 @@ class Chunk:
         return next((text for key in REASONING_KEYS if (text := jsonio.as_text(self.delta.get(key)))), "")
 
     @property
+    def is_from_ovai(self) -> bool:
+        return self.body.get("system_fingerprint") == "fp_gemini"
+
+    @property
     def has_payload(self) -> bool:
         for key, value in self.delta.items():  # noqa: SIM110  (a generator would double the cost)
             if key in PAYLOAD_KEYS and is_payload(key, value):
@@ -64,7 +69,8 @@ class Chunk:
     @property
     def extras(self) -> Json:
         """The top-level members that are this chunk's own, such as `usage` and `timings`."""
-        return {k: v for k, v in self.body.items() if v is not None and k != "choices" and k not in ENVELOPE_KEYS}
+        own = (key for key in self.body if key != "choices" and (key not in ENVELOPE_KEYS or key in self.news))
+        return {key: self.body[key] for key in own if self.body[key] is not None}
 
     @property
     def choice_extras(self) -> Json:
@@ -78,7 +84,7 @@ class Chunk:
 
     def with_body(self, body: Json) -> "Chunk":
         edited = Chunk(body)
-        edited.split_from, edited.weight = self.split_from, self.weight
+        edited.split_from, edited.weight, edited.news = self.split_from, self.weight, self.news
         return edited
 
     def with_choice(self, **members: Any) -> "Chunk":
@@ -96,7 +102,9 @@ class Chunk:
     def sibling(self, delta: Json, finish: str | None = None, index: int | None = None) -> "Chunk":
         """A new chunk of the same stream and choice, with none of this one's extras."""
         choice = {"index": max(self.index, 0) if index is None else index, "delta": delta, "finish_reason": finish}
-        return self.with_body({**self.envelope(), "choices": [choice]})
+        sibling = self.with_body({**self.envelope(), "choices": [choice]})
+        sibling.news = ()
+        return sibling
 
     def envelope(self) -> Json:
         return {key: value for key, value in self.body.items() if key in ENVELOPE_KEYS}
@@ -105,4 +113,6 @@ class Chunk:
 def is_payload(key: str, value: Any) -> bool:
     if key == "function_call" and isinstance(value, dict):
         return any(value.values())
+    if key == "audio" and isinstance(value, dict):
+        return any(member for name, member in value.items() if name not in ("id", "expires_at"))
     return bool(value) or type(value) in (int, float, jsonio.Spelled)

@@ -107,6 +107,17 @@ def mend_surrogates(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
+def merged(earlier: Json, later: Json) -> Json:
+    """Objects are merged at every depth. Of two other values the later stands, unless it is null."""
+    result = dict(earlier)
+    for key, value in later.items():
+        if isinstance(value, dict) and isinstance(result.get(key), dict):
+            result[key] = merged(result[key], value)
+        elif value is not None or key not in result:
+            result[key] = value
+    return result
+
+
 def as_object(value: Any) -> Json:
     return value if isinstance(value, dict) else {}
 

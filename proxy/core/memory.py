@@ -3,9 +3,11 @@
 import threading
 from collections import OrderedDict
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from proxy.core.apis import Api
+if TYPE_CHECKING:
+    from proxy.core.apis import Api
+
 
 MAX_MODELS = 1024  # their names come from clients
 _MAX_NAME_LENGTH = 256
@@ -15,8 +17,8 @@ class Route(NamedTuple):
     """A way around an empty stream, which later requests take from the start."""
 
     profile: str | None = None
-    api: Api | None = None
-    unset_think: bool = False
+    api: "Api | None" = None
+    unset_think: bool = False  # it is OVAI
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,18 @@ class Learnt:
     route: Route | None = None
     route_until: float = 0
     recoveries: int = 0  # from empty streams, in a row
+    doubles_first_token: bool | None = None
+    doubled_word: str = ""  # by the latest answer of a model that counts as healthy
     hints: frozenset[str] = frozenset()  # that the log has given
+
+    def after_opening(self, repeats: bool, word: str) -> "Learnt":
+        """`word` is what an answer's first two deltas repeat, if that is evidence of the fault."""
+        is_evidence = word and (self.doubles_first_token is not False or self.doubled_word not in ("", word))
+        if is_evidence:
+            return replace(self, doubles_first_token=True, doubled_word="")
+        verdict = self.doubles_first_token if repeats else False
+        is_known = (verdict, word) == (self.doubles_first_token, self.doubled_word)
+        return self if is_known else replace(self, doubles_first_token=verdict, doubled_word=word)
 
 
 _NOTHING = Learnt()

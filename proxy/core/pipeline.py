@@ -10,12 +10,14 @@ from collections.abc import Callable, Mapping, Sequence
 
 from proxy.core.chunk import Chunk
 from proxy.core.failure import End, Ending, Failure
-from proxy.core.jsonio import as_object
+from proxy.core.jsonio import Json, as_object
 from proxy.core.observe import Observer
 from proxy.core.rules import RULES
 from proxy.core.rules.base import ALWAYS, NEVER, Options, Rule
 from proxy.core.rules.finish_reason import standard_reason
 from proxy.core.stream import MAX_CHOICES, Stream
+
+_MAY_CHANGE = ("model", "system_fingerprint", "service_tier")
 
 
 class Pipeline:
@@ -27,6 +29,7 @@ class Pipeline:
         self._shared: dict[str, Rule] = {}
         self._envelope: Rule | None = None
         self._chains: dict[int, list[Rule]] = {}  # by choice index; all have the same rules at the same positions
+        self._envelope_seen: Json = {}
         self._finishes: dict[int, str] = {}
         self._taken: dict[str, int] = {}  # by rule: the chunks that went in and have not come out
         self._made: set[str] = set()  # the rules that have made a chunk
@@ -36,6 +39,7 @@ class Pipeline:
 
     def start(self, selection: Mapping[str, Options]) -> None:
         """Set the rules for a reply. Those that know what the client has already seen keep their state."""
+        self.flush(failed=True, only_choices=True)
         self._shared = {name: rule for name, rule in self._shared.items() if rule.outlives_attempt}
         self._taken = {name: count for name, count in self._taken.items() if name in self._shared}
         self._made &= self._shared.keys()
@@ -52,6 +56,10 @@ class Pipeline:
     def feed(self, chunk: Chunk) -> None:
         if usage := chunk.body.get("usage"):
             self._stream.usage = as_object(usage)
+        for key in _MAY_CHANGE:
+            if (value := chunk.body.get(key)) and value != self._envelope_seen.get(key):
+                chunk.news += (key,) if key != "model" or key in self._envelope_seen else ()
+                self._envelope_seen[key] = value
         self._edits = []
         result = self._envelope.feed(chunk) if self._envelope else [chunk]
         if self._envelope and result != [chunk]:
@@ -69,10 +77,10 @@ class Pipeline:
             ending = verdict
         return ending
 
-    def flush(self, failed: bool) -> None:
+    def flush(self, failed: bool, only_choices: bool = False) -> None:
         for position in range(len(self._selected)):
             for index, chain in tuple(self._chains.items()):
-                if not chain[position].retired:
+                if not chain[position].retired and (chain[position].per_choice or not only_choices):
                     self._flush(chain[position], position, None if failed else self._finishes.get(index, "stop"))
 
     def repairs(self) -> Counter[str]:

@@ -1,5 +1,6 @@
 """What is known about particular servers: for each, the settings that it needs and the sign that it is known by."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,6 +9,7 @@ import msgspec
 
 from proxy.core.apis import Api
 from proxy.core.chunk import Chunk
+from proxy.core.failure import Failure
 from proxy.core.jsonio import Json, as_object
 from proxy.core.request import ChatRequest
 from proxy.core.rules import RULES
@@ -16,11 +18,15 @@ from proxy.core.rules.base import Options
 RuleChoices = Mapping[str, bool | Json]  # off, on, or on with these options
 
 
+_OVAI_REFUSALS = re.compile("missing comma in data URI|invalid thinking model")
+_ABOUT_CALLS = re.compile("function.(call|response).(turn|parts|name)", re.IGNORECASE)
+
+
 @dataclass(frozen=True)
 class Settings:
     api: Api = "openai"
     rules: RuleChoices = field(default_factory=dict)
-    unset_think: bool = False
+    for_ovai: bool = False
 
     @property
     def selection(self) -> dict[str, Options]:
@@ -44,37 +50,47 @@ class Profile:
     sign: Callable[[Opening], bool] = lambda opening: False
 
 
-def _has_zero_usage(opening: Opening) -> bool:
-    usage = as_object(opening.chunk.body.get("usage"))
-    return opening.chunk.finish is None and usage.get("prompt_tokens") == usage.get("completion_tokens") == 0
+def _opens_as_localai(opening: Opening) -> bool:
+    chunk, usage = opening.chunk, as_object(opening.chunk.body.get("usage"))
+    has_zero_usage = usage.get("prompt_tokens") == usage.get("completion_tokens") == 0
+    return has_zero_usage and chunk.finish is None and chunk.delta.get("content", "") is None
 
 
-def is_gemini(chunk: Chunk) -> bool:
-    return chunk.body.get("system_fingerprint") == "fp_gemini"
-
-
-def _opens_empty_on_gemini(opening: Opening) -> bool:
+def is_lost_on_ovai(opening: Opening) -> bool:
+    """Whether a reply of OVAI's /v1 is sure to be wrong. That route drops the calls from the conversation."""
     chunk, request = opening.chunk, opening.request
-    # With tools, a healthy stream opens this way too.
-    return is_gemini(chunk) and not chunk.has_payload and not chunk.finish and request.stream and not request.tools
+    opens_empty = request.stream and not chunk.has_payload and not chunk.finish
+    return request.has_calls or (opens_empty and not request.tools)  # with tools, a healthy stream opens so too
+
+
+def is_refused_by_ovai(failure: Failure, request: ChatRequest) -> bool:
+    """Whether this is how its /v1 fails on a request that its /api/chat takes."""
+    if failure.status != 400 or failure.code or failure.members:  # its errors are bare strings
+        return False
+    may_be_gemini = request.model.startswith("gemini") or _ABOUT_CALLS.search(failure.message)
+    return bool(_OVAI_REFUSALS.search(failure.message) or (may_be_gemini and request.has_calls))
 
 
 def _ovai(request: ChatRequest) -> Settings:
-    if not request.stream:
+    if not (request.stream or request.has_calls or request.has_images):
         return Settings()
-    return Settings("ollama", {"split_content": {"every": True}}, unset_think=True)
+    return Settings("ollama", {"final_replay": {"leftovers": True}, "split_content": {"every": True}}, for_ovai=True)
 
 
 def _granite(request: ChatRequest) -> Settings:
-    return Settings("openai-unstreamed" if request.tools else "llamacpp-raw", {"think_tags": True})
+    think_tags = {"keep": True} if request.body.get("reasoning_format") == "none" else True
+    return Settings("openai-unstreamed" if request.tools else "llamacpp-raw", {"think_tags": think_tags})
 
 
 PROFILES = {
-    "auto": Profile("Takes localai, llamacpp or ovai when a reply shows that server's sign.", lambda _: Settings()),
+    "auto": Profile(
+        "Takes localai, llamacpp or ovai on that server's sign, and learns which models double their first token.",
+        lambda _: Settings(),
+    ),
     "localai": Profile(
         "Drops the doubled first token, and text that is sent again with a tool call.",
         lambda _: Settings(rules={"first_token_echo": True, "final_replay": True}),
-        _has_zero_usage,
+        _opens_as_localai,
     ),
     "llamacpp": Profile(
         "Splits lumps with the server's own tokenizer.",
@@ -82,7 +98,9 @@ PROFILES = {
         lambda opening: opening.server.startswith("llama.cpp"),
     ),
     "ovai": Profile(
-        "Streams through /api/chat with think: null, and splits every lump.", _ovai, _opens_empty_on_gemini
+        "Asks through /api/chat with think: null, drops what comes twice, and splits every lump.",
+        _ovai,
+        lambda opening: opening.chunk.is_from_ovai,
     ),
     "granite": Profile("Goes around llama.cpp's Granite parser, so that the answer really streams.", _granite),
     "ollama": Profile("Asks through /api/chat.", lambda _: Settings("ollama")),
@@ -109,7 +127,8 @@ class Policy:
         rules = dict(base.rules)
         for name, choice in self.rules.items():
             rules[name] = choice is not False and (as_object(rules.get(name)) | as_object(choice) or True)
-        return Settings(self.api or base.api, rules, base.unset_think)
+        rules.setdefault("first_token_echo", self.profile == "auto" and {"learn": True})
+        return Settings(self.api or base.api, rules, base.for_ovai)
 
 
 def select_rules(choices: RuleChoices) -> dict[str, Options]:

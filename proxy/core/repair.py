@@ -42,6 +42,7 @@ class Repair:
         self.ending: Ending | None = None
         self.fast_path: FastPath | None = None
         self._reader = Reader(self.stream)
+        self._only_notes = True  # so far at most a gateway's reasoning, such as llama-swap's on loading the model
         self._saw_done = False
         self._misses = 0  # events that have taken the full way since the fast path last took one
         self._pipeline.start(attempt.settings.selection)
@@ -156,6 +157,11 @@ class Repair:
                 self._pipeline.feed(chunk)
                 self._judge(End.DONE)
             return
+        if self._only_notes and chunk.choice is not None:
+            self._only_notes = not chunk.body.get("id") and chunk.delta.keys() == {"reasoning_content"}
+            if self.opening and chunk.body.get("id"):  # the model's own stream begins, so the rules do
+                self.opening = None
+                self._pipeline.start(self._retry.attempt.settings.selection)
         if self.opening is None and chunk.choice is not None:
             self.opening, before = (
                 Opening(self.stream.request, self.server, chunk, self._reader.form),

@@ -65,6 +65,7 @@ class ChatRequest:
         body |= rewrite.set
         request = ChatRequest(body, self._raw if body == self.body else None, rewrite.drop)
         request.size = self.size
+        request.wants_usage |= self.wants_usage  # the client's wish holds, though the server is not told of it
         return request
 
     def encode(self) -> bytes:
@@ -79,8 +80,22 @@ class ChatRequest:
     @property
     def callable_tools(self) -> dict[str, Json]:
         choice = self.body.get("tool_choice")
-        named = as_object(as_object(choice).get("function")).get("name")
-        return {name: schema for name, schema in self.tools.items() if choice != "none" and named in (None, name)}
+        if not isinstance(choice, dict):
+            return {} if choice == "none" else self.tools
+        listed = as_object(choice.get("allowed_tools")) or choice
+        allowed = as_list(listed.get("tools")) if choice.get("type") == "allowed_tools" else [choice]
+        names = [as_object(as_object(tool).get("function") or tool).get("name") for tool in allowed]
+        return {name: schema for name, schema in self.tools.items() if name in names}
+
+    @property
+    def has_calls(self) -> bool:
+        """Whether the conversation so far has tool calls."""
+        return any(as_object(message).get("tool_calls") for message in as_list(self.body.get("messages")))
+
+    @property
+    def has_images(self) -> bool:
+        contents = (as_list(as_object(message).get("content")) for message in as_list(self.body.get("messages")))
+        return any(as_object(part).get("type") == "image_url" for parts in contents for part in parts)
 
     @property
     def names_a_tool(self) -> bool:

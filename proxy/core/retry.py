@@ -21,6 +21,8 @@ from proxy.core.target import Target
 
 _RECOVERIES_IN_A_ROW = 2
 _KEEP_ROUTE_SECONDS = 600
+_DOUBLES = "sends its first token twice, so the copy is dropped; rules.first_token_echo = true or false settles it"
+_NO_LONGER_DOUBLES = "has answered without doubling its first token, so first_token_echo drops nothing for it"
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Retry:
         self._recognised: str | None = None
         self._recoveries = 0  # from an empty stream
         self._may_recover = True
+        self._refusal: Failure | None = None  # which stands if the way around it does not exist
         self._first_api: str | None = None
 
     @property
@@ -71,6 +74,7 @@ class Retry:
         return self.attempt
 
     def after_preparation(self, body: bytes) -> None:
+        self._refusal = None
         self._planned = replace(self.attempt, call=apis.raw_completion_call(self.attempt.stream.request, body))
 
     def after_opening(self, opening: Opening) -> None:
@@ -78,7 +82,7 @@ class Retry:
         if self._alternatives and self.attempt.settings.api == "ollama" and opening.form != "ollama":
             self._plan(*self._alternatives)
             return
-        self._alternatives, self._fallbacks = [], []
+        self._alternatives, self._fallbacks, self._refusal = [], [], None
         policy, request = self.target.policy, opening.request
         if policy.profile != "auto" or self._recognised or not self._may_recover:
             return
@@ -86,22 +90,28 @@ class Retry:
         if self._recognised is None:
             return
         settings = policy.settings(request, self._recognised)
-        if settings.api == policy.settings(request).api:
-            self.attempt = replace(self.attempt, settings=replace(settings, api=self.attempt.settings.api))
-        else:
+        is_lost = settings.api != policy.settings(request).api and profiles.is_lost_on_ovai(opening)
+        if is_lost and (not request.has_calls or self._can_ask(settings)):
             self._recover(settings, replace(settings, api="openai-unstreamed"))
+        else:
+            self.attempt = replace(self.attempt, settings=replace(settings, api=self.attempt.settings.api))
 
-    def after_ending(self, ending: Ending, opening: Opening | None, has_output: bool) -> bool:
-        """Whether there is another attempt."""
+    def after_ending(self, ending: Ending, opening: Opening | None, has_output: bool) -> Ending | None:
+        """How the answer ends, or None if there is another attempt."""
         if isinstance(ending, Failure):
+            if self._refusal and (ending.status in (404, 405) or ending.code == "no_answer"):
+                self._recognised, self._recoveries = None, 0
+                return self._refusal
             if self._alternatives and not (ending.unavailable or ending.status == 429):
                 self._plan(*self._alternatives)
             elif self._fallbacks and ending.unavailable and not has_output:
-                self.target, self._stream = self._fallbacks.pop(0), None
-                return True
+                self.target, self._stream, self._refusal = self._fallbacks.pop(0), None, None
+                return None
+            elif opening is None and self._may_recover:
+                self._go_around(ending)
         elif ending is End.EMPTY and opening and (routes := self._routes_around_empty_stream(opening)):
             self._recover(*routes)
-        return self.has_next
+        return None if self.has_next else ending
 
     def give_up(self) -> None:
         self._planned, self._alternatives, self._fallbacks, self._may_recover = None, [], [], False
@@ -112,31 +122,29 @@ class Retry:
         report.profile, report.api = self._recognised or target.policy.profile, attempt.settings.api
         if self._recoveries:
             report.repairs["empty_stream"] += self._recoveries
-        if report.first_token_seconds is not None and self.request.stream:
+        if report.first_token_seconds is not None:
             yield from self._learn_route(now)
+        yield from self._learn_opening(now)
         hints = []
         if report.profile == "llamacpp" and report.repairs["tag_fragment"] and report.repairs["split_content"]:
             cure = 'profile = "granite" makes the answer stream as it is generated'
             hints.append(f"has llama.cpp's Granite parser bug, which holds the answer back; {cure}")
-        if (
-            attempt.settings.unset_think
-            and report.api == "ollama"
-            and think_setting(attempt.stream.request) is not None
-        ):
+        if attempt.settings.for_ovai and report.api == "ollama" and think_setting(attempt.stream.request) is not None:
             hints.append("is asked with think: null to get any text, so reasoning_effort has no effect")
         yield from (f"{target} {hint}" for hint in hints if self._memory.is_news(target.name, hint))
 
     def _plan_first(self, now: float) -> None:
         target = self.target
         request = self.request.rewritten(target.rewrite, target.real_name(self.request.model))
-        self._stream = Stream(request, self._limits, self._seed, self._created)
         self._learnt = self._memory.recall(target.name, request.model, now)
-        route = self._learnt.route if request.stream else None
+        self._stream = Stream(request, self._limits, self._seed, self._created, self._learnt)
+        route = self._learnt.route
+        route = route if route and (request.stream or route.profile) else None
         self._recognised = route.profile if route else None
         settings = target.policy.settings(request, self._recognised)
         if route and route.api:
-            self._plan(replace(settings, api=route.api, unset_think=route.unset_think), settings)
-        elif route:
+            self._plan(replace(settings, api=route.api, for_ovai=route.unset_think), settings)
+        elif route and settings.api != "openai":
             self._plan(settings, replace(settings, api="openai-unstreamed"))
         else:
             self._plan(settings)
@@ -145,7 +153,7 @@ class Retry:
     def _plan(self, settings: Settings, *alternatives: Settings) -> None:
         assert self._stream is not None
         try:
-            call = apis.first_call(settings.api, self._stream.request, settings.unset_think)
+            call = apis.first_call(settings.api, self._stream.request, settings.for_ovai)
         except Failure:
             if not alternatives:
                 raise
@@ -153,6 +161,23 @@ class Retry:
         else:
             self._planned = Attempt(self.target, self._stream, self._learnt, settings, call)
             self._alternatives = list(alternatives)
+
+    def _can_ask(self, settings: Settings) -> bool:
+        try:
+            apis.first_call(settings.api, self.attempt.stream.request, settings.for_ovai)
+        except Failure:
+            return False
+        return True
+
+    def _go_around(self, refusal: Failure) -> None:
+        attempt, policy, request = self.attempt, self.target.policy, self.attempt.stream.request
+        if refusal.status == 404 and (call := apis.through_llama_swap(attempt.call, request.model)):
+            self._planned, self._refusal = replace(attempt, call=call), refusal
+        elif policy.profile == "auto" and policy.api is None and attempt.settings.api == "openai":
+            native = replace(policy.settings(request, "ovai"), api="ollama", for_ovai=True)
+            if profiles.is_refused_by_ovai(refusal, request) and self._can_ask(native):
+                self._recognised, self._refusal = "ovai", refusal
+                self._recover(native)
 
     def _recover(self, *routes: Settings) -> None:
         self._recoveries, self._may_recover = self._recoveries + 1, False
@@ -165,29 +190,45 @@ class Retry:
         unstreamed = replace(settings, api="openai-unstreamed")
         if settings.api != "openai" or opening.server.startswith("llama.cpp"):  # its /api/chat is the same route
             return [unstreamed]
-        return [replace(settings, api="ollama", unset_think=profiles.is_gemini(opening.chunk)), unstreamed]
+        return [replace(settings, api="ollama", for_ovai=opening.chunk.is_from_ovai), unstreamed]
 
     def _learn_route(self, now: float) -> Iterator[str]:
         target, settings, model = self.attempt.target, self.attempt.settings, self.attempt.stream.request.model
         known = self._memory.recall(target.name, model, now)
-        if not self._recoveries:
+        needs_native_route = self._recoveries if settings.api == "ollama" else self.attempt.stream.request.tools
+        if self._recognised == "ovai" and needs_native_route and not self._learnt.route:
+            self._memory.note(target.name, model, route=Route(profile="ovai"), route_until=math.inf)
+            hint = 'is OVAI, whose /v1 loses text and calls; profile = "ovai" saves the first try'
+            yield from [f"{target} {hint}"] if self._memory.is_news(target.name, hint) else []
+        elif not self.request.stream:
+            return
+        elif not self._recoveries:
             # A route is forgotten when it was asked and failed, and not when this request could not take it.
             failed = self._learnt.route and settings.api != self._first_api
             if failed or (known.recoveries and not self._learnt.route):
                 self._memory.note(target.name, model, route=None, recoveries=0)
-        elif self._recognised == "ovai" and settings.api == "ollama":
-            self._memory.note(target.name, model, route=Route(profile="ovai"), route_until=math.inf)
-            hint = 'is OVAI, whose /v1 streams are empty; profile = "ovai" saves the first try'
-            yield from [f"{target} {hint}"] if self._memory.is_news(target.name, hint) else []
         elif known.recoveries + 1 < _RECOVERIES_IN_A_ROW:
             self._memory.note(target.name, model, recoveries=known.recoveries + 1)
         else:
-            route = Route(api=settings.api, unset_think=settings.unset_think)
+            route = Route(api=settings.api, unset_think=settings.for_ovai)
             self._memory.note(target.name, model, route=route, route_until=now + _KEEP_ROUTE_SECONDS, recoveries=0)
-            setting = 'profile = "ovai"' if settings.unset_think else f'api = "{settings.api}"'
+            setting = 'profile = "ovai"' if settings.for_ovai else f'api = "{settings.api}"'
             yield (
                 f"{target} streamed nothing twice in a row for model {model[:200]!r}, so that goes through"
                 f" {settings.api} for ten minutes; {setting} makes it permanent"
+            )
+
+    def _learn_opening(self, now: float) -> Iterator[str]:
+        target, stream = self.attempt.target, self.attempt.stream
+        known = self._memory.recall(target.name, model := stream.request.model, now)
+        if stream.opening is None or (learnt := known.after_opening(*stream.opening)) is known:
+            return
+        is_faulty = learnt.doubles_first_token
+        self._memory.note(target.name, model, doubles_first_token=is_faulty, doubled_word=learnt.doubled_word)
+        if bool(is_faulty) != bool(known.doubles_first_token):
+            hint = _DOUBLES if is_faulty else _NO_LONGER_DOUBLES
+            yield from (
+                [f"{target}: model {model[:200]!r} {hint}"] if self._memory.is_news(target.name, hint, model) else []
             )
 
 

@@ -7,6 +7,7 @@ state expects, but no later than `deadline`, and then call `tick`. An input that
 import enum
 import logging
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -277,8 +278,8 @@ class Session:
             self._ask()
         elif ending := self._repair.ending:
             failed = self._retry.attempt.target
-            if not self._retry.after_ending(ending, self._repair.opening, self._repair.has_output):
-                self._close(ending)
+            if final := self._retry.after_ending(ending, self._repair.opening, self._repair.has_output):
+                self._close(final)
                 return
             if isinstance(ending, Failure) and self._retry.target is not failed:
                 for observer in self._observers:
@@ -384,6 +385,8 @@ class Session:
     def _finish(self, ending: Ending | None, data: bytes | None = None) -> None:
         if self.state is not State.NEW:
             self._report.repairs = self._repair.repairs
+            if self._pacer.spared:
+                self._report.repairs -= Counter(split_content=self._pacer.spared)
             for advice in self._retry.finish(self._report, self._now):
                 for observer in self._observers:
                     observer.advised(advice)

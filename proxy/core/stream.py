@@ -1,10 +1,11 @@
 """What the parts of the core know in common about one client's stream."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from proxy.core.jsonio import Json
 from proxy.core.limits import Limits
+from proxy.core.memory import Learnt
 from proxy.core.request import ChatRequest
 
 MAX_CHOICES = 128  # OpenAI's own cap on `n`
@@ -16,9 +17,16 @@ class Stream:
     limits: Limits
     seed: str  # unique to the request; the source of every id that has to be made
     created: int
+    learnt: Learnt = field(default_factory=Learnt)  # from earlier requests, and from this one's opening
+    opening: tuple[bool, str] | None = None
     all_finished: bool = False
     usage: Json | None = None
     _ids_made: int = 0
+
+    def note_opening(self, repeats: bool, word: str = "") -> None:
+        """Of several choices, the first to open speaks for the answer."""
+        if self.opening is None:
+            self.opening, self.learnt = (repeats, word), self.learnt.after_opening(repeats, word)
 
     def envelope(self) -> Json:
         """For an upstream that sends none."""

@@ -47,6 +47,9 @@ class Recording(Observer):
             rules=dict(policy.rules),
             limits=msgspec.to_builtins(stream.limits),
             detour=route and route._asdict(),
+            doubles_first_token=attempt.learnt.doubles_first_token,
+            doubled_word=attempt.learnt.doubled_word,
+            wants_usage=stream.request.wants_usage,
             seed=stream.seed,
             created=stream.created,
             drop=list(stream.request.dropped),
@@ -55,6 +58,8 @@ class Recording(Observer):
 
     def asked(self, attempt: Attempt, now: float) -> None:
         call = attempt.call
+        if self._is_preparing and call.is_preparation and self._records[-1].get("kind") == "end":
+            self._records.pop()  # the same step, by another path
         self._is_preparing = call.is_preparation
         if call.is_preparation:
             return

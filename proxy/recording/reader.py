@@ -57,9 +57,11 @@ def _check_version(version: object) -> None:
 def _exchange(record: Json) -> Exchange:
     table = checking.struct(UpstreamTable, {"url": "", "profile": record["profile"], "api": record["api"]}, "recording")
     policy = Policy(table.profile, table.api, rule_choices(record["rules"], "recording.rules"))
-    learnt = Learnt(Route(**record["detour"]) if record["detour"] else None, math.inf)
+    route = Route(**record["detour"]) if record["detour"] else None
+    learnt = Learnt(route, math.inf, 0, record.get("doubles_first_token"), record.get("doubled_word", ""))
     limits = checking.struct(Limits, record["limits"], "recording.limits")
     request = ChatRequest(record["request"], dropped=record["drop"])
+    request.wants_usage |= bool(record.get("wants_usage"))
     return Exchange(request, [], policy, learnt, limits, record["seed"], record["created"])
 
 

@@ -66,7 +66,9 @@ def replay(exchange: Exchange, policy: Policy | None = None) -> Outcome:
         raise report.ending
     after = Transcript([(moment, item) for moment, item in listener.output if isinstance(item, Chunk)], report.ending)
     output, changes = [item for _, item in listener.output], listener.changes(report.repairs)
-    return Outcome(after, output, changes, report.repairs, report.profile, list(retry.attempt.settings.selection))
+    # A rule that only acts on what it has learnt may do more when it is turned on.
+    rules_on = [name for name, options in retry.attempt.settings.selection.items() if not getattr(options, "learn", 0)]
+    return Outcome(after, output, changes, report.repairs, report.profile, rules_on)
 
 
 def with_rules(policy: Policy, rules: dict[str, bool | Json]) -> Policy:
@@ -82,7 +84,8 @@ def rules_that_would_fire(exchange: Exchange, policy: Policy, outcome: Outcome) 
         closes_unopened_block = "</think>" in outcome.after.content and "<think>" not in outcome.after.content
         choice: bool | Json = {"starts_inside": True} if name == "think_tags" and closes_unopened_block else True
         tried = replay(exchange, with_rules(policy, {name: choice}))
-        if tried.repairs[name] and (rule.default or tried.meaning != outcome.meaning):
+        was_turned_off = rule.default and (policy.rules.get(name) is False or policy.profile == "off")
+        if tried.repairs[name] and (was_turned_off or tried.meaning != outcome.meaning):
             found[name] = choice
     return found
 
@@ -150,13 +153,12 @@ class _Listener(Observer):
         still_open: defaultdict[str, Change | None] = defaultdict(lambda: None)
         for rule, fed, made in self._steps:
             taken = [fed] if fed and (rule, fed) not in self._released else []
-            if not repairs[rule] or not (taken or made):
+            is_spared = any(isinstance(chunk, Lump) and not chunk.pieces for chunk in made)
+            if not repairs[rule] or not (taken or made) or is_spared:
                 continue
             if (change := still_open[rule]) is None:
                 changes.append(change := Change(rule, [], []))
             change.taken += taken
-            change.made += [
-                piece for chunk in made for piece in (chunk.split() if isinstance(chunk, Lump) else [chunk])
-            ]
+            change.made += [piece for chunk in made for piece in (chunk.pieces if isinstance(chunk, Lump) else [chunk])]
             still_open[rule] = None if made else change
         return changes

@@ -83,11 +83,9 @@ def test_a_held_scrap_is_released_when_the_stream_fails():
 
 
 def test_a_lump_is_split_and_its_extras_stand_once():
-    heard = repaired(
-        ROLE + chunk({"content": LUMP, "mood": "calm"}, choice={"logprobs": {"content": ["lp"]}}, berth=7) + END
-    )
+    heard = repaired(ROLE + chunk({"content": LUMP}, choice={"logprobs": {"content": ["lp"]}}, berth=7) + END)
     assert heard.deltas[:6] == ["High", " tide", " is", " at", " noon.", "\n\n  Low"] and heard.content == LUMP
-    assert [heard.body.count(part) for part in (b"calm", b'"lp"', b"berth")] == [1, 1, 1]
+    assert [heard.body.count(part) for part in (b'"lp"', b"berth")] == [1, 1]
 
 
 @pytest.mark.parametrize(

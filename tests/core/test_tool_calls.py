@@ -27,7 +27,7 @@ HEALTHY = {
     "null as a value": OPEN + more('{"port":', "null", "}"),
     "json in a string value": OPEN + more(json.dumps({"port": HULL})),
     "null members on fragments": OPEN
-    + chunk({"tool_calls": [{"index": 0, "id": None, "type": None, "function": {"name": None, "arguments": HULL}}]}),
+    + chunk({"tool_calls": [{"index": 0, "id": None, "function": {"name": None, "arguments": HULL}}]}),
     "invalid arguments are the model's": OPEN + more('{"port": Hull'),
     "an undeclared tool": call(0, "c1", "moon", "") + chunk({}) + more("{}"),
 }

@@ -5,7 +5,7 @@ from proxy.commands.doctor.findings import Diagnosis, Finding
 from proxy.commands.doctor.fitting import agree, fit_rules
 from proxy.commands.doctor.probes import RISKY, TOKEN_LIMIT, TOPICS, USAGE, Probe
 from proxy.commands.doctor.rounds import Round
-from proxy.core import jsonio, profiles
+from proxy.core import jsonio
 from proxy.core.chunk import Chunk
 from proxy.core.failure import End, Failure
 from proxy.core.jsonio import Json, as_object, as_text
@@ -149,7 +149,7 @@ class _Examination:
             self._unknown(probe.topic, "the answer was empty, or began empty")
             return
         asks_again = outcome.after.failure is not None and outcome.after.failure.code == NOT_RECORDED
-        on_gemini = any(map(profiles.is_gemini, received.chunks))
+        on_gemini = any(chunk.is_from_ovai for chunk in received.chunks)
         settings = {"profile": "ovai"} if on_gemini else {} if asks_again else _UNSTREAMED
         self._add("empty_stream", RULES["empty_stream"].paragraph("Symptom:"), probe, _shown(received.chunks), settings)
 

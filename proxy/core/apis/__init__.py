@@ -1,6 +1,7 @@
 """The ways in which an upstream can be asked. Each turns a chat request into the HTTP call to make."""
 
 from typing import Literal, NamedTuple
+from urllib.parse import quote
 
 from proxy.core import jsonio
 from proxy.core.apis import llamacpp_raw, ollama_request
@@ -15,16 +16,23 @@ class Call(NamedTuple):
     is_preparation: bool = False  # its reply is no answer, but what the next call needs
 
 
-def first_call(api: Api, request: ChatRequest, unset_think: bool = False) -> Call:
+def first_call(api: Api, request: ChatRequest, for_ovai: bool = False) -> Call:
     """Raises a `Failure` with status 400 for a request that `api` cannot express."""
     if api == "ollama":
-        return Call("/api/chat", jsonio.write(ollama_request.translate(request, unset_think)))
+        return Call("/api/chat", jsonio.write(ollama_request.translate(request, for_ovai)))
     if api == "llamacpp-raw":
         return Call("/apply-template", jsonio.write(llamacpp_raw.template_request(request)), is_preparation=True)
     if api == "openai-unstreamed" and request.stream:
         body = {key: value for key, value in request.body.items() if key != "stream_options"}
         return Call(None, jsonio.write(body | {"stream": False}))
     return Call(None, request.encode())
+
+
+def through_llama_swap(call: Call, model: str) -> Call | None:
+    """llama-swap has llama.cpp's own routes only under a model's name."""
+    if call.path != "/apply-template" or not model or ".." in model:
+        return None
+    return call._replace(path=f"/upstream/{quote(model, safe='/:')}{call.path}")
 
 
 def raw_completion_call(request: ChatRequest, template_reply: bytes) -> Call:

@@ -38,7 +38,7 @@ def completion_request(request: ChatRequest, template_reply: bytes) -> Json:
     if request.stop_strings:
         body["stop"] = request.stop_strings
     if chat.get("logprobs"):
-        body["n_probs"] = chat.get("top_logprobs") or _DEFAULT_TOP_LOGPROBS
+        body["n_probs"] = _DEFAULT_TOP_LOGPROBS if chat.get("top_logprobs") is None else chat["top_logprobs"]
     form = as_object(chat.get("response_format"))
     if form.get("type") in ("json_object", "json_schema"):
         schema = as_object(form.get("json_schema")).get("schema") or form.get("schema")

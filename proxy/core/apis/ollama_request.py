@@ -19,7 +19,7 @@ _THINK: dict[str, bool | str] = {"none": False, "minimal": "low", "xhigh": "max"
 _DATA_URI = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)
 
 
-def translate(request: ChatRequest, unset_think: bool) -> Json:
+def translate(request: ChatRequest, for_ovai: bool) -> Json:
     body = request.body
     check_common("ollama", request)
     if body.get("logit_bias"):
@@ -30,16 +30,28 @@ def translate(request: ChatRequest, unset_think: bool) -> Json:
         "messages": [_message(message, tool_names, request) for message in as_list(body.get("messages"))],
         "stream": request.stream,  # always stated, since the native default is true
         # Null is the one spelling of "the model's default" that is safe on both Ollama and OVAI.
-        "think": None if unset_think else think_setting(request),
+        "think": None if for_ovai else think_setting(request),
         **{key: body[key] for key in _UNCHANGED if body.get(key) is not None},
     }
     if body.get("tools") and body.get("tool_choice") != "none":
         native["tools"] = body["tools"]
+    if for_ovai:
+        _suit_ovai(native)
     if options := _options(request):
         native["options"] = options
     if (form := _format(as_object(body.get("response_format")))) is not None:
         native["format"] = form
     return native
+
+
+def _suit_ovai(native: Json) -> None:
+    if "tools" in native:
+        native["stream"] = False  # streamed, a call takes on the arguments of the one before it
+    for call in (call for message in native["messages"] for call in message.get("tool_calls", ())):
+        arguments = call["function"]["arguments"]  # it takes only strings here
+        call["function"]["arguments"] = {
+            key: value if isinstance(value, str) else jsonio.write_text(value) for key, value in arguments.items()
+        }
 
 
 def think_setting(request: ChatRequest) -> Any:

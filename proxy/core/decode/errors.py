@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from proxy.core import jsonio
+from proxy.core.decode.error_kinds import classify
 from proxy.core.failure import Failure
 from proxy.core.jsonio import Json, as_object, as_text
 from proxy.core.target import Target
@@ -33,13 +34,12 @@ def from_value(value: Any, status: int | None = None) -> Failure:
     error = as_object(outer.get("error")) or {key: item for key, item in outer.items() if key != "choices"}
     key = next((key for key in _MESSAGE_KEYS if error.get(key)), None)
     said = error[key] if key else error
-    code = error.get("code")
-    if status is None:
-        status = code if isinstance(code, int) and 400 <= code <= 599 else 502
+    message = said if isinstance(said, str) else jsonio.write_text(said)
+    status, code = classify(error, message, status)
     kind = as_text(error.get("type")) or as_text(error.get("error_type"))
     return Failure(
-        said if isinstance(said, str) else jsonio.write_text(said),
-        code if isinstance(code, str | int) else None,
+        message,
+        code,
         status,
         kind or ("invalid_request_error" if status in (400, 404, 413, 422) else "upstream_error"),
         {name: item for name, item in error.items() if name not in (key, "message", "type", "code")},
@@ -57,7 +57,7 @@ def from_text(text: str, status: int | None = None) -> Failure:
 def from_response(status: int, body: bytes) -> Failure:
     text = body.decode("utf-8-sig", errors="replace").strip().removeprefix("data:").strip()
     failure = from_text(text or f"the upstream answered with status {status} and no message", status)
-    failure.unavailable = status in UNAVAILABLE
+    failure.unavailable = failure.status in UNAVAILABLE
     try:
         value, valid = jsonio.read(body)
     except ValueError:

@@ -51,6 +51,7 @@ class Framer:
         self._after_cr = False
         self._event = b""
         self._event_has_value = False
+        self._last_value: Any = None
         # A value that is spread over several lines.
         self._brackets: Brackets | None = None
         self._parts: list[str] = []
@@ -80,7 +81,7 @@ class Framer:
                 if line or self._brackets:
                     self._line(line)
                 else:
-                    self._event, self._event_has_value = b"", False
+                    self._end_event()
             if rest:
                 self._unfinished_line += rest
                 self._check_size(len(self._unfinished_line))
@@ -96,6 +97,7 @@ class Framer:
             return [End.DONE] if b"DONE" in unfinished else [self._cut_off()]
         self._after_cr = False
         frames = self.feed(b"\n") if unfinished else []
+        frames += self.feed(b"\n") if self._event == b"error" and self._event_has_value else []
         self.faults += self.is_sse and (self._event_has_value and bool(frames))
         return [*frames, self._cut_off()] if self._brackets else frames
 
@@ -125,9 +127,14 @@ class Framer:
             self.faults += 1
             self._line(line.lstrip())
         elif not line.strip():
-            self._event, self._event_has_value = b"", False
+            self._end_event()
         else:
             self._frames.append(Stray(line.decode(errors="replace")))
+
+    def _end_event(self) -> None:
+        if self._event == b"error" and self._event_has_value:  # an event's name may follow its data
+            raise errors.from_value(self._last_value)
+        self._event, self._event_has_value, self._last_value = b"", False, None
 
     def _data(self, data: bytes) -> None:
         if self._brackets or not data.startswith(b"{") or not self._value(data, verbatim=True):
@@ -171,7 +178,7 @@ class Framer:
             raise errors.from_value(value)
         if not valid or (self._event_has_value and self.is_sse):
             self.faults += 1
-        self._event_has_value = True
+        self._event_has_value, self._last_value = True, value
         self._frames.append(Payload(value, data if valid and verbatim else None, self._event not in _CHUNK_EVENTS))
         self._event = b""
         return True

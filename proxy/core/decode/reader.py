@@ -51,7 +51,7 @@ class Reader:
                 continue
             value = frame.value
             chunk = Chunk(value, frame.raw, "") if type(value) is dict else None
-            if chunk and chunk.content and len(value["choices"]) == 1 and not value.get("error"):
+            if chunk and chunk.content and len(value["choices"]) == 1 and not _has_error(chunk):
                 self.form = self.form or "chunk"
                 self._items.append(chunk)  # nearly every event of nearly every stream
             elif chunk:
@@ -79,7 +79,7 @@ class Reader:
             self._error(value, report)
         elif is_ollama_line(value):
             self.form = self.form or "ollama"
-            self._add(self._ollama.translate(value))
+            self._add(self._ollama.translate(value), "finish" if value.get("done") is True else "")
             if value.get("done") is True:
                 self._other(End.DONE)
         elif not choices and isinstance(value.get("message"), str):
@@ -119,14 +119,30 @@ class Reader:
             self._items.append(part)
 
     def _error(self, value: Json, report: Json) -> None:
-        """Text that shares a chunk with an error still reaches the client."""
-        chunk = Chunk({key: member for key, member in value.items() if key != "error"})
-        if chunk.has_payload:
-            self._add([chunk.sibling(chunk.delta).body])
+        """What shares a chunk with an error still reaches the client. Before any answer, only text and usage do."""
+        rest = _without_error(value) if "choices" in value or "error" in value else {}
+        choices = [
+            _without_error(each) | {"finish_reason": None} for each in map(as_object, as_list(rest.get("choices")))
+        ]
+        for choice in choices or [{}]:
+            chunk = Chunk({**rest, "choices": [choice] if choice else []})
+            if chunk.has_payload or rest.get("usage") or (self.form and choice and not chunk.is_blank):
+                self._add([chunk.body])
+            rest = chunk.envelope()
         self._other(errors.from_value({"error": report["error"]} if report.get("error") else report))
 
-    def _add(self, bodies: Iterable[Json]) -> None:
-        self._items += (Chunk(body, None, "") for body in bodies)
+    def _add(self, bodies: Iterable[Json], split_from: str = "") -> None:
+        for body in bodies:
+            self._items.append(chunk := Chunk(body, None, ""))
+            chunk.split_from = split_from if chunk.has_payload else ""
+
+
+def _has_error(chunk: Chunk) -> bool:
+    return errors.reports_error(chunk.body) or errors.reports_error(chunk.choice or {})
+
+
+def _without_error(members: Json) -> Json:
+    return {key: value for key, value in members.items() if not key.startswith("error")}
 
 
 def _renamed(members: Json, old: str, new: str) -> dict[str, Any]:

@@ -23,6 +23,10 @@ class Pacer:
     def __init__(self) -> None:
         self._queue: deque[tuple[float, Output]] = deque()  # with the time at which each came
         self._size = 0
+        self.spared = 0  # lumps that were sent as they came
+        self._whole: set[Lump] = set()  # of those, the ones that still wait
+        self._latest: dict[int, Lump] = {}  # of each choice, while it waits or is being sent
+        self._lump: Lump | None = None
         self._pieces: deque[Chunk] = deque()  # of the lump that is being sent
         self._piece_time = self._piece_seconds = 0.0
         self._unpaced = 0  # how many of the queue's items must not wait
@@ -39,11 +43,15 @@ class Pacer:
     def needs_tokens(self) -> Lump | None:
         """The lump whose turn it is, if it waits for `split`."""
         item = self._queue[0][1] if self._queue and not self._pieces else None
-        return item if isinstance(item, Lump) else None
+        return item if isinstance(item, Lump) and item not in self._whole else None
 
     def add(self, item: Output, now: float) -> None:
+        if isinstance(item, Chunk) and item.content and not self.is_idle:
+            self._spare_lumps(item.index)
         self._queue.append((now, item))
         self._size += _weight(item)
+        if isinstance(item, Lump) and not item.options.every:
+            self._latest[item.index] = item
         is_call = isinstance(item, Chunk) and (item.delta.get("tool_calls") or item.delta.get("function_call"))
         if is_call or self._size > _MAX_BACKLOG_CHARS:  # behind a call, an agent is waiting to act
             self.stop_pacing()
@@ -58,7 +66,7 @@ class Pacer:
         is_paced = not self._unpaced
         arrived, lump = self._pop()
         assert isinstance(lump, Lump)
-        self._pieces += lump.split(tokens)
+        self._lump, self._pieces = lump, deque(lump.split(tokens))
         self._piece_time = max(now, self._piece_time) if is_paced else 0
         left = arrived + _SHARE_OF_LAG * lump.options.max_lag_ms / 1000 - self._piece_time
         self._piece_seconds = min(_PIECE_SECONDS, max(left, 0) / len(self._pieces)) if is_paced else 0
@@ -66,9 +74,12 @@ class Pacer:
     def due(self, now: float) -> list[Output]:
         output: list[Output] = []
         while True:
-            while self._pieces and self._piece_time <= now + TIMER_RESOLUTION:
-                output.append(self._pieces.popleft())
+            while self._lump and self._pieces and self._piece_time <= now + TIMER_RESOLUTION:
+                output.append(piece := self._pieces.popleft())
+                self._lump.pieces.append(piece)
                 self._piece_time += self._piece_seconds
+            if self.is_idle:
+                self._lump, self._latest, self._whole = None, {}, set()
             if self._pieces or not self._queue:
                 return output
             if not (lump := self.needs_tokens):
@@ -77,6 +88,16 @@ class Pacer:
                 self.split(None, now)
             else:
                 return output
+
+    def _spare_lumps(self, index: int) -> None:
+        """More content has come, so the server is streaming, and pacing would only delay it."""
+        lump = self._latest.pop(index, None)
+        if lump is self._lump and self._pieces:
+            rest = self._pieces[0].with_delta(content="".join(piece.content for piece in self._pieces))
+            self._pieces, self._piece_time, self._piece_seconds = deque([rest]), 0, 0
+        elif lump and lump is not self._lump and not lump.pieces:
+            self._whole.add(lump)
+            self.spared += 1
 
     def _pop(self) -> tuple[float, Output]:
         self._size -= _weight(self._queue[0][1])

@@ -84,8 +84,8 @@ class Matcher:
         return name in self._tools and not any(other != name and other.startswith(name) for other in self._tools)
 
     def declared_name(self, name: str) -> str:
-        """gpt-oss leaks its channel markup into names."""
-        bare = name.partition("<|")[0].removeprefix("functions.").strip()
+        """Parsers leak markup into names: gpt-oss's channels, or GLM's closing tags."""
+        bare = name.partition("<")[0].removeprefix("functions.").strip()
         return bare if name not in self._tools and bare in self._tools else name
 
     def needs_arguments(self, call: Call) -> bool:
@@ -129,7 +129,7 @@ class Matcher:
         return announced_again and bool(entry.text.strip()) and not call.arguments.could_repeat(entry.text)
 
     def _continues_name(self, call: Call, entry: Entry, other_id: bool) -> bool:
-        if call.settled and call.name in self._tools and entry.name.startswith("<|"):
+        if call.settled and call.name in self._tools and entry.name.startswith("<"):
             return True
         if call.settled or call.complete:
             return False

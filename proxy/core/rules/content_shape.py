@@ -133,6 +133,8 @@ def _collect(value: Any, key: str, texts: defaultdict[str, list[str]], others: l
 def _without_filler(delta: Json) -> Json:
     speaks = any(is_payload(key, value) for key, value in delta.items() if key in PAYLOAD_KEYS)
     filler = {key for key in _TEXT_KEYS if speaks and delta.get(key) == ""}
+    if delta.get("tool_calls"):  # some servers want it back with the call, empty or not
+        filler -= {*REASONING_KEYS}
     if delta.get("tool_calls") == []:
         filler.add("tool_calls")
     if (stub := as_object(delta.get("function_call"))) and "name" in stub and not any(stub.values()):

@@ -22,7 +22,7 @@ _STANDARD = {synonym: reason for reason, synonyms in _SYNONYMS.items() for synon
 
 def standard_reason(finish: Any) -> str | None:
     """A reason that is not in the table comes back as it is."""
-    return _STANDARD.get(str(finish).strip().lower(), str(finish)) if finish else None
+    return _STANDARD.get(str(finish).partition(":")[0].strip().lower(), str(finish)) if finish else None
 
 
 class FinishReason(Rule):
@@ -60,7 +60,12 @@ class FinishReason(Rule):
         if chunk.finish is None and not self._held and not self._sent:
             return [chunk]
         reason = standard_reason(chunk.finish)
-        output = self._route(chunk if reason == chunk.finish else chunk.with_choice(finish_reason=reason))
+        if reason != chunk.finish:
+            has_cause = ":" in str(chunk.finish) and not chunk.choice.get("native_finish_reason")
+            chunk = chunk.with_choice(
+                finish_reason=reason, **{"native_finish_reason": chunk.finish} if has_cause else {}
+            )
+        output = self._route(chunk)
         finished = len(self._held) + len(self._sent)
         self.stream.all_finished = (
             finished >= max(len(self._latest), self.stream.request.choices) and not self._unreliable
@@ -127,13 +132,17 @@ class FinishReason(Rule):
         # Ahead of the finish go unknown delta fields, which may add up, and the choice's fields that these replace.
         late = {key: value for key, value in chunk.choice_extras.items() if value is not None}
         replaced = {key: value for key, value in held.choice_extras.items() if late.get(key, value) != value}
-        ahead = chunk.sibling(chunk.without("role").delta).with_choice(**replaced).unless_blank()
+        ahead = chunk.sibling(chunk.without("role").delta).with_choice(**replaced)
+        displaced = {key: value for key, value in held.extras.items() if chunk.extras.get(key, value) != value}
+        ahead = ahead.with_body(ahead.body | displaced)
+        ahead.news = tuple(displaced)
         reason = (
             chunk.finish if chunk.finish and (held.finish == "stop" or chunk.finish not in _SYNONYMS) else held.finish
         )
         if chunk.extras or late or reason != held.finish:
-            self._held[chunk.index] = held.with_body(held.body | chunk.extras).with_choice(**late, finish_reason=reason)
-        return ahead
+            merged = held.with_body(held.body | chunk.extras).with_choice(**late, finish_reason=reason)
+            merged.news, self._held[chunk.index] = held.news + chunk.news, merged
+        return ahead.unless_blank()
 
     def _after_sent_finish(self, chunk: Chunk) -> list[Chunk]:
         return [chunk.with_body({**chunk.envelope(), "choices": [], **chunk.extras})] if chunk.extras else []

@@ -36,11 +36,12 @@ class SplitOptions(base.Options, frozen=True):
 class Lump(Chunk):
     """A chunk that should be sent in pieces. Cutting it may take I/O, so it leaves the core whole."""
 
-    __slots__ = ("options",)
+    __slots__ = ("options", "pieces")
 
     def __init__(self, chunk: Chunk, options: SplitOptions) -> None:
         super().__init__(chunk.body, chunk.raw)
         self.options = options
+        self.pieces: list[Chunk] = []  # those that have been sent
         if not self.content.isascii():
             self.content = jsonio.mend_surrogates(self.content)
 
@@ -57,7 +58,11 @@ class SplitContent(Rule):
     A lump has four words or more (two characters count as a word in scripts without spaces), and is its choice's first
     content or eight times the mean of the deltas before it. The pieces join to the lump exactly and never cut a
     grapheme. They come 20 ms apart, or faster to keep within `max_lag_ms`. A tool call or an error sends the rest at
-    once. Logprobs and unknown fields stand once, on the first piece.
+    once. Logprobs stand once, on the first piece.
+
+    More content behind a lump shows that the server is streaming. What is left of the lump then goes at once and
+    whole, and a lump whose successor is already there leaves as it came; with `every`, both are split all the same. A
+    delta with members that ssefix does not know is never split, since they may say what its text is.
 
     Can be wrong: Splitting cannot make text arrive sooner: it delays the lump's end by up to `max_lag_ms`. For Granite
     on llama.cpp, the `granite` profile can. Tokens from a tokenizer need not be those that the model sampled.
@@ -82,8 +87,12 @@ class SplitContent(Rule):
         self._seen[chunk.index] = deltas + chunk.weight, characters + len(text)
         stands_out = len(text) * deltas >= _TIMES_THE_MEAN * characters or self._options.every
         is_one_long_delta = len(text) >= _MIN_LENGTH and chunk.weight == 1 and not chunk.finish
-        is_lump = stands_out and is_one_long_delta and pieces.has_words(text, _MIN_WORDS)
+        is_lump = stands_out and is_one_long_delta and _is_only_text(chunk) and pieces.has_words(text, _MIN_WORDS)
         return [Lump(chunk, self._options) if is_lump else chunk]
 
     def trigger(self, chunk: Chunk) -> re.Pattern[str]:
         return _MAYBE_A_LUMP if chunk.content else NEVER
+
+
+def _is_only_text(chunk: Chunk) -> bool:
+    return all(key in ("role", "content") or value in (None, "", [], {}) for key, value in chunk.delta.items())

@@ -19,6 +19,7 @@ class ThinkOptions(base.Options, frozen=True):
     starts_inside: Annotated[
         bool, Meta(description="The prompt template has already opened the block, so only `</think>` appears.")
     ] = False
+    keep: Annotated[bool, Meta(description="The block stays in the content, and only a wrapper after it goes.")] = False
 
 
 class ThinkTags(TextRule):
@@ -41,10 +42,17 @@ class ThinkTags(TextRule):
     def __init__(self, stream: Stream, options: ThinkOptions) -> None:
         super().__init__(stream, options)
         self._starts_inside = options.starts_inside
+        self._keeps_block = options.keep
 
     def parse(self, text: Scanner) -> Step[None]:
         inside, self._starts_inside = self._starts_inside and not self.saw_reasoning, False
         blank = yield from text.span()
+        if self._keeps_block:
+            self.say(blank + ((opener := (yield from text.accept(_OPEN))) or ""))
+            if opener or inside:
+                self.say((yield from text.until(_CLOSE, self.say)) or "")
+                yield from self._answer(text)
+            return
         if (yield from text.accept(_OPEN)):
             yield from text.span(NEWLINES)
         elif inside:
@@ -54,6 +62,9 @@ class ThinkTags(TextRule):
             return
         yield from self._reasoning(text)
         yield from text.span(NEWLINES)
+        yield from self._answer(text)
+
+    def _answer(self, text: Scanner) -> Step[None]:
         blank = yield from text.span()
         if (yield from text.accept(_OPEN_RESPONSE)):
             yield from self._response(text)

@@ -199,7 +199,9 @@ class ToolCalls(Rule):
             function["name"] = call.name
             return members | {"index": call.index, "id": call_id} | ({"type": "function"} if call.is_function else {})
         members["index"] = call.index
-        repeats = members.get("id") is not None or function.get("name") is not None or members.get("type") == ""
+        repeats = (
+            members.get("id") is not None or function.get("name") is not None or members.get("type", 0) in ("", None)
+        )
         if repeats or members != parts[0].entry.members:
             function.pop("name", None)
             function["arguments"] = text

@@ -53,9 +53,14 @@ class Usage(Rule):
 
         usage = _well_formed(as_object(reported))
         if usage and (_total(usage), len(usage)) >= (_total(self._usage), len(self._usage)):
-            self._usage, self._latest = usage, chunk
+            self._usage, self._latest = jsonio.merged(self._usage, usage), chunk
+        else:
+            self._usage = jsonio.merged(usage, self._usage)
         if choice is None:
-            self._trailer = chunk.with_body(self._trailer.body | chunk.body) if self._trailer else chunk
+            if earlier := self._trailer:
+                chunk = chunk.with_body(jsonio.merged(earlier.body, chunk.body))
+                chunk.news += earlier.news
+            self._trailer = chunk
             return []
         output = [self._without_usage(self._finish)] if self._finish else []
         self._finish = None
@@ -75,7 +80,7 @@ class Usage(Rule):
         totals = {key: value for key, value in (trailer.extras if trailer else {}).items() if key != "usage"}
         if usage and request.wants_usage:
             if last and last.body.get("usage") and not request.wants_running_usage:
-                totals = last.extras | totals
+                totals = jsonio.merged(last.extras, totals)
                 last = last.with_body({**last.envelope(), "choices": last.body["choices"]})
             body = {**(trailer.body if trailer else any_chunk.envelope()), "choices": [], **totals, "usage": usage}
             return [*([self._without_usage(last)] if last else []), _as(any_chunk, body)]
@@ -83,7 +88,8 @@ class Usage(Rule):
             totals["usage"] = usage
         if last is None:  # the stream failed, so there is no finish chunk to ride on
             return [_as(any_chunk, any_chunk.sibling({}).body | totals)] if totals and request.choices == 1 else []
-        return [_as(last, (last if usage else self._without_usage(last)).body | totals)]
+        body = {key: value for key, value in last.body.items() if key != "usage" or value is None}
+        return [_as(last, jsonio.merged(body, totals))]
 
     def _without_usage(self, chunk: Chunk) -> Chunk:
         if chunk.body.get("usage") is None or self.stream.request.wants_running_usage:

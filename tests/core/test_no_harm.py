@@ -1,0 +1,208 @@
+"""What real providers send keeps its members, its cuts, and the kind of its failure."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from proxy.core.decode import errors
+from proxy.core.profiles import Policy
+from proxy.core.request import Rewrite
+from tests.support.events import (
+    DONE,
+    END,
+    END_CALLS,
+    ENVELOPE,
+    ROLE,
+    TOOLS,
+    WITH_USAGE,
+    call,
+    chunk,
+    event,
+    finish,
+    text,
+    usage,
+)
+from tests.support.offline import Script, begun, chat_request, is_untouched, outcome, repaired, sent
+from tests.support.strict_client import Heard
+
+PHRASE = "The tide is high at noon"
+NOTES = "".join(event({"choices": [{"delta": {"reasoning_content": note}}]}) for note in "load")
+
+kinds = st.lists(st.sampled_from(["blank", "text", "no choice", "usage"]), max_size=4)
+endings = st.lists(st.sampled_from(["finish", "finish", "blank", "no choice", "usage"]), max_size=4)
+places = st.sampled_from(["top", "nested", "choice", "delta", "usage", "service_tier", "system_fingerprint", None])
+
+
+@given(kinds, endings, st.lists(places, min_size=9, max_size=9), st.booleans(), st.booleans(), st.booleans())
+def test_every_value_that_goes_in_comes_out(middle, ending, places, asks_usage, fails, has_text_rules):
+    events, values = [ROLE], []
+    for number, (kind, place) in enumerate(zip([*middle, "finish", *ending], places, strict=False)):
+        choice = {"index": 0, "delta": {"content": " <"} if kind == "text" else {}, "finish_reason": None}
+        choice["finish_reason"] = "stop" if kind == "finish" else None
+        body = {**ENVELOPE, "choices": [] if kind in ("no choice", "usage") else [choice]}
+        body |= {"usage": usage(5, number)} if kind == "usage" or place == "usage" else {}
+        holders = {"top": body, "nested": {}, "choice": choice, "delta": choice["delta"], "usage": body.get("usage")}
+        if place in holders and (body["choices"] or place not in ("choice", "delta")):
+            holders[place][f"key{number}"] = f"value{number}"
+            body |= {"vendor": holders[place]} if place == "nested" else {}
+            values.append(f"value{number}")
+        elif place in ("service_tier", "system_fingerprint") and place not in "".join(events):
+            body[place] = f"value{number}"
+            values.append(f"value{number}")
+        events.append(event(body))
+    rules = dict.fromkeys(["special_tokens", "think_tags"], has_text_rules)
+    last = event({"error": {"message": "no"}}) if fails else DONE
+    body = repaired("".join(events) + last, rules=rules, **WITH_USAGE if asks_usage else {}).body.decode()
+    assert [value for value in values if value not in body] == []
+
+
+def test_usage_beside_an_error_is_kept():
+    heard = repaired(ROLE + text("No") + chunk({}, error={"message": "limit"}, usage=usage(5, 271)))
+    assert (heard.usage, heard.error["message"]) == (usage(5, 271), "limit")
+
+
+def test_the_client_gets_its_usage_chunk_though_the_option_is_dropped():
+    assert chat_request(**WITH_USAGE).rewritten(Rewrite(drop=("stream_options",)), "m").wants_usage
+
+
+def test_members_that_clients_need_or_choke_on():
+    beside = chunk(
+        {
+            "reasoning_content": "",
+            "tool_calls": [{"index": 0, "id": "c1", "type": "function", "function": {"name": "clock"}}],
+        }
+    )
+    null_type = chunk({"tool_calls": [{"index": 0, "type": None, "function": {"arguments": "{}"}}]})
+    body = repaired(ROLE + beside + null_type + END_CALLS, tools=TOOLS).body
+    assert b'"reasoning_content": ""' in body and b'"type": null' not in body and b'"type":null' not in body
+
+
+def test_a_finish_keeps_its_cause_and_survives_an_audio_expiry():
+    heard = repaired(ROLE + text("No") + finish("content_filter: RUDE") + chunk({"audio": {"expires_at": 5}}) + DONE)
+    assert heard.finish == "content_filter" and b"RUDE" in heard.body and b"expires_at" in heard.body
+
+
+def test_a_name_loses_leaked_markup_and_nothing_else():
+    assert repaired(ROLE + call(0, "c1", "clock</arg_value>", "{}") + END_CALLS, tools=TOOLS).calls == [("clock", {})]
+    assert is_untouched(ROLE + call(0, "c1", "clock-value", "{}") + END_CALLS, tools=TOOLS)
+
+
+def test_a_lump_whose_successor_is_there_leaves_as_it_came():
+    assert is_untouched(ROLE + text(PHRASE, " and low at six") + END)
+    assert len(repaired(ROLE + text(PHRASE, ".") + END, rules={"split_content": {"every": True}}).deltas) == 7
+
+
+def test_more_content_sends_the_rest_of_a_lump_at_once_and_whole():
+    script = begun().feed(ROLE + text(PHRASE)).wait(0.02).feed(text("."), END)
+    assert Heard(script.body).deltas == ["The", " tide", " is high at noon", "."]
+
+
+def test_a_delta_with_unknown_members_is_not_split():
+    body = ROLE + chunk({"content": PHRASE, "extra_content": {"google": {"thought": True}}}) + END
+    assert is_untouched(body, rules={"split_content": {"every": True}})
+    assert len(repaired(ROLE + chunk({"content": PHRASE, "refusal": None}) + END).deltas) == 6
+
+
+@pytest.mark.parametrize(
+    "failing",
+    [
+        chunk({"content": "on"}, choice={"error": {"message": "died"}}),
+        text("on", error_message="died"),
+        text("on") + 'data: {"message":"died"}\nevent: error\n\n',
+    ],
+)
+def test_an_error_never_ends_in_stop(failing):
+    heard = repaired(ROLE + text("No") + failing + DONE)
+    assert (heard.content, heard.finish, heard.error["message"]) == ("Noon", None, "died")
+
+
+@pytest.mark.parametrize(
+    ("error", "status"),
+    [
+        ({"message": "x", "code": "429"}, 429),
+        ({"message": "x", "code": "rate_limit_exceeded", "type": "invalid_request_error"}, 429),
+        ({"message": "x", "status": "INVALID_ARGUMENT"}, 400),
+        ({"message": "x", "type": "authentication_error"}, 401),
+        ({"message": "x", "type": "overloaded_error"}, 503),
+        ({"message": "model 'q' not found"}, 404),
+        ({"message": "Rate limit reached: too many tokens per minute"}, 429),
+        ({"message": "The model has crashed."}, 502),
+        ({"message": "context canceled"}, 502),
+        ({"message": "rpc error: context deadline exceeded"}, 504),
+    ],
+)
+def test_an_error_before_any_output_gets_the_status_that_it_implies(error, status):
+    failure = outcome(event({"error": error})).after.failure
+    assert (failure.status, failure.code) == (status, error.get("code"))
+
+
+@pytest.mark.parametrize("status", [None, 400, 500])
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Context size has been exceeded.",
+        "the request exceeds the available context size, try increasing it",
+        "This model's maximum context length is 4096 tokens. However, your messages resulted in 5000 tokens.",
+        "prompt is too long: 210000 tokens > 200000 maximum",
+        "The input token count (1200000) exceeds the maximum number of tokens allowed (1048576).",
+        "the input length exceeds the context length",
+        "Input is too long for requested model.",
+        "Prompt contains 40000 tokens, too large for model with 32768 maximum context length",
+        "The decoder prompt (length 5000) is longer than the maximum model length of 4096.",
+        "Trying to keep the first 5000 tokens when context the overflows.",
+        "Requested tokens (5000) exceed context window of 4096",
+    ],
+)
+def test_a_context_overflow_has_one_status_and_code(message, status):
+    failure = errors.from_value({"error": {"message": message, "code": status}}, status)
+    assert (failure.status, failure.code, failure.message) == (400, "context_length_exceeded", message)
+
+
+def test_a_real_status_and_code_stay():
+    body = json.dumps({"error": {"message": "Prompt is too long", "type": "t", "code": "too_large"}}).encode()
+    failure = errors.from_response(413, body)
+    assert (failure.status, failure.code, failure.raw) == (413, "too_large", body)
+
+
+def test_llama_swaps_notes_switch_no_rule_off():
+    granite = repaired(NOTES + ROLE + text("<think") + text("Hm", key="reasoning_content") + text("Noon") + END)
+    inside = repaired(NOTES + ROLE + text("Hm</think>Noon") + END, rules={"think_tags": {"starts_inside": True}})
+    assert (granite.reasoning, granite.content) == (inside.reasoning, inside.content) == ("loadHm", "Noon")
+
+
+def test_a_bare_servers_own_reasoning_is_no_note():
+    bare = NOTES + event({"choices": [{"delta": {"content": "Noon"}}]}) + DONE
+    assert repaired(bare, rules={"think_tags": {"starts_inside": True}}).content == "Noon"
+
+
+def test_granite_finds_its_template_behind_llama_swap():
+    script = Script(Policy("granite"), model="ibm/granite").head(404).end().head().feed('{"prompt":"p"}').end()
+    assert [each.path for each in script.calls] == [
+        "/apply-template",
+        "/upstream/ibm/granite/apply-template",
+        "/v1/completions",
+    ]
+    assert len(Script(Policy("granite"), model="../x").head(404).end().calls) == 1
+
+
+def test_granite_keeps_the_think_block_for_a_client_that_asks():
+    said = ROLE + text("<think", ">", "Hm\n", "</think>", "<response>", "Noon", "</response>") + END
+    heard = repaired(said, profile="granite", reasoning_format="none")
+    assert (heard.content, heard.reasoning) == ("<think>Hm\n</think>Noon", "")
+
+
+@pytest.mark.parametrize(("asked", "count"), [({}, 20), ({"top_logprobs": 0}, 0), ({"top_logprobs": 3}, 3)])
+def test_top_logprobs_on_the_raw_route(asked, count):
+    script = Script(Policy("granite"), logprobs=True, **asked).head().feed('{"prompt":"p"}').end()
+    assert json.loads(script.calls[1].body)["n_probs"] == count
+
+
+def test_ovai_is_asked_unstreamed_with_tools_and_with_strings_in_its_history():
+    made = {"role": "assistant", "tool_calls": [{"function": {"name": "tide", "arguments": '{"port":"","days":2}'}}]}
+    native = sent(profile="ovai", tools=TOOLS, messages=[made])
+    assert native["stream"] is False and native["messages"][0]["tool_calls"][0]["function"]["arguments"] == {
+        "port": "",
+        "days": "2",
+    }
