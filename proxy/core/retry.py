@@ -173,7 +173,7 @@ class Retry:
         attempt, policy, request = self.attempt, self.target.policy, self.attempt.stream.request
         if refusal.status == 404 and (call := apis.through_llama_swap(attempt.call, request.model)):
             self._planned, self._refusal = replace(attempt, call=call), refusal
-        elif policy.profile == "auto" and policy.api is None and attempt.settings.api == "openai":
+        elif policy.profile in ("auto", "ovai") and policy.api is None and attempt.settings.api == "openai":
             native = replace(policy.settings(request, "ovai"), api="ollama", for_ovai=True)
             if profiles.is_refused_by_ovai(refusal, request) and self._can_ask(native):
                 self._recognised, self._refusal = "ovai", refusal
@@ -226,10 +226,7 @@ class Retry:
         is_faulty = learnt.doubles_first_token
         self._memory.note(target.name, model, doubles_first_token=is_faulty, doubled_word=learnt.doubled_word)
         if bool(is_faulty) != bool(known.doubles_first_token):
-            hint = _DOUBLES if is_faulty else _NO_LONGER_DOUBLES
-            yield from (
-                [f"{target}: model {model[:200]!r} {hint}"] if self._memory.is_news(target.name, hint, model) else []
-            )
+            yield f"{target}: model {model[:200]!r} {_DOUBLES if is_faulty else _NO_LONGER_DOUBLES}"
 
 
 class PassThrough(Retry):

@@ -10,6 +10,7 @@ from proxy.core.failure import Failure
 
 _SHORTEST = 8  # masking a key such as "none" would damage ordinary words
 _ERROR = re.compile(rb'"(?:error|error_message|detail)"(?!\s*:\s*null)|^(?:event: ?)?error\b', re.MULTILINE)
+_EVENT_ENDS = (b"\n\n", b"\n\r\n")
 
 
 class Secrets:
@@ -26,7 +27,10 @@ class Secrets:
     def mask_errors(self, data: bytes) -> bytes:
         """For a reply that is passed on unparsed: a model's own words are left alone."""
         error = _ERROR.search(data) if self.keys else None
-        return data[: error.start()] + self.mask(data[error.start() :]) if error else data
+        if not error:
+            return data
+        start = max(0, *(data.rfind(end, 0, error.start()) for end in _EVENT_ENDS))
+        return data[:start] + self.mask(data[start:])
 
     def mask_failure(self, failure: Failure) -> Failure:
         parts = [failure.message, failure.code, failure.type, failure.members]

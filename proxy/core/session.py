@@ -185,7 +185,8 @@ class Session:
 
     def _find_fast_path(self) -> Callable[[bytes], tuple[bytes, int]] | None:
         if self.state is State.PASSING:
-            mask = self._retry.attempt.target.secrets.mask_errors
+            secrets = self._retry.attempt.target.secrets
+            mask = secrets.mask if self._status >= 300 else secrets.mask_errors
             return lambda data: (mask(data), len(data))
         return self._repair.fast_path.run if self.state is State.REPAIRING and self._repair.fast_path else None
 

@@ -1,7 +1,9 @@
 """One HTTP/1.1 connection to an upstream, on asyncio and httptools. It carries one exchange at a time."""
 
 import asyncio
+import contextlib
 import enum
+import os
 from collections.abc import AsyncIterable, AsyncIterator, Callable
 from typing import cast
 
@@ -148,6 +150,11 @@ class Connection(asyncio.Protocol):
         except Exception:  # the client has left, and the server must not take half an upload for a whole one
             self.transport.abort()
 
+    def _read_rest(self) -> None:
+        """A server that refuses an upload and closes makes a write fail, while its answer is still in the socket."""
+        with contextlib.suppress(OSError):
+            self.data_received(os.read(self.transport.get_extra_info("socket").fileno(), _BUFFER_BYTES))
+
     def _answer(self, result: httpx.Response | type[ConnectionError]) -> None:
         if self._head and not self._head.cancelled():
             self._head.set_result(result)
@@ -165,6 +172,9 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
+        # TLS drops what it has not yet decrypted when the peer closes abruptly. So it must not read ahead of a pause.
+        if limit_read_ahead := getattr(transport, "set_read_buffer_limits", None):
+            limit_read_ahead(1, 0)
 
     def data_received(self, data: bytes) -> None:
         self._since_progress += len(data)
@@ -179,6 +189,8 @@ class Connection(asyncio.Protocol):
             self._body.on_readable()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        if exc and self.state in (State.HEAD, State.BODY) and not self.transport.get_extra_info("sslcontext"):
+            self._read_rest()
         self._end(is_broken=exc is not None or self.state is not State.BODY or self._has_length)
         self.close_after(None)
         self._on_closed(self)
@@ -210,7 +222,8 @@ class Connection(asyncio.Protocol):
             raise NotHttp  # nobody is waiting, so the connection is dropped
         self.state, self._since_progress, self._body = State.BODY, 0, Body(self)
         response = httpx.Response(status, headers=headers, stream=self._body, extensions={"body": self._body})
-        self._has_length = any(name.lower() in (b"content-length", b"transfer-encoding") for name, _ in headers)
+        coding = response.headers.get("transfer-encoding", "").lower()
+        self._has_length = "content-length" in response.headers or "chunked" in coding
         self._answer(response)
         if self._is_head:  # the parser would wait for the body that its length promises
             self._end(is_broken=False)

@@ -50,6 +50,11 @@ def test_a_faulty_model_loses_every_doubled_token_and_the_log_says_so_once():
     assert len(model.advice) == 1 and "model 'm' sends its first token twice" in model.advice[0]
 
 
+def test_the_log_follows_each_change_of_mind():
+    (model := Model()).says("Sure|Sure", "A|b", "A|b", "Tom|Tom", "Yes|Yes")
+    assert ["twice" in advice for advice in model.advice] == [True, False, True]
+
+
 def test_an_answer_without_a_repeat_makes_a_model_healthy():
     assert Model().says("Sure|Sure", "High| tide", "Tom|Tom", "1|1") == ["Sure", "High tide", "TomTom", "11"]
     assert Model().says("Yes", "Tom|Tom") == ["Yes", "TomTom"]

@@ -141,8 +141,10 @@ def test_a_preflight_learns_no_model_names(upstream, proxy):
         lambda asked: asked.answer(REFUSAL),
         lambda asked: asked.write(ROLE + text("No") + f"data: {REFUSAL}\n\n"),
         lambda asked: asked.answer(f"<h1>{KEY}</h1>", 500),
+        lambda asked: asked.write(ROLE + text("No") + f'data: {{"message": "{KEY}", "type": "error"}}\n\n'),
+        lambda asked: asked.write(ROLE + text("No") + f"data: {KEY}\nevent: error\n\n"),
     ],
-    ids=["escaped", "in two reads", "with status 200", "as an event", "as a page"],
+    ids=["escaped", "in two reads", "with status 200", "as an event", "as a page", "typed late", "named late"],
 )
 def test_an_upstreams_key_reaches_neither_the_client_nor_the_log(upstream, proxy, request_log, script, route):
     client = proxy(upstream(script), f'api_key = "{KEY}"\n' + 'profile = "off"' * (route == "off"))
@@ -154,11 +156,12 @@ def test_an_upstreams_key_reaches_neither_the_client_nor_the_log(upstream, proxy
     "reply",
     [
         b"HTTP/1.0 200 OK\r\n\r\n%b",
+        b"HTTP/1.1 200 OK\r\ntransfer-encoding: identity\r\n\r\n%b",
         b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Hints\r\nlink: x\r\n\r\nHTTP/1.1 200 OK\r\n\r\n%b",
         b"HTTP/1.1 200 OK\nserver: caf\xe9 \n\n%b",
         b"HTTP/1.1 200\r\ntransfer-encoding: chunked\r\n\r\n%x;a=1\r\n%%b\r\n0\r\ntrailer: 1\r\n\r\n" % len(NOON),
     ],
-    ids=["until the close", "interim responses", "bare line feeds", "extension and trailer"],
+    ids=["until the close", "identity", "interim responses", "bare line feeds", "extension and trailer"],
 )
 def test_an_upstreams_http_is_read_as_servers_write_it(upstream, proxy, reply):
     assert proxy(upstream(raw(reply % NOON.encode())), 'profile = "off"').chat().body == NOON.encode()
@@ -199,6 +202,21 @@ def test_a_request_that_the_server_has_worked_on_is_not_sent_again(upstream, pro
     assert statuses == [200, 502] and [seen.port for seen in server.requests] == [server.requests[0].port] * 2
 
 
+def test_an_early_refusal_of_an_upload_reaches_the_client(proxy, stack):
+    listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+
+    def refuse():
+        for _ in range(10):
+            with listener.accept()[0] as connection:
+                connection.recv(100)
+                connection.sendall(b"HTTP/1.1 401 No\r\ncontent-length: 2\r\n\r\nno")
+
+    threading.Thread(target=refuse, daemon=True).start()
+    url = proxy(f"http://127.0.0.1:{listener.getsockname()[1]}").url + "/v1/files"
+    with httpx.Client(trust_env=False) as client:
+        assert {client.post(url, content=b"x" * 2**22).text for _ in range(10)} == {"no"}
+
+
 def test_kept_connections_never_mix_two_answers(upstream, proxy):
     client = proxy(server := upstream(lambda asked: asked.write(ROLE + text(asked.json["model"]) + END)))
     names = [f"m{number}" for number in range(150)]
@@ -226,6 +244,9 @@ def test_tls_needs_a_trusted_certificate(upstream, proxy, tmp_path, monkeypatch,
     transport._tls_context.cache_clear()
     stack.callback(transport._tls_context.cache_clear)
     assert [client.hear().content for _ in range(2)] == ["abcdef"] * 2
+    for size in range(70_000, 700_000, 40_000):  # closed without close_notify, while the proxy has paused its reading
+        server.script = raw(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%b" % (size, b"x" * size))
+        assert len(client.request("GET", "/v1/files/1/content").body) == size
 
 
 @pytest.mark.parametrize(

@@ -7,19 +7,21 @@ from proxy.core.jsonio import Json
 CONTEXT_OVERFLOW = "context_length_exceeded"
 
 _OVERFLOW = re.compile(
-    r"context[ _-]?(length|size|window|limit)[^.]{0,80}(exceed|overflow|too (long|large|small)|reached|is full)"
-    r"|(exceed|overflow|(larger|longer|greater|more) than)[^.]{0,80}"
-    r"(context|max(imum)?[ _](model|seq\w*|input|prompt)[ _]len)"
-    r"|max(imum)? (context|prompt) length is|context (the )?overflow|"
-    r"too (long|large) for (the |this )?(model|context)"
-    r"|(prompt|input|conversation|messages?) (is |are )?too long|too many (input |prompt )?tokens(?! per)"
+    r"context[ _-]?(length|size|window|limit)[^.]{0,80}(exceed|overflow|too small|reached|is full)"
+    r"|(exceed|overflow|(larger|longer|greater|more) than)[^.:=]{0,80}"
+    r"(context(?! (deadline|cancel))|max(imum)?[ _](model|seq\w*|input|prompt)[ _]len)"
+    r"|max(imum)? (context|prompt) length is|context (the )?overflow"
+    r"|(prompt|input|conversation|messages?)\b[^.]{0,40}too (long|large) for (the |this )?(model|context)"
+    r"|(prompt|input|conversation|messages?) (is |are )?too long|too many (input |prompt )?tokens"
     r"|(input|prompt) (token count|tokens?|length)[^.]{0,60}exceed|model token limit|reduce the length of the messages"
-    r"|`inputs` (tokens \+|must have less than)|tokens to keep from the initial prompt",
+    r"|prompt exceeds (the )?max|range of input length|`inputs` (tokens \+|must have less than)"
+    r"|tokens to keep from the initial prompt",
     re.IGNORECASE,
 )
 # In the order in which they are tried, on an error's code, type and status, and then on its message.
 _STATUSES = {
-    429: r"rate.?limit|too.many.requests|quota|resource.exhausted",
+    502: r"(cuda|rocm|metal|vulkan) error|(error loading|failed to load) model",  # whatever else it says
+    429: r"rate.?limit|too.many.requests|quota|resource.exhausted|tokens per (min|day)|wait before trying",
     401: r"authentication|unauthenticated|unauthorized|(invalid|incorrect|missing).(api.?)?key",
     403: r"permission.(error|denied)|forbidden|access.denied",
     404: r"not.?found.?error|^not.?found$|model.{0,80}(not.found|does.not.exist)|(unknown|no.such).model",
@@ -29,7 +31,7 @@ _STATUSES = {
     504: r"timed.?out|timeout|deadline.exceeded",
 }
 _PATTERNS = {status: re.compile(pattern, re.IGNORECASE) for status, pattern in _STATUSES.items()}
-_NOT_ABOUT_SIZE = (401, 402, 403, 404, 429)
+_NOT_ABOUT_SIZE = (401, 402, 403, 404, 429, 503, 504)
 _MAX_SEARCHED = 4000
 
 
@@ -43,7 +45,7 @@ def classify(error: Json, message: str, status: int | None) -> tuple[int, str | 
     texts = [text[:_MAX_SEARCHED] for text in (*names, message)]
     stated = status or next(filter(None, (_as_status(error.get(key)) for key in ("code", "status", "status_code"))), 0)
     implied = next((each for text in texts for each, pattern in _PATTERNS.items() if pattern.search(text)), 502)
-    if (stated or implied) not in _NOT_ABOUT_SIZE and any(map(_OVERFLOW.search, texts)):
+    if stated not in _NOT_ABOUT_SIZE and implied not in (429, 504) and any(map(_OVERFLOW.search, texts)):
         return 400, CONTEXT_OVERFLOW
     return stated or implied, code
 
