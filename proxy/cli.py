@@ -98,7 +98,7 @@ def rules() -> None:
 @click.option("--serve", "stay", is_flag=True, help="Stay up afterwards, to try your own client.")
 @click.option("--port", type=click.IntRange(0, 65535), metavar="PORT", help="The default with --serve is 8787.")
 def demo(stay: bool, port: int | None) -> None:
-    """Show the three founding faults, before and after, on built-in stand-ins."""
+    """Show four common faults, before and after, on built-in stand-ins."""
     from proxy.commands.demo import run_demo
     from proxy.serving.server import run
 

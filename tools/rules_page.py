@@ -11,6 +11,7 @@ import msgspec
 from proxy.commands.display import essence
 from proxy.config.writing import toml_value
 from proxy.core import jsonio
+from proxy.core.formats import FORMATS, ORDINARY_OPENERS
 from proxy.core.jsonio import Json
 from proxy.core.profiles import PROFILES, Policy
 from proxy.core.request import ChatRequest
@@ -29,6 +30,7 @@ def page() -> str:
     return Template(Path(__file__).with_suffix(".md").read_text(encoding="utf-8")).substitute(
         symptoms="\n".join(_row(rule.paragraph("Symptom:"), _setting(rule)) for rule in by_default),
         profiles="\n".join(_row(f"`{name}`", profile.summary) for name, profile in PROFILES.items()),
+        formats="\n".join(map(_format_row, FORMATS)),
         rules="\n\n".join(map(_section, RULES.values())),
     )
 
@@ -38,14 +40,26 @@ def _setting(rule: type[Rule]) -> str:
     return f"Nothing: {link} is on" if rule.default else f"[`rules.{rule.name} = true`](#{rule.name})"
 
 
+def _format_row(name: str) -> str:
+    form = FORMATS[name]
+    openers = sorted(form.openers, key=len)
+    openers = [each for each in openers if not any(each.endswith(other) for other in openers if other != each)]
+    shown = [f"`{opener}`" + " (at the start)" * (opener in ORDINARY_OPENERS) for opener in openers]
+    return _row(f"`{name}`", form.families, ", ".join(shown))
+
+
 def _section(rule: type[Rule]) -> str:
     text = re.sub(r"^(Symptom|Can be wrong):", r"**\1:**", inspect.cleandoc(rule.__doc__ or ""), flags=re.MULTILINE)
     summary, *body, caveat = text.split("\n\n")
     parts = [f"### {rule.name}", f"{summary} Default: {'on' if rule.default else 'off'}.", *body, _example(rule)]
     if fields := msgspec.structs.fields(rule.Options):
-        rows = [_row(f"`{f.name}`", f"`{toml_value(f.default)}`", get_args(f.type)[1].description) for f in fields]
+        rows = [_row(f"`{f.name}`", _default(f.default), get_args(f.type)[1].description) for f in fields]
         parts.append("\n".join([_row("Option", "Default", "Meaning"), _row("---", "---", "---"), *rows]))
     return "\n\n".join([*parts, caveat])
+
+
+def _default(value: object) -> str:
+    return "all" if value == (*FORMATS,) else f"`{toml_value(value)}`"
 
 
 def _example(rule: type[Rule]) -> str:

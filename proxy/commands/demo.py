@@ -1,4 +1,4 @@
-"""`ssefix demo`: the real proxy, with no settings but its routes, in front of three stand-ins on loopback."""
+"""`ssefix demo`: the real proxy, with no settings but its routes, in front of stand-ins on loopback."""
 
 import asyncio
 import contextlib
@@ -27,6 +27,7 @@ class Scene(NamedTuple):
     stand_in: Callable[[], Starlette]
     title: str
     cure: str
+    has_tools: bool = False
 
 
 SCENES = [
@@ -38,6 +39,13 @@ SCENES = [
         "tag_fragment dropped the scrap, and split_content cut the lump into the model's own tokens.",
     ),
     Scene("gemini", stand_ins.ovai, "OVAI streams only empty deltas", "The proxy asked again, through /api/chat."),
+    Scene(
+        "glm",
+        stand_ins.without_parser,
+        "A server prints a tool call as text, and the agent stops",
+        "text_tool_calls made it a call.",
+        has_tools=True,
+    ),
 ]
 
 
@@ -51,12 +59,13 @@ async def run_demo(stay: bool, port: int) -> int:
         config = build({"server": {"port": port, "drain_seconds": 1}, "upstreams": upstreams})
         _, proxy_url = await stack.enter_async_context(running_proxy(config))
 
-        console.print("The real proxy, in front of stand-ins for three faulty servers.")
+        console.print("The real proxy, in front of stand-ins for four faulty servers.")
         console.print(display.LEGEND, style="dim")
         repaired = True
         for scene in SCENES:
             before, after = await asyncio.gather(*(_hear(client, url, scene) for url in (urls[scene.model], proxy_url)))
-            repaired &= after.content == "".join(stand_ins.ANSWER) and not after.failure
+            is_right = bool(after.calls) if scene.has_tools else after.content == "".join(stand_ins.ANSWER)
+            repaired &= is_right and not after.failure
             _show(console, scene, before, after)
         if stay:
             stop = stop_on_signals()
@@ -70,6 +79,7 @@ async def run_demo(stay: bool, port: int) -> int:
 
 async def _hear(client: UpstreamClient, url: str, scene: Scene) -> Transcript:
     body = {"model": scene.model, "stream": True, "messages": [{"role": "user", "content": "When is high tide?"}]}
+    body |= {"tools": [{"type": "function", "function": {"name": "tide"}}]} if scene.has_tools else {}
     capture = await ask(client, upstream_at(url), "/v1/chat/completions", body, _TIMEOUT_SECONDS)
     return Transcript.of(capture.reads, ChatRequest(body), capture.failure)
 

@@ -1,4 +1,4 @@
-"""Stand-ins for three faulty servers. They have no model: each says one fixed answer, in its server's wire format.
+"""Stand-ins for faulty servers. They have no model: each says one fixed answer, in its server's wire format.
 
 LocalAI's follows the source of 4.1.3, llama.cpp's a recording of build 6441, and OVAI's a recording of 0.20.0.
 """
@@ -142,6 +142,25 @@ def ovai() -> Starlette:
     return Starlette(
         routes=[_post("/v1/chat/completions", chat), _post("/api/chat", native), _models("gemini"), anything]
     )
+
+
+def without_parser() -> Starlette:
+    """Any server that has no parser for its model's tool calls, here GLM's."""
+
+    def chat(request: ChatRequest) -> Response:
+        tokens = ANSWER
+        if request.tools and not request.has_calls:
+            pairs = [
+                ("<arg_key>", key, "</arg_key>", "<arg_value>", value, "</arg_value>")
+                for key, value in _ARGUMENTS.items()
+            ]
+            tokens = [*_BEFORE_CALL, "<tool_call>", next(iter(request.tools)), *itertools.chain(*pairs), "</tool_call>"]
+        if not request.stream:
+            return _completion(request, {"content": "".join(tokens)}, "stop")
+        deltas = [{"role": "assistant"}, *({"content": token} for token in tokens)]
+        return _events([*(_chunk(request, delta) for delta in deltas), _chunk(request, {}, "stop")])
+
+    return Starlette(routes=[_post("/v1/chat/completions", chat), _models("glm")])
 
 
 def _post(path: str, handler: Handler) -> Route:

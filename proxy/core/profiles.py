@@ -128,6 +128,8 @@ class Policy:
         for name, choice in self.rules.items():
             rules[name] = choice is not False and (as_object(rules.get(name)) | as_object(choice) or True)
         rules.setdefault("first_token_echo", self.profile == "auto" and {"learn": True})
+        if rules.get("text_tool_calls") is False:
+            rules.setdefault("harmony", {"calls": "never"})
         return Settings(self.api or base.api, rules, base.for_ovai)
 
 
@@ -136,7 +138,7 @@ def select_rules(choices: RuleChoices) -> dict[str, Options]:
     return {
         name: msgspec.convert(choice, rule.Options) if isinstance(choice, dict) else rule.Options()
         for name, rule in RULES.items()
-        if (choice := choices.get(name, rule.default)) is not False
+        if (choice := choices.get(name, rule.default and (rule.default_options or True))) is not False
     }
 
 

@@ -23,17 +23,27 @@ class Markers:
     """Strings to look for. The earliest one wins, and of those the longest."""
 
     def __init__(self, markers: Iterable[str]) -> None:
-        self.all = sorted(set(markers), key=lambda marker: (-len(marker), marker))
+        self.all = sorted(set(markers) - {""}, key=lambda marker: (-len(marker), marker))
         self.longest = len(self.all[0]) if self.all else 0
-        self.pattern = re.compile("|".join(map(re.escape, self.all)) or "(?!)")
-        self.first_characters = re.compile("|".join(sorted({re.escape(marker[0]) for marker in self.all})) or "(?!)")
+
+    @functools.cached_property
+    def pattern(self) -> re.Pattern[str]:
+        return re.compile("|".join(map(re.escape, self.all)) or "(?!)")
+
+    @functools.cached_property
+    def beginning(self) -> re.Pattern[str]:
+        """Found wherever a marker begins, whole or cut by the end of the text, and in few other places."""
+        seconds: dict[str, str] = {}
+        for start in sorted({marker[:2] for marker in self.all}):
+            seconds[start[0]] = seconds.get(start[0], r"\Z") + "|" + re.escape(start[1:])
+        return re.compile("|".join(f"{re.escape(first)}(?={rest})" for first, rest in seconds.items()) or "(?!)")
 
     def could_grow(self, text: str) -> bool:
         return any(len(marker) > len(text) and marker.startswith(text) for marker in self.all)
 
     def unfinished_from(self, text: str, start: int) -> int:
         """Where an unfinished marker begins at the end of `text`; the text's length if none does."""
-        for found in self.first_characters.finditer(text, max(start, len(text) - self.longest + 1)):
+        for found in self.beginning.finditer(text, max(start, len(text) - self.longest + 1)):
             if self.could_grow(text[found.start() :]):
                 return found.start()
         return len(text)
@@ -53,6 +63,13 @@ class Scanner:
         self._marks: list[int] = []  # counted from the start of all text
         self._start = 0  # of `_text`, counted likewise
         self._earlier: list[str] = []  # what came just before `_text`, while a mark may need it
+
+    @classmethod
+    def of(cls, text: str) -> "Scanner":
+        scanner = cls()
+        scanner.push(text)
+        scanner.close()
+        return scanner
 
     def push(self, text: str) -> None:
         if self._marks:
@@ -83,9 +100,11 @@ class Scanner:
         """Take a marker that stands right here."""
         while not self.closed and markers.could_grow(self._text[self._at : self._at + markers.longest]):
             yield
-        found = markers.pattern.match(self._text, self._at)
-        self._at = found.end() if found else self._at
-        return found[0] if found else None
+        for marker in markers.all:
+            if self._text.startswith(marker, self._at):
+                self._at += len(marker)
+                return marker
+        return None
 
     def span(self, characters: re.Pattern[str] = SPACE) -> Step[str]:
         """Take a run of characters. The pattern has the form `[...]*`."""
@@ -107,15 +126,20 @@ class Scanner:
         """Take the text of the object or array that starts right here; None if none starts or it never ends."""
         if (yield from self.peek()) not in ("{", "["):
             return None
-        brackets = Brackets()
         pieces: list[str] = []
-        while (end := brackets.feed(self._text, self._at)) is None:
-            self._give(len(self._text), pieces.append)
-            if self.closed:
-                return None
+        return "".join(pieces) if (yield from self.copy_json(pieces.append)) else None
+
+    def copy_json(self, *sinks: Sink) -> Step[bool]:
+        """Pass on the object, array or string that starts right here, and return whether it has ended."""
+        brackets = Brackets()
+        while True:
+            end = brackets.feed(self._text, self._at)
+            piece = self.take(None if end is None else end - self._at)
+            for sink in sinks:
+                sink(piece)
+            if end is not None or self.closed:
+                return end is not None
             yield
-        self._give(end, pieces.append)
-        return "".join(pieces)
 
     def take(self, count: int | None = None) -> str:
         """Take text that has already arrived: all of it, unless `count` is given."""

@@ -66,8 +66,9 @@ def replay(exchange: Exchange, policy: Policy | None = None) -> Outcome:
         raise report.ending
     after = Transcript([(moment, item) for moment, item in listener.output if isinstance(item, Chunk)], report.ending)
     output, changes = [item for _, item in listener.output], listener.changes(report.repairs)
-    # A rule that only acts on what it has learnt may do more when it is turned on.
-    rules_on = [name for name, options in retry.attempt.settings.selection.items() if not getattr(options, "learn", 0)]
+    # A rule that is guarded, or only acts on what it has learnt, may do more when it is turned on.
+    selection = retry.attempt.settings.selection.items()
+    rules_on = [name for name, each in selection if not (getattr(each, "learn", 0) or getattr(each, "guarded", 0))]
     return Outcome(after, output, changes, report.repairs, report.profile, rules_on)
 
 

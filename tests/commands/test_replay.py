@@ -173,7 +173,7 @@ def test_an_unstreamed_reply_and_an_error_are_read_too():
 
 
 def test_rules_that_are_off_are_named_and_a_profile_or_config_turns_them_on(tmp_path):
-    paste = ROLE + text("<think>Hm</think>", '<tool_call>{"name": "tide", "arguments": {}}</tool_call>') + END
+    paste = ROLE + text("<think>Hm</think>", '<tool_call>{"name": "tide", "arguments": {}}</tool_call>Done.') + END
     (file := tmp_path / "c.toml").write_text(
         'upstreams.a.url = "a"\nupstreams.b = { url = "b", rules.think_tags = true }'
     )

@@ -32,6 +32,7 @@ def test_the_demo_shows_before_and_after_and_ends():
     done = ssefix("demo")
     assert done.returncode == 0 and "High│High│ t" in done.out and "<think" in done.out and "∅│∅│∅" in done.out
     assert "│".join(stand_ins.ANSWER) in done.out
+    assert "<tool_call>│tide" in done.out and '{"port":"Hull"}' in done.out
 
 
 def test_the_demo_can_stay_up_for_a_client(stack):

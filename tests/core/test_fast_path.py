@@ -57,8 +57,20 @@ SHAPES = {
 }
 OPEN_CALL = call(0, "c1", "tide", '{"port":"')
 RULE_SETS = [{}, ALL_MARKER_RULES, {"final_replay": True, "cumulative_content": True, "reasoning_field": True}]
+RULE_SETS += [{"reasoning_field": {"name": "content"}}]
 TOKENS = ["a", " tide", "&", "%b", "潮", "\\n", "assistant", '"', "\\", '"}', "\n", "`", "<", "<think>", "</think>"]
-TOKENS += ["<s>", "</s>", "<tool_call>", "Guest:", "", " one two three four five six seven eight nine ten"]
+TOKENS += [
+    "<s>",
+    "</s>",
+    "<tool_call>",
+    "Guest:",
+    "[",
+    "]",
+    "<t",
+    "<b",
+    "",
+    " one two three four five six seven eight nine ten",
+]
 runs = st.tuples(st.sampled_from(sorted(SHAPES)), st.lists(st.sampled_from(TOKENS[:6] * 6 + TOKENS), max_size=12))
 
 
@@ -71,7 +83,7 @@ def test_it_changes_nothing_in_runs_of_like_events(runs, rules, opening, in_one_
     assert_changes_nothing(["".join(events)] if in_one_read else events, rules, **REQUEST)
 
 
-@pytest.mark.parametrize("rules", RULE_SETS, ids=["default", "markers", "others"])
+@pytest.mark.parametrize("rules", RULE_SETS, ids=["default", "markers", "others", "think block"])
 @pytest.mark.parametrize("per_read", [1, 7])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_nearly_every_token_takes_it(monkeypatch, shape, per_read, rules):

@@ -3,6 +3,7 @@
 import pytest
 
 from proxy.core.limits import Limits
+from proxy.core.rules import RULES
 from tests.support.events import (
     DONE,
     END,
@@ -37,6 +38,21 @@ FAULTS = [
     ("think_tags", "<think>Hm</think> <response>A </response> B</response>\n", "A </response> B", "Hm", []),
     ("think_tags", "<think></think>Noon <think>x</think>", "Noon <think>x</think>", "", []),
     ("think_tags", "<think>Check a </thi", "", "Check a </thi", []),
+    ("think_tags", "[THINK]a </think> b[/THINK]Noon.", "Noon.", "a </think> b", []),
+    ("think_tags", "</mm:think>Noon.", "Noon.", "", []),
+    ("think_tags", "<|START_RESPONSE|>Noon.<|END_RESPONSE|>", "Noon.", "", []),
+    ("think_tags", "<reasoning>a\n</reasoning><reasoning>\nb</reasoning>Noon.", "Noon.", "a\n\nb", []),
+    (
+        "think_tags",
+        "<|open|>think<|sep|>Hm<|close|>think<|sep|><|open|>response<|sep|>Noon."
+        "<|close|>response<|sep|><|close|>message<|sep|>",
+        "Noon.",
+        "Hm",
+        [],
+    ),
+    ("thought_channel", "<|channel>thought\nHm\n<channel|>A <channel|> B<channel|>", "A <channel|> B", "Hm", []),
+    ("thought_channel", "<|channel>thought<channel|>Noon.", "Noon.", "", []),
+    ("harmony", "<|channel|> final<|message|> Noon.", "Noon.", "", []),
     ("harmony", ANALYSIS + "<|channel|>final<|message|>Noon.<|return|>", "Noon.", "Check.", []),
     (
         "harmony",
@@ -88,7 +104,12 @@ LOOK_ALIKES = [
     ("think_tags", "  <response>an XML answer</response>"),
     ("think_tags", "<thin"),
     ("harmony", "analysis shows that <|channel|>final<|message|> opens a message."),
+    ("think_tags", "[THINKING] about <reasoning>it</reasoning>"),
+    ("think_tags", "</think> ends it."),
+    ("thought_channel", "<|channel>thoughts are <channel|>"),
+    ("thought_channel", "Gemma writes <|channel>thought\nso<channel|>"),
     ("harmony", "<|channel|> is a marker."),
+    ("harmony", "<|channel|>commentary to=functions.launch<|message|>{}<|call|> and so on"),
     ("harmony", '<|channel|>commentary to=functions.launch<|message|>{"now":true}<|call|>'),
     ("text_tool_calls", HERMES.replace("tide", "launch")),
     ("text_tool_calls", HERMES.replace('"}}', '" oops')),
@@ -133,12 +154,14 @@ def test_a_look_alike_keeps_its_text(rule, said):
     assert not outcome(ROLE + text(*said) + END, rules={rule: True}, **REQUEST).repairs[rule]
 
 
-@pytest.mark.parametrize(("rule", "said"), [(rule, said) for rule, said, *_ in FAULTS])
+@pytest.mark.parametrize(("rule", "said"), [(rule, said) for rule, said, *_ in FAULTS if not RULES[rule].default])
 def test_text_is_not_edited_by_default(rule, said):
     assert is_untouched(ROLE + text(*said) + END, **REQUEST)
 
 
-ALL_MARKER_RULES = dict.fromkeys(["think_tags", "harmony", "text_tool_calls", "special_tokens", "stop_strings"], True)
+ALL_MARKER_RULES = dict.fromkeys(
+    ["think_tags", "harmony", "text_tool_calls", "special_tokens", "stop_strings", "argument_types"], True
+)
 
 
 def test_with_every_marker_rule_on_a_healthy_stream_keeps_its_bytes():
@@ -192,7 +215,7 @@ def test_logprobs_of_recut_text_stand_once():
 
 def test_starts_inside():
     rules = {"think_tags": {"starts_inside": True}}
-    for said in ("Check.\n</think>\n\nNoon.", "<think>Check.</think>Noon."):
+    for said in ("Check.\n</think>\n\nNoon.", "<think>Check.</think>Noon.", "Check.\n[BEGIN FINAL RESPONSE]\nNoon."):
         assert {heard[:2] for heard in heard_in_every_form(rules, said)} == {("Noon.", "Check.")}
     assert is_untouched(ROLE + text("Check.", key="reasoning") + text("Noon.") + END, rules=rules)
 

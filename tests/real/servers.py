@@ -19,6 +19,19 @@ SCRIPTS = {
     "granite": ["<", "think", ">The", *_THINKING, "<response", ">", *ANSWER, "</", "response>"],
     "granite-tool": ["<|tool_call|>", '[{"', *_CALL, '"}}', "]"],
     "tool": ["<tool_call>", '\n{"', *_CALL, '"}}\n', "</tool_call>"],
+    # A format that the template does not have. After a tool's result, the prompt ends in <|im_end|>.
+    "leak": [
+        "<|tool_call>",
+        "call:",
+        "get",
+        "_weather",
+        "{city:",
+        '<|"|>Par',
+        'is<|"|>',
+        "}<tool_call|>",
+        "<|im_end|>",
+        *ANSWER,
+    ],
     "reasoning": ["<think>", "The", *_THINKING, "\n\n", *ANSWER],
 }
 
@@ -53,12 +66,12 @@ def llamacpp(folder, build, script):
 
 @contextlib.contextmanager
 def ollama(folder):
-    """Serves the models "reasoning" and "tool"."""
+    """Serves the models "reasoning", "tool" and "leak"."""
     program, port = ROOT / ".cache/ollama-0.24.0/bin/ollama", free_port()
     env = os.environ | {"HOME": str(folder), "OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_NO_CLOUD": "1"}
     env |= {"OLLAMA_MODELS": str(folder / "store")}
     with running([program, "serve"], port, folder / "ollama.log", env) as server:
-        for name in ("tool", "reasoning"):
+        for name in ("tool", "reasoning", "leak"):
             model, template = (
                 write_puppet(folder / f"{name}.gguf", SCRIPTS[name]),
                 (TEMPLATES / "ollama.tmpl").read_text(),

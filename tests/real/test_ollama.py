@@ -38,3 +38,19 @@ def test_limits_stops_and_usage_apply(ollama, behind, api):
 def test_an_unknown_model_keeps_its_404(ollama, behind, api):
     response = behind(ollama, api).chat(model="absent")
     assert response.status == 404 and "not found" in response.message
+
+
+@pytest.mark.parametrize("api", ["", APIS[1]])
+def test_a_leaked_call_runs_and_the_sdk_finishes_its_tool_loop(ollama, behind, api):
+    request = {"model": "leak", "tools": sdk.WEATHER}
+    leaked = sdk.final(ollama, **request).message
+    assert leaked.content.startswith("<|tool_call>call:get_weather") and not leaked.tool_calls
+
+    proxy, messages, made = behind(ollama, api), [sdk.HELLO], []
+    while (choice := sdk.final(proxy, messages=messages, **request)).finish_reason == "tool_calls" and not made:
+        made += sdk.calls(choice)
+        messages += [
+            choice.message,
+            {"role": "tool", "tool_call_id": choice.message.tool_calls[0].id, "content": "Sun"},
+        ]
+    assert (made, choice.message.content, choice.finish_reason) == (sdk.PARIS, "".join(ANSWER), "stop")

@@ -1,5 +1,6 @@
 """Every rule, in the order that chunks pass them. The config only selects from this list."""
 
+from proxy.core.rules.argument_types import ArgumentTypes
 from proxy.core.rules.assume_finished import AssumeFinished
 from proxy.core.rules.base import Rule
 from proxy.core.rules.content_shape import ContentShape
@@ -18,6 +19,7 @@ from proxy.core.rules.stop_strings import StopStrings
 from proxy.core.rules.tag_fragment import TagFragment
 from proxy.core.rules.text_tool_calls import TextToolCalls
 from proxy.core.rules.think_tags import ThinkTags
+from proxy.core.rules.thought_channel import ThoughtChannel
 from proxy.core.rules.tool_calls import ToolCalls
 from proxy.core.rules.usage import Usage
 
@@ -36,12 +38,14 @@ _ORDER: list[type[Rule]] = [
     TagFragment,
     SpecialTokens,
     Harmony,
+    ThoughtChannel,
     ThinkTags,
     StopStrings,
     TextToolCalls,
     ReasoningField,
     # What goes out, including all that the rules above have made.
     ToolCalls,
+    ArgumentTypes,
     Usage,
     Role,
     SplitContent,  # last, since an edit would make a lump a plain chunk again

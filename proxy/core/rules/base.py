@@ -35,6 +35,7 @@ class Example:
 class Rule:
     name: ClassVar[str]
     default: ClassVar[bool]
+    default_options: ClassVar[Json] = {}  # in force when it is on by default, and not by name
     example: ClassVar[Example]
     Options: ClassVar[type[Options]] = Options
     per_choice: ClassVar[bool] = True  # else one instance sees every chunk of the stream

@@ -1,52 +1,60 @@
-import re
-from typing import Annotated
+import functools
+from collections import defaultdict
+from functools import cached_property
+from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
 from proxy.core import jsonio
-from proxy.core.jsonio import as_object
+from proxy.core.chunk import Chunk
+from proxy.core.formats import FORMATS, ORDINARY_OPENERS
+from proxy.core.formats.grammar import Call, Format, Reading
+from proxy.core.jsonio import Json, as_object
 from proxy.core.rules import base
 from proxy.core.rules.base import Example
-from proxy.core.rules.call_formats import FORMATS, Format
+from proxy.core.rules.quoting import Quoting
 from proxy.core.rules.text_rule import TextRule
 from proxy.core.scanner import Markers, Scanner, Step, markers
 from proxy.core.stream import Stream
-
-_FENCE = 3
-_MAX_RUN = 64
-_MARKS = re.compile(r"`+|~{3,}|\n|</?think>")
-_UNFINISHED = re.compile(r"(?:`+|~+|</?[think]{0,5})\Z")
 
 
 class CallOptions(base.Options, frozen=True):
     formats: Annotated[
         tuple[str, ...],
         Meta(
-            description="The formats to look for. "
-            + "; ".join(f"`{name}`: {form.parse.__doc__}" for name, form in FORMATS.items())
-            + ".",
-            extra={"choices": tuple(FORMATS)},
+            description="Those to look for, of the [formats](#formats-of-tool-calls).", extra={"choices": (*FORMATS,)}
         ),
-    ] = tuple(FORMATS)
+    ] = (*FORMATS,)
+    guarded: Annotated[
+        bool, Meta(description="Only calls that end the reply count, and only if the server sent none of its own.")
+    ] = False
 
 
 class TextToolCalls(TextRule):
-    """Turns tool calls that were written into the content into `tool_calls`.
+    """Turns tool calls that were written as text into `tool_calls`.
 
     Symptom: The agent prints XML or JSON and stops, and no tool runs.
 
-    A block becomes a call only if it names a declared tool that `tool_choice` allows, parses, and stands outside code
-    and reasoning. Otherwise its text is released as it was. Prose streams without delay; a block is held
-    until it is whole. XML values get their types from the tool's schema.
+    A block becomes a call only if it parses, names a tool that the request offers and `tool_choice` allows, and stands
+    outside fenced and inline code. With no config the rule is `guarded`: nothing but white space may follow the calls,
+    and the server must have sent none of its own. `rules.text_tool_calls = true` takes calls anywhere in the answer.
+    A call in reasoning, or in a think block, counts only at the very end of a reply that has no answer.
 
-    Can be wrong: This rule turns text into an action. A model that quotes a well-formed call without a code fence, say
-    from a web page that it has read, has it run. A server that sends a call both as text and as `tool_calls` has it run
-    twice. Reasoning without an opening tag counts as prose, unless `think_tags` has `starts_inside`. An XML value
-    ends early at a line that opens one of the same tool's parameters, if that one has not been given yet.
+    Prose streams on. A chunk that ends in a possible opener waits for the next, and a block waits until it is settled.
+    What was no call leaves in the chunks that it came in. A request without tools is not searched.
+
+    Can be wrong: This rule turns text into an action. A model that ends its answer by quoting a well-formed call, with
+    no code fence, has it run, also if the quote is from a web page that it has read. If your tools must never run so,
+    set the rule to `false`. Guarded, a real call that the model follows with "Done." stays text. Unguarded, any quoted
+    call runs, and one that the server also sends as `tool_calls` runs twice. A raw value ends early where it holds
+    its own closing tag and the tag that comes after that; in `qwen_xml`, also at a line that opens a parameter not yet
+    given. A value that the schema allows to be a string stays one.
     """
 
     name = "text_tool_calls"
-    default = False
+    default = True
+    default_options: ClassVar[Json] = {"guarded": True}
+    reads_reasoning = True
     Options = CallOptions
     example = Example(
         ['<tool_call>{"name": "tide", ', '"arguments": {"port": "Hull"}}</tool_call>'],
@@ -55,81 +63,100 @@ class TextToolCalls(TextRule):
 
     def __init__(self, stream: Stream, options: CallOptions) -> None:
         super().__init__(stream, options)
+        self._options = options
         self._tools = stream.request.callable_tools
         self.retired = not self._tools
-        formats = [FORMATS[name] for name in options.formats]
-        wants_json = as_object(stream.request.body.get("response_format")).get("type") not in (None, "text")
-        self._anywhere = [form for form in formats if not form.whole_message]
-        self._at_start = self._anywhere if wants_json else formats
-        self._quoting = _Quoting()
+        self._quoting: defaultdict[str, Quoting] = defaultdict(Quoting)  # by field
+        self._has_answered = False
+
+    def feed(self, chunk: Chunk) -> list[Chunk]:
+        output = super().feed(chunk)
+        self.retired |= self._options.guarded and self.saw_call
+        return output
 
     def parse(self, text: Scanner) -> Step[None]:
-        openers = _openers(self._anywhere)
-        blank = yield from text.span()  # held, since space before, between and after calls is only their layout
-        opener, formats = (yield from text.accept(_openers(self._at_start))), self._at_start
+        formats = _by_opener(self._options.formats)
+        anywhere = markers(tuple(opener for opener in formats if opener not in ORDINARY_OPENERS))
+        wants_json = as_object(self.stream.request.body.get("response_format")).get("type") not in (None, "text")
+        blank, opener = "", None
+        if self.field == "content" and not self._has_answered:
+            blank = yield from text.span()  # held, since space before, between and after calls is only their layout
+            opener = yield from text.accept(anywhere if wants_json else markers(tuple(formats)))
         while True:
-            if opener and (yield from self._block(text, opener, formats, blank)):
+            if opener and (yield from self._calls(text, opener, anywhere, blank)):
                 blank = yield from text.span()
-                opener = yield from text.accept(openers)
+                opener = yield from text.accept(anywhere)
                 if not opener and not (yield from text.peek()):
                     return
             else:
                 self.say("" if opener else blank)
-                blank, opener = "", (yield from text.until(openers, self.say))
+                blank, opener = "", (yield from text.until(anywhere, self.say))
                 if not opener:
                     return
-            formats = self._anywhere
-
-    def _block(self, text: Scanner, opener: str, formats: list[Format], blank: str) -> Step[bool]:
-        """Read what follows an opener as calls, or else release it as prose."""
-        furthest = len(opener)
-        text.unread(opener)
-        for form in formats:
-            if opener in form.openers and not self._quoting.is_open():
-                text.mark()
-                if calls := (yield from form.parse(text, self._tools)):
-                    text.unmark()
-                    for name, arguments in calls:
-                        self.call(name, jsonio.write_text(arguments))
-                    return True
-                furthest = max(furthest, text.rewind())
-        # What a parser has read is not searched again: that keeps time linear, and a call quoted in it inert.
-        self.say(blank + text.take(furthest))
-        return False
 
     def say(self, text: str) -> None:
-        self._quoting.feed(text)
+        self._has_answered = self._has_answered or (self.field == "content" and bool(text.strip()))
+        self._quoting[self.field].feed(text)
         super().say(text)
 
+    def _calls(self, text: Scanner, opener: str, anywhere: Markers, blank: str) -> Step[bool]:
+        """Read what an opener starts as calls, or else release it as prose."""
+        quoting, in_reasoning = self._quoting[self.field], self.field != "content"
+        if quoting.is_in_code or (in_reasoning and self._has_answered):
+            self.say(blank + opener)
+            return False
+        is_thought = in_reasoning or quoting.is_thinking
+        is_guarded = self._options.guarded or is_thought
+        text.unread(opener)
+        text.mark()
+        if is_guarded or opener in ORDINARY_OPENERS:
+            calls = yield from self._last_blocks(text, opener, anywhere)
+        else:
+            calls = yield from self._block(text, opener)
+        may_end = self.has_stopped() if is_thought else self.may_end_in_calls()
+        if not calls or (is_guarded and (self.saw_call or not may_end)):
+            # What has been read is not searched again: that keeps time linear, and a call quoted in it inert.
+            self.say(blank + text.take(text.rewind()))
+            return False
+        text.unmark()
+        for call in calls:
+            self.call(call.name, jsonio.write_text(call.arguments), call.id)
+        return True
 
-def _openers(formats: list[Format]) -> Markers:
-    return markers(tuple(opener for form in formats for opener in form.openers))
+    def _last_blocks(self, text: Scanner, opener: str | None, anywhere: Markers) -> Step[list[Call]]:
+        """No calls, unless blocks and white space are all that is left of the text."""
+        calls: list[Call] = []
+        while opener:
+            if not (more := (yield from self._block(text, opener))):
+                return []
+            calls += more
+            yield from text.span()
+            opener = yield from text.accept(anywhere)
+            text.unread(opener or "")
+        return [] if (yield from text.peek()) else calls
+
+    def _block(self, text: Scanner, opener: str) -> Step[list[Call]]:
+        """If no format fits, the text is left as far on as any of them has read."""
+        furthest = len(opener)
+        for form in _by_opener(self._options.formats)[opener]:
+            reading = Reading(text, self._tools, self._names, self.has_stopped)
+            text.mark()
+            try:
+                yield from form.read(reading)
+            except ValueError:
+                furthest = max(furthest, text.rewind())
+            else:
+                text.unmark()
+                return reading.calls
+        text.take(furthest)
+        return []
+
+    @cached_property
+    def _names(self) -> Markers:
+        return Markers(self._tools)
 
 
-class _Quoting:
-    """Follows the prose, to tell whether it is now inside code or a `<think>` block. It holds nothing back."""
-
-    def __init__(self) -> None:
-        self._opened_by = ""
-        self._unfinished = ""  # a run of marks, or the start of a tag, that may go on in the next text
-
-    def feed(self, text: str) -> None:
-        text = self._unfinished + text
-        found = _UNFINISHED.search(text, max(len(text) - _MAX_RUN, 0))
-        end = found.start() if found else len(text)
-        self._unfinished = text[end:]
-        for mark in _MARKS.findall(text, 0, end):
-            self._opened_by = self._after(mark)
-
-    def is_open(self) -> bool:
-        return bool(self._after(self._unfinished) if _MARKS.fullmatch(self._unfinished) else self._opened_by)
-
-    def _after(self, mark: str) -> str:
-        opened_by = self._opened_by
-        if not opened_by:
-            return "" if mark in ("\n", "</think>") else mark
-        if opened_by == "<think>":
-            return "" if mark == "</think>" else opened_by
-        if len(opened_by) < _FENCE:  # inline code, which ends with its line
-            return "" if mark in (opened_by, "\n") else opened_by
-        return "" if mark.startswith(opened_by) else opened_by
+@functools.lru_cache(maxsize=64)
+def _by_opener(names: tuple[str, ...]) -> dict[str, list[Format]]:
+    formats = [FORMATS[name] for name in names]
+    return {opener: [each for each in formats if opener in each.openers] for form in formats for opener in form.openers}

@@ -1,0 +1,243 @@
+"""Tool calls as text, with no config."""
+
+import cProfile
+import json
+import pstats
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from proxy.core.formats import FORMATS
+from tests.core.test_properties import cut_at, cuts
+from tests.core.test_text_rules import HERMES, HULL, heard_in_every_form
+from tests.core.writers import M3, WRITERS
+from tests.support.events import DONE, END, END_CALLS, ROLE, TOOLS, call, chunk, cut_into, finish, text, tool
+from tests.support.offline import content_after, is_untouched, released_after, repaired, reply
+
+WHOLE = {"split_content": False}
+QWEN = WRITERS["qwen_xml"]([HULL])
+KINDS = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
+
+keys = st.sampled_from(["a", "from", "file_path", "-i", "größe"])
+strings = st.lists(st.sampled_from([*"a1 \n\"'\\<>&{}[](),:=`é😀", "true", "</b>", "<tool_call>"]), max_size=6).map(
+    "".join
+)
+scalars = strings | st.booleans() | st.none() | st.integers() | st.floats(allow_nan=False, allow_infinity=False)
+values = st.recursive(
+    scalars,
+    lambda inner: st.builds(lambda v, n: [v] * n, inner, st.integers(0, 2)) | st.dictionaries(keys, inner),
+    max_leaves=4,
+)
+
+
+def schema_of(value):
+    if isinstance(value, dict):
+        return {"type": "object", "properties": {key: schema_of(member) for key, member in value.items()}}
+    if isinstance(value, list):
+        return {"type": "array", "items": schema_of(value[0]) if value else {}}
+    return {"type": KINDS[type(value)]}
+
+
+def test_every_format_has_a_writer():
+    assert WRITERS.keys() == {*FORMATS, "harmony"}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+@settings(max_examples=20)
+@given(st.lists(st.dictionaries(keys, values), min_size=1, max_size=3), cuts)
+def test_arguments_come_back_the_same_however_they_are_cut(name, arguments, positions):
+    calls = [(f"t{'-x' * number}", each) for number, each in enumerate(arguments)]
+    tools = [{"function": {"name": name, "parameters": schema_of(each)}} for name, each in calls]
+    heard = repaired(ROLE + text(*cut_at(WRITERS[name](calls), positions)) + END, tools=tools)
+    assert (json.dumps(heard.calls), heard.content, heard.finish) == (json.dumps(calls), "", "tool_calls")
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_what_is_no_call_leaves_in_the_chunks_that_it_came_in(name):
+    said = WRITERS[name]([HULL])
+    for other in (said.replace("tide", "launch"), f"{said} is how.", f"So:\n~~~\n{said}"):
+        assert is_untouched(ROLE + text(*cut_into(other, 3)) + END, tools=TOOLS)
+    for request in ({}, {"tools": TOOLS, "tool_choice": "none"}):
+        assert is_untouched(ROLE + text(*cut_into(said, 3)) + END, **request)
+    own = call(0, "c1", "clock", "{}")
+    for events in (text(*cut_into(said, 3)) + own, own + text(*cut_into(said, 3))):
+        assert is_untouched(ROLE + events + END_CALLS, tools=TOOLS)
+    assert is_untouched(ROLE + text(*cut_into(said, 3)) + END, tools=TOOLS, rules={"text_tool_calls": False})
+    cut = repaired(reply(ROLE + text(said), cut=True), tools=TOOLS)
+    assert (cut.content, cut.calls) == (said, [])
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_call_that_the_limit_cuts_is_whole_or_stays_text(name):
+    said = WRITERS[name]([whole := ("tide", {"port": "Hull", "days": 20})])
+    for end in range(1, len(said) + 1):
+        heard = repaired(text(said[:end]) + finish("length") + DONE, tools=TOOLS, rules=WHOLE)
+        assert (heard.content, heard.calls) in (("", [whole]), (said[:end], [])) and heard.finish == "length"
+
+
+def work(said, size):
+    with cProfile.Profile() as profile:
+        repaired(text(*cut_into(said, size)) + END, tools=[tool("tide", a="array")], rules=WHOLE)
+    return pstats.Stats(profile).total_calls
+
+
+@pytest.mark.parametrize("size", [20, 10**6])
+@pytest.mark.parametrize("name", ["hermes", "qwen_xml", "minimax_m3", "gemma", "pythonic"])
+def test_work_grows_linearly(name, size):
+    write, one = WRITERS[name], WRITERS[name]([("tide", {"a": ["x"]})])
+    for make in (lambda n: write([("tide", {"a": ["x<"] * n})]), lambda n: one * n + ".", lambda n: one[:-25] * n):
+        assert work(make(120), size) < 2.2 * work(make(60), size)
+
+
+@pytest.mark.parametrize(
+    ("said", "calls"),
+    [
+        ('<tool_call>[{"name":"tide","arguments":{"port":"Hull"}}]', [HULL]),
+        (HERMES.removesuffix("</tool_call>") + HERMES, [HULL, HULL]),
+        (QWEN.replace("</parameter>\n", "") + QWEN, [HULL, HULL]),
+        ("<tool_call>clock</tool_call>", [("clock", {})]),
+        ("<tool_call>tide<arg_key>port</arg_key><arg_value>Hull</arg_value>", [HULL]),
+        (
+            "<tool_call>tide<arg_key>metric</arg_key><arg_value>FALSE</arg_value></tool_call>",
+            [("tide", {"metric": False})],
+        ),
+        ("<tool_call>tide<arg_key>days</arg_key><arg_value>007</arg_value></tool_call>", [("tide", {"days": 7})]),
+        ("<tool_call>tide<arg_key>days</arg_key><arg_value>NaN</arg_value></tool_call>", [("tide", {"days": "NaN"})]),
+        ('<|tool_call>call:tide{ "port" : "H\\u0075ll" }<tool_call|>', [HULL]),
+        ('[tide(port="""Hu\\\nll""",), clock()]', [HULL, ("clock", {})]),
+        ("[tide(port='\\d\\x41\n', days=(1, -.5))]", [("tide", {"port": "\\dA\n", "days": [1, -0.5]})]),
+        (
+            '<|open|>tools<|sep|><|open|>call tool="tide"<|sep|><|open|>json type="object"<|sep|>{"port":"Hull"}'
+            "<|close|>json<|sep|><|close|>call<|sep|><|close|>tools<|sep|>",
+            [HULL],
+        ),
+        ("<|channel|> commentary to=functions.tide <|constrain|> json<|message|> " + '{"port":"Hull"}<|call|>', [HULL]),
+    ],
+)
+def test_the_ways_in_which_models_stray(said, calls):
+    for heard in heard_in_every_form({}, said, tools=TOOLS):
+        assert heard == ("", "", calls, "tool_calls")
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "[tide](https://tides.test)",
+        "[tide(port=open('x').read())]",
+        "[tide('Hull')]",
+        "[tide(**{'port': 1})]",
+        "[tide(port=1 + 1)]",
+        "[tide(port='Hull')",
+        "Call [tide(port='Hull')]",
+        'Use functools[{"name":"clock","arguments":{}}]',
+        "functools.partial binds it.",
+        "Action: sail.",
+        '<invoke name="clock"></invoke>',
+        "[tide(port=" + "[" * 500 + "]" * 500 + ")]",
+        f'{M3}<invoke name="tide">' + f"{M3}<a>" * 500,
+        " to=functions.tide is a header.",
+    ],
+)
+def test_look_alikes_stay(said):
+    assert is_untouched(ROLE + text(*cut_into(said, 4)) + END, tools=TOOLS)
+
+
+def test_only_the_calls_that_end_the_reply_count():
+    for content, _, calls, _ in heard_in_every_form({}, f"{HERMES} No. {QWEN}\n", tools=TOOLS):
+        assert (content, calls) == (f"{HERMES} No. ", [HULL])
+
+
+def test_kimis_call_keeps_its_id():
+    assert b'"id":"functions.tide:0"' in repaired(text(WRITERS["kimi_k2"]([HULL])) + END, tools=TOOLS).body
+
+
+def test_a_chunk_waits_whole_and_only_while_it_must():
+    assert content_after(ROLE + text("a", " b<"), tools=TOOLS) == "a"
+    assert [each["content"] for each in released_after(text("a", " b<", "c"), tools=TOOLS)] == ["a", " b<", "c"]
+    assert content_after(ROLE + text("a", " b<", "tool_call>")) == "a b<tool_call>"
+    assert content_after(ROLE + text("[", "See"), tools=TOOLS) == "[See"
+    assert content_after(ROLE + text("Hm", key="reasoning") + text("\n\n")) == "\n\n"
+
+
+@pytest.mark.parametrize("tools", [TOOLS, None])
+@pytest.mark.parametrize("held", ["\n", " to", "a["])
+def test_reasoning_never_overtakes_held_text(held, tools):
+    body = ROLE + text(held) + text("Hm<", key="reasoning") + text("]") + text("Hm", key="reasoning") + END
+    assert is_untouched(body, tools=tools)
+
+
+@pytest.mark.parametrize("key", ["reasoning", "reasoning_content"])
+@pytest.mark.parametrize("blank", ["", text("\n\n")])
+def test_a_call_that_ends_the_reasoning(key, blank):
+    heard = repaired(ROLE + text(*cut_into("Look.\n" + QWEN, 3), key=key) + blank + END, tools=TOOLS)
+    assert (heard.reasoning, heard.content.strip(), heard.calls, heard.finish) == ("Look.\n", "", [HULL], "tool_calls")
+
+
+@pytest.mark.parametrize("rules", [{}, {"text_tool_calls": True}])
+def test_a_call_that_was_only_drafted(rules):
+    draft = text(*cut_into("Maybe " + QWEN, 3), key="reasoning")
+    for events in (
+        draft + text("\n", "Noon.") + END,
+        text("Noon.") + draft + END,
+        draft + text(" No.", key="reasoning") + END,
+        draft + finish("length") + DONE,
+        draft + call(0, "c1", "clock", "{}") + END_CALLS,
+        text(*f"<think>{QWEN}</think>") + END,
+    ):
+        assert is_untouched(ROLE + events, tools=TOOLS, rules=rules)
+
+
+@pytest.mark.parametrize("rules", [{}, {"text_tool_calls": True}, {"think_tags": True}])
+def test_a_call_that_ends_an_open_think_block(rules):
+    assert all(heard[2] == [HULL] for heard in heard_in_every_form(rules, f"<think>Hm.{QWEN}", tools=TOOLS))
+
+
+def test_harmony_calls_anywhere_only_when_asked():
+    said = WRITERS["harmony"]([HULL]) + "<|call|><|start|>assistant<|channel|>final<|message|>Noon."
+    assert repaired(text(said) + END, tools=TOOLS).calls == []
+    assert repaired(text(said) + END, tools=TOOLS, rules={"harmony": True}).calls == [HULL]
+
+
+ROUTE = [
+    tool(
+        "route", ports="array", note="string", either={"type": ["string", "array"]}, stops={"items": {"type": "object"}}
+    )
+]
+
+
+def retyped(arguments, size):
+    events = call(0, "c1", "route", "") + "".join(call(0, arguments=part) for part in cut_into(arguments, size))
+    return ROLE + events + END_CALLS
+
+
+@pytest.mark.parametrize("size", [1, 5, 999])
+def test_argument_types(size):
+    given_ = {"note": "[1]", "ports": '["Hull"]', "stops": json.dumps(['{"a": "[]"}', {}])}
+    heard = repaired(retyped(json.dumps(given_), size), tools=ROUTE, rules={"argument_types": True})
+    assert heard.calls == [("route", {"note": "[1]", "ports": ["Hull"], "stops": [{"a": "[]"}, {}]})]
+    healthy = json.dumps({"note": '"ports": "[1]"', "either": "[1]", "ports": ["[1]"], "other": "[1]"})
+    assert is_untouched(retyped(healthy, size), tools=ROUTE, rules={"argument_types": True})
+    for stays in ("Hull", '{"a":1}', "[1,"):
+        heard = repaired(retyped(json.dumps({"ports": stays}), size), tools=ROUTE, rules={"argument_types": True})
+        assert heard.calls == [("route", {"ports": stays})]
+
+
+def test_argument_types_releases_a_cut_string():
+    body = ROLE + call(0, "c1", "route", '{"ports": "[1,')
+    assert b"[1," in repaired(reply(body, cut=True), tools=ROUTE, rules={"argument_types": True}).body
+
+
+@pytest.mark.parametrize(
+    ("events", "content"),
+    [
+        (text("A", "B", "C", "D", key="reasoning") + text("No", "on"), "<think>\nABCD\n</think>\n\nNoon"),
+        (chunk({"reasoning_content": "A", "content": "Noon"}), "<think>\nA\n</think>\n\nNoon"),
+        (text("A", key="reasoning") + call(0, "c1", "clock", "{}"), "<think>\nA\n</think>\n\n"),
+        (text("A", key="reasoning"), "<think>\nA\n</think>\n\n"),
+        (text("Noon"), "Noon"),
+    ],
+)
+def test_reasoning_into_a_think_block(events, content):
+    heard = repaired(ROLE + events + END, rules={"reasoning_field": {"name": "content"}})
+    assert (heard.content, heard.reasoning) == (content, "")
