@@ -30,8 +30,9 @@ lint: .venv/.dev
 	$(BIN)/mypy
 
 docs: install
-	$(BIN)/python -m tools.rules_page > .venv/rules.md
-	mv .venv/rules.md docs/rules.md
+	for page in rules mends; do \
+	  $(BIN)/python -m tools.$${page}_page > .venv/page.md && mv .venv/page.md docs/$$page.md || exit; \
+	done
 
 bench: install
 	$(BIN)/python -m bench $(ARGS)

@@ -56,7 +56,7 @@ def _serve_option(flag: str, **details: Any) -> Callable[[_Command], _Command]:
 @_serve_option("--port", type=click.IntRange(0, 65535), metavar="PORT", help="The default is 8787.")
 @_serve_option("--log-format", type=click.Choice(["text", "json"]), help="The default is text.")
 @_serve_option("--record", type=_FILE, metavar="DIR", help="Save each exchange there, prompts included.")
-@_serve_option("--record-only", type=click.Choice(["all", "faults"]), help="faults: a rule fired or the stream failed.")
+@_serve_option("--record-only", type=click.Choice(["all", "faults"]), help="faults: those with a repair or a failure.")
 @_serve_option("--record-max-mb", type=float, metavar="MB", help="Delete the oldest beyond this. The default is 500.")
 @click.pass_context
 def serve(
@@ -88,7 +88,7 @@ def check(file: Path) -> None:
 
 @main.command()
 def rules() -> None:
-    """List the rules and profiles."""
+    """List the rules, mends and profiles."""
     from proxy.commands.listing import print_rules
 
     print_rules()

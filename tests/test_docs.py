@@ -6,13 +6,14 @@ import pytest
 from proxy.cli import main
 from proxy.config.loading import build
 from tests.support.sockets import ROOT
-from tools import rules_page
+from tools import mends_page, rules_page
 
 PAGES = {page.name: page for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))}
 
 
-def test_the_rules_page_is_up_to_date():
+def test_the_generated_pages_are_up_to_date():
     assert PAGES["rules.md"].read_text() == rules_page.page(), "run: make docs"
+    assert PAGES["mends.md"].read_text() == mends_page.page(), "run: make docs"
 
 
 @pytest.mark.parametrize("name", sorted(PAGES))

@@ -13,6 +13,7 @@ from proxy.config.writing import toml_value
 from proxy.core import jsonio
 from proxy.core.formats import FORMATS, ORDINARY_OPENERS
 from proxy.core.jsonio import Json
+from proxy.core.mends import MENDS
 from proxy.core.profiles import PROFILES, Policy
 from proxy.core.request import ChatRequest
 from proxy.core.rules import RULES
@@ -29,6 +30,10 @@ def page() -> str:
     by_default = sorted(RULES.values(), key=lambda rule: not rule.default)
     return Template(Path(__file__).with_suffix(".md").read_text(encoding="utf-8")).substitute(
         symptoms="\n".join(_row(rule.paragraph("Symptom:"), _setting(rule)) for rule in by_default),
+        refusals="\n".join(
+            _row(f"An error: {mend.paragraph('Refusal:')}", f"Nothing: [`{name}`](mends.md#{name}) mends the request")
+            for name, mend in MENDS.items()
+        ),
         profiles="\n".join(_row(f"`{name}`", profile.summary) for name, profile in PROFILES.items()),
         formats="\n".join(map(_format_row, FORMATS)),
         rules="\n\n".join(map(_section, RULES.values())),

@@ -4,7 +4,8 @@ import msgspec
 
 from proxy.config.schema import Config, Upstream
 from proxy.core import jsonio
-from proxy.core.profiles import PROFILES, select_rules
+from proxy.core.mends import MENDS
+from proxy.core.profiles import PROFILES, Policy, select_rules
 from proxy.core.request import ChatRequest
 from proxy.core.rules import RULES
 from proxy.core.rules.base import Options
@@ -39,7 +40,10 @@ def print_rules() -> None:
     profiles = Table("Profile", "What it does", box=None, pad_edge=False)
     for name, profile in PROFILES.items():
         profiles.add_row(name, profile.summary)
-    console().print(rules, "", profiles)
+    mends = Table("Mend", "What it does with a request that the server refuses", box=None, pad_edge=False)
+    for name, mend in MENDS.items():
+        mends.add_row(name, mend.summary().replace("`", ""))
+    console().print(rules, "", mends, "", profiles)
 
 
 def _describe_upstream(upstream: Upstream) -> list[str]:
@@ -55,10 +59,21 @@ def _describe_upstream(upstream: Upstream) -> list[str]:
         "fallback": table.fallback,
         "profile": f"{policy.profile}. {PROFILES[policy.profile].summary}",
         "api": settings.api + "".join(f"; {api} {kind}" for kind, api in other_apis.items() if api != settings.api),
+        "mends": _describe_mends(policy),
         "rules": rules[0] if rules else "none",
     }
     lines = [f"  {name:<9}{value}" for name, value in facts.items() if value]
     return [f"upstream {upstream.name}", *lines, *(f"  {'':<9}{rule}" for rule in rules[1:])]
+
+
+def _describe_mends(policy: Policy) -> str:
+    allowed = policy.allowed_mends
+    always, never = [name for name in allowed if allowed[name]], [name for name in MENDS if name not in allowed]
+    parts = [f"always {', '.join(always)}"] * bool(always)
+    if len(always) < len(allowed):
+        parts += [f"never {', '.join(never)}"] * bool(never)
+        parts.append(f"{'the others' if parts else 'each'} after a refusal")
+    return "; ".join(parts) or "none"
 
 
 def _describe_rule(name: str, options: Options) -> str:

@@ -21,6 +21,7 @@ from proxy.core.chunk import Chunk
 from proxy.core.failure import Failure
 from proxy.core.jsonio import Json
 from proxy.core.memory import Learnt
+from proxy.core.mends import MENDS
 from proxy.core.profiles import PROFILES, Policy
 from proxy.core.request import ChatRequest
 from proxy.printable import printable
@@ -144,6 +145,7 @@ def _report(exchange: Exchange, outcome: Outcome, would_fire: dict[str, bool | J
     return {
         "profile": outcome.profile,
         "repairs": dict(outcome.repairs),
+        "mends": outcome.mends,
         "would_fire": would_fire,
         "message": after.message,
         "finish_reason": after.choice.get("finish_reason"),
@@ -164,7 +166,7 @@ def _show(console: Console, exchange: Exchange, outcome: Outcome, would_fire: di
     def section(title: str) -> None:
         console.print("", Rule(Text(title, "bold"), align="left"))
 
-    before, after = exchange.as_received(), outcome.after
+    before, after = exchange.as_received(exchange.first_answer), outcome.after
     console.print(display.LEGEND, style="dim")
     section("Stream")
     console.print(
@@ -174,6 +176,10 @@ def _show(console: Console, exchange: Exchange, outcome: Outcome, would_fire: di
         answer = exchange.as_received(-1)
         section("Timeline")
         console.print(display.timeline([("arrived", answer), ("sent", after)]))
+    if outcome.mends:
+        section("Mends of the request")
+        for name in outcome.mends:
+            console.print(Text.assemble((name, "green"), "  ", MENDS[name].summary().replace("`", "")))
     section("Changes")
     console.print(_changes(outcome) if outcome.repairs else "None: every chunk passes as it came.")
     section("Message")

@@ -17,6 +17,7 @@ from proxy.config.endpoint import Endpoint
 from proxy.config.schema import Config, Server, Upstream, UpstreamTable
 from proxy.core.jsonio import Json, as_object
 from proxy.core.limits import Limits
+from proxy.core.mends import MENDS
 from proxy.core.profiles import Policy
 from proxy.core.rules import RULES
 
@@ -126,8 +127,9 @@ def _upstream(name: str, value: Any, folder: Path) -> Upstream:
     if not isinstance(value, dict):
         raise ConfigError(f"{path}: expected a table; each upstream has a name, as in [upstreams.local]")
     for key, member in value.items():
-        if key in RULES:
-            raise ConfigError(f"{join(path, key)}: this is a rule; write rules.{key}")
+        if key in RULES or key in MENDS:
+            kind = "rule" if key in RULES else "mend"
+            raise ConfigError(f"{join(path, key)}: this is a {kind}; write {kind}s.{key}")
         if isinstance(member, dict) and "url" in member and "url" not in value:
             raise ConfigError(f"{join(path, key)}: {checking.QUOTE_DOTS}")
     table = checking.struct(UpstreamTable, value, path)
@@ -143,7 +145,15 @@ def _upstream(name: str, value: Any, folder: Path) -> Upstream:
     if "stream" in (*table.request.drop, *table.request.default, *table.request.set):
         raise ConfigError(f'{path}.request: "stream" is the client\'s choice; use api = "openai-unstreamed" instead')
     rules = rule_choices(value.get("rules", {}), f"{path}.rules", folder)
-    return Upstream.of(name, table, endpoint, Policy(table.profile, table.api, rules))
+    mends = mend_choices(value.get("mends", {}), f"{path}.mends")
+    return Upstream.of(name, table, endpoint, Policy(table.profile, table.api, rules, mends))
+
+
+def mend_choices(value: Any, path: str) -> bool | dict[str, bool]:
+    if not isinstance(value, dict):
+        return bool(checking.convert(value, bool, path))
+    choices = checking.table(value, path, MENDS, "mend").items()
+    return {name: checking.convert(choice, bool, join(path, name)) for name, choice in choices}
 
 
 def rule_choices(value: Any, path: str, folder: Path | None = None) -> dict[str, bool | Json]:

@@ -49,6 +49,7 @@ class UpstreamTable(Struct, frozen=True):
     fallback: str | None = None
     request: Rewrite = Rewrite()
     rules: dict[str, Any] = {}
+    mends: Any = {}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

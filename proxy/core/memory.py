@@ -2,7 +2,8 @@
 
 import threading
 from collections import OrderedDict
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ class Learnt:
     recoveries: int = 0  # from empty streams, in a row
     doubles_first_token: bool | None = None
     doubled_word: str = ""  # by the latest answer of a model that counts as healthy
+    mends: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each with its details
+    mends_until: float = 0
     hints: frozenset[str] = frozenset()  # that the log has given
 
     def after_opening(self, repeats: bool, word: str) -> "Learnt":
@@ -50,6 +53,7 @@ class Memory:
 
     def recall(self, upstream: str, model: str, now: float) -> Learnt:
         learnt = self._learnt.get((upstream, model[:_MAX_NAME_LENGTH]), _NOTHING)
+        learnt = replace(learnt, mends={}) if learnt.mends and now >= learnt.mends_until else learnt
         return replace(learnt, route=None) if learnt.route and now >= learnt.route_until else learnt
 
     def note(self, upstream: str, model: str, **facts: Any) -> None:

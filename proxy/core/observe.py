@@ -40,6 +40,7 @@ class Report:
     finish: str = ""
     ending: Ending | None = None
     repairs: Counter[str] = field(default_factory=Counter)
+    mends: tuple[str, ...] = ()
 
     @property
     def error(self) -> str:

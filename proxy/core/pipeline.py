@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from proxy.core.chunk import Chunk
 from proxy.core.failure import End, Ending, Failure
 from proxy.core.jsonio import Json, as_object
+from proxy.core.mends.tool_names import with_client_names
 from proxy.core.observe import Observer
 from proxy.core.rules import RULES
 from proxy.core.rules.base import ALWAYS, NEVER, Options, Rule
@@ -132,7 +133,7 @@ class Pipeline:
                 for each in result:
                     self._push(each, position)
                 return
-        self._emit(chunk)
+        self._emit(with_client_names(chunk, names) if (names := self._stream.request.sent_names) else chunk)
 
     def _flush(self, rule: Rule, position: int, finish: str | None) -> None:
         rule.retired = True

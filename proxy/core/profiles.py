@@ -11,6 +11,7 @@ from proxy.core.apis import Api
 from proxy.core.chunk import Chunk
 from proxy.core.failure import Failure
 from proxy.core.jsonio import Json, as_object
+from proxy.core.mends import MENDS
 from proxy.core.request import ChatRequest
 from proxy.core.rules import RULES
 from proxy.core.rules.base import Options
@@ -105,7 +106,8 @@ PROFILES = {
     "granite": Profile("Goes around llama.cpp's Granite parser, so that the answer really streams.", _granite),
     "ollama": Profile("Asks through /api/chat.", lambda _: Settings("ollama")),
     "off": Profile(
-        "Bytes pass through, unless you turn a rule on.", lambda _: Settings(rules=dict.fromkeys(RULES, False))
+        "Bytes pass through, unless you turn a rule or a mend on.",
+        lambda _: Settings(rules=dict.fromkeys(RULES, False)),
     ),
 }
 
@@ -117,10 +119,20 @@ class Policy:
     profile: str = "auto"
     api: Api | None = None
     rules: RuleChoices = field(default_factory=dict)
+    mends: bool | Mapping[str, bool] = field(default_factory=dict)
 
     @cached_property
     def repairs_nothing(self) -> bool:
-        return self.profile == "off" and self.api in (None, "openai") and all(on is False for on in self.rules.values())
+        has_rules = any(on is not False for on in self.rules.values())
+        return self.profile == "off" and self.api in (None, "openai") and not has_rules and not self.allowed_mends
+
+    @cached_property
+    def allowed_mends(self) -> dict[str, bool | None]:
+        """True from the first request, and None after a refusal."""
+        if isinstance(self.mends, bool):
+            return dict.fromkeys(MENDS if self.mends else ())
+        choices = {name: self.mends.get(name, False if self.profile == "off" else None) for name in MENDS}
+        return {name: choice for name, choice in choices.items() if choice is not False}
 
     def settings(self, request: ChatRequest, recognised: str | None = None) -> Settings:
         base = PROFILES[recognised or self.profile].settings(request)

@@ -15,7 +15,7 @@ from proxy.core.fast_path import FastPath
 from proxy.core.observe import Observer
 from proxy.core.pipeline import Pipeline
 from proxy.core.profiles import Opening
-from proxy.core.retry import Attempt, Retry
+from proxy.core.retry import Attempt, Progress, Retry
 from proxy.core.rules.split_content import Lump
 from proxy.core.stream import Stream
 
@@ -30,7 +30,7 @@ _log = logging.getLogger("ssefix")
 class Repair:
     def __init__(self, stream: Stream, retry: Retry, observers: Sequence[Observer]) -> None:
         self.stream = stream
-        self.has_output = False  # a chunk has come out, so no other upstream can take over
+        self.progress = Progress.NONE
         self._retry = retry
         self._output: list[Output] = []
         self._pipeline = Pipeline(stream, self._output.append, observers)
@@ -68,7 +68,7 @@ class Repair:
     @property
     def is_untouched(self) -> bool:
         """Whether the reply was one whole completion that needed no repair."""
-        return self._reader.form == "completion" and not self.repairs
+        return self._reader.form == "completion" and not self.repairs and not self.stream.request.sent_names
 
     def feed(self, data: bytes, may_skip: bool) -> None:
         """With `may_skip`, events may skip the rules, and come out as bytes."""
@@ -149,7 +149,8 @@ class Repair:
         except Exception as error:
             self._retry.give_up()
             self.ending = _as_failure(error)
-        self.has_output = self.has_output or any(isinstance(item, Chunk) for item in self._output)
+        if self.progress is Progress.NONE and any(isinstance(item, Chunk) for item in self._output):
+            self.progress = Progress.OPENED
 
     def _chunk(self, chunk: Chunk) -> None:
         if self._saw_done:
@@ -172,6 +173,8 @@ class Repair:
                 return
             if self._retry.attempt is not before:
                 self._pipeline.start(self._retry.attempt.settings.selection)
+        if self.progress is not Progress.ANSWERING and chunk.has_payload and not self._only_notes:
+            self.progress = Progress.ANSWERING
         self._pipeline.feed(chunk)
 
     def _may_get_late_usage(self) -> bool:

@@ -1,6 +1,7 @@
 """A client's chat request: checked once, rewritten as the config asks, and read by the rules."""
 
-from collections.abc import Collection
+import copy
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -25,6 +26,7 @@ class ChatRequest:
         self.body = body
         self.dropped = dropped
         self._raw = raw
+        self.sent_names: Mapping[str, str] = {}  # the tools that the server knows by another name
         self.size = len(raw or b"")
         options = as_object(body.get("stream_options"))
         self.model = as_text(body.get("model"))
@@ -71,11 +73,27 @@ class ChatRequest:
     def encode(self) -> bytes:
         return self._raw or jsonio.write(self.body)
 
-    @cached_property
+    def with_sent_names(self, names: Mapping[str, str]) -> "ChatRequest":
+        request = copy.copy(self)
+        request.sent_names = names
+        return request
+
+    @property
+    def tool_names(self) -> list[str]:
+        return list(self._tools)
+
+    @property
     def tools(self) -> dict[str, Json]:
-        """The parameter schema of each declared function, by name."""
+        """The parameter schema of each declared function, by the name that the server knows."""
+        return self._as_sent(self._tools)
+
+    @cached_property
+    def _tools(self) -> dict[str, Json]:
         functions = (as_object(as_object(tool).get("function")) for tool in as_list(self.body.get("tools")))
         return {name: as_object(each.get("parameters")) for each in functions if (name := as_text(each.get("name")))}
+
+    def _as_sent(self, tools: dict[str, Json]) -> dict[str, Json]:
+        return {self.sent_names.get(name, name): schema for name, schema in tools.items()} if self.sent_names else tools
 
     @property
     def callable_tools(self) -> dict[str, Json]:
@@ -85,7 +103,7 @@ class ChatRequest:
         listed = as_object(choice.get("allowed_tools")) or choice
         allowed = as_list(listed.get("tools")) if choice.get("type") == "allowed_tools" else [choice]
         names = [as_object(as_object(tool).get("function") or tool).get("name") for tool in allowed]
-        return {name: schema for name, schema in self.tools.items() if name in names}
+        return self._as_sent({name: schema for name, schema in self._tools.items() if name in names})
 
     @property
     def has_calls(self) -> bool:

@@ -1,8 +1,9 @@
-"""Every decision to ask again: by another route, with the next of an API's calls, or at the fallback.
+"""Every decision to ask again: with a mended request, by another route, with an API's next call, or at the fallback.
 
 Each `after_…` method hears how the present attempt is going, and may plan the next. What worked goes into the memory.
 """
 
+import enum
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from proxy.core.apis.ollama_request import think_setting
 from proxy.core.failure import End, Ending, Failure
 from proxy.core.limits import Limits
 from proxy.core.memory import Learnt, Memory, Route
+from proxy.core.mends.mender import Mender
 from proxy.core.observe import Report
 from proxy.core.profiles import Opening, Policy, Settings
 from proxy.core.request import ChatRequest
@@ -21,8 +23,15 @@ from proxy.core.target import Target
 
 _RECOVERIES_IN_A_ROW = 2
 _KEEP_ROUTE_SECONDS = 600
+_KEEP_MENDS_SECONDS = 3600  # a server may be upgraded, or load another model under the same name
 _DOUBLES = "sends its first token twice, so the copy is dropped; rules.first_token_echo = true or false settles it"
 _NO_LONGER_DOUBLES = "has answered without doubling its first token, so first_token_echo drops nothing for it"
+
+
+class Progress(enum.IntEnum):
+    NONE = enum.auto()
+    OPENED = enum.auto()  # a chunk has come out, so no other upstream can take over
+    ANSWERING = enum.auto()  # the model has said something
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,7 @@ class Attempt:
     learnt: Learnt  # what was in force when this upstream took the request
     settings: Settings
     call: Call
+    mends: tuple[str, ...] = ()
 
     @property
     def is_verbatim(self) -> bool:
@@ -49,11 +59,12 @@ class Retry:
         self.target, *self._fallbacks = targets
         self._stream: Stream | None = None  # None until the target has been asked
         self._learnt = Learnt()
+        self._mender: Mender
         self._planned: Attempt | None = None
         self._alternatives: list[Settings] = []  # to try in turn, should the upstream not serve the present route
         self._recognised: str | None = None
         self._recoveries = 0  # from an empty stream
-        self._may_recover = True
+        self._may_recover = self._may_mend = True
         self._refusal: Failure | None = None  # which stands if the way around it does not exist
         self._first_api: str | None = None
 
@@ -75,7 +86,7 @@ class Retry:
 
     def after_preparation(self, body: bytes) -> None:
         self._refusal = None
-        self._planned = replace(self.attempt, call=apis.raw_completion_call(self.attempt.stream.request, body))
+        self._planned = replace(self.attempt, call=apis.raw_completion_call(self._mender.request, body))
 
     def after_opening(self, opening: Opening) -> None:
         """The reply's first chunk with a choice may show the server, and so change the rules or the route."""
@@ -96,15 +107,17 @@ class Retry:
         else:
             self.attempt = replace(self.attempt, settings=replace(settings, api=self.attempt.settings.api))
 
-    def after_ending(self, ending: Ending, opening: Opening | None, has_output: bool) -> Ending | None:
+    def after_ending(self, ending: Ending, opening: Opening | None, progress: Progress) -> Ending | None:
         """How the answer ends, or None if there is another attempt."""
         if isinstance(ending, Failure):
+            if progress < Progress.ANSWERING and self._mend(ending):
+                return None
             if self._refusal and (ending.status in (404, 405) or ending.code == "no_answer"):
                 self._recognised, self._recoveries = None, 0
                 return self._refusal
             if self._alternatives and not (ending.unavailable or ending.status == 429):
                 self._plan(*self._alternatives)
-            elif self._fallbacks and ending.unavailable and not has_output:
+            elif self._fallbacks and ending.unavailable and progress is Progress.NONE:
                 self.target, self._stream, self._refusal = self._fallbacks.pop(0), None, None
                 return None
             elif opening is None and self._may_recover:
@@ -114,12 +127,16 @@ class Retry:
         return None if self.has_next else ending
 
     def give_up(self) -> None:
-        self._planned, self._alternatives, self._fallbacks, self._may_recover = None, [], [], False
+        self._planned, self._alternatives, self._fallbacks = None, [], []
+        self._may_recover = self._may_mend = False
 
     def finish(self, report: Report, now: float) -> Iterator[str]:
         """Complete the report, note what was learnt, and give the advice that follows from it."""
         attempt, target = self.attempt, self.attempt.target
         report.profile, report.api = self._recognised or target.policy.profile, attempt.settings.api
+        report.mends = attempt.mends
+        if (report.finish or report.first_token_seconds is not None) and self._mender.lessons:
+            self._learn_mends(now)
         if self._recoveries:
             report.repairs["empty_stream"] += self._recoveries
         if report.first_token_seconds is not None:
@@ -138,6 +155,7 @@ class Retry:
         request = self.request.rewritten(target.rewrite, target.real_name(self.request.model))
         self._learnt = self._memory.recall(target.name, request.model, now)
         self._stream = Stream(request, self._limits, self._seed, self._created, self._learnt)
+        self._mender = Mender(request, target.policy.allowed_mends, self._learnt.mends)
         route = self._learnt.route
         route = route if route and (request.stream or route.profile) else None
         self._recognised = route.profile if route else None
@@ -153,21 +171,34 @@ class Retry:
     def _plan(self, settings: Settings, *alternatives: Settings) -> None:
         assert self._stream is not None
         try:
-            call = apis.first_call(settings.api, self._stream.request, settings.for_ovai)
-        except Failure:
-            if not alternatives:
+            call = apis.first_call(settings.api, self._mender.request, settings.for_ovai)
+        except Failure as failure:
+            if alternatives:
+                self._plan(*alternatives)
+            elif self._mender.hear(failure):  # what an API cannot express is a refusal too
+                self._plan(settings)
+            else:
                 raise
-            self._plan(*alternatives)
         else:
-            self._planned = Attempt(self.target, self._stream, self._learnt, settings, call)
+            if names := self._mender.sent_names:
+                self._stream.request = self._stream.request.with_sent_names(names)
+            self._planned = Attempt(self.target, self._stream, self._learnt, settings, call, self._mender.applied)
             self._alternatives = list(alternatives)
 
     def _can_ask(self, settings: Settings) -> bool:
         try:
-            apis.first_call(settings.api, self.attempt.stream.request, settings.for_ovai)
+            apis.first_call(settings.api, self._mender.request, settings.for_ovai)
         except Failure:
             return False
         return True
+
+    def _mend(self, refusal: Failure) -> bool:
+        if not self._may_mend or not self._mender.hear(refusal):
+            return False
+        self._plan(self.attempt.settings, *self._alternatives)
+        if self._planned and self._planned.call == self.attempt.call:  # the API's own translation had done as much
+            self._planned = None
+        return self.has_next
 
     def _go_around(self, refusal: Failure) -> None:
         attempt, policy, request = self.attempt, self.target.policy, self.attempt.stream.request
@@ -217,6 +248,11 @@ class Retry:
                 f"{target} streamed nothing twice in a row for model {model[:200]!r}, so that goes through"
                 f" {settings.api} for ten minutes; {setting} makes it permanent"
             )
+
+    def _learn_mends(self, now: float) -> None:
+        name, model = self.attempt.target.name, self.attempt.stream.request.model
+        mends = {**self._memory.recall(name, model, now).mends, **self._mender.lessons}
+        self._memory.note(name, model, mends=mends, mends_until=now + _KEEP_MENDS_SECONDS)
 
     def _learn_opening(self, now: float) -> Iterator[str]:
         target, stream = self.attempt.target, self.attempt.stream

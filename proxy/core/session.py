@@ -19,7 +19,7 @@ from proxy.core.encode.pacing import TIMER_RESOLUTION, Pacer
 from proxy.core.failure import End, Ending, Failure, internal_error
 from proxy.core.observe import Observer, Report
 from proxy.core.repair import Repair
-from proxy.core.retry import Retry
+from proxy.core.retry import Progress, Retry
 from proxy.core.rules.split_content import Lump
 
 MAX_ERROR_BYTES = 2**20
@@ -216,7 +216,7 @@ class Session:
             observer.replied(status, headers, self._now)
         attempt = self._retry.attempt
         self._heard_at, self._status, self._content_type = self._now, status, headers.get("content-type", "text/plain")
-        if status in errors.UNAVAILABLE and self._retry.has_fallback and not self._repair.has_output:
+        if status in errors.UNAVAILABLE and self._retry.has_fallback and self._repair.progress is Progress.NONE:
             self._end_reply(errors.from_response(status, b""))
         elif (
             attempt.is_verbatim
@@ -279,7 +279,7 @@ class Session:
             self._ask()
         elif ending := self._repair.ending:
             failed = self._retry.attempt.target
-            if final := self._retry.after_ending(ending, self._repair.opening, self._repair.has_output):
+            if final := self._retry.after_ending(ending, self._repair.opening, self._repair.progress):
                 self._close(final)
                 return
             if isinstance(ending, Failure) and self._retry.target is not failed:

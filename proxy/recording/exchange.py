@@ -42,6 +42,11 @@ class Exchange:
     created: int = 0
     has_times: bool = True
 
+    @property
+    def first_answer(self) -> int:
+        """The position of the first reply that was no refusal, if there is one."""
+        return next((position for position, reply in enumerate(self.replies) if reply.is_answer), 0)
+
     def as_received(self, position: int = 0) -> Transcript:
         reply = self.replies[position]
         return Transcript.of(reply.reads, self.request, reply.failure)

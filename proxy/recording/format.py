@@ -32,6 +32,7 @@ class Recording(Observer):
         self._secrets = Secrets(keys)
         self._room = min(max_bytes, MAX_BYTES)
         self._is_preparing = False
+        self._mends: tuple[str, ...] = ()
         started = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         self._records: list[Json] = [{VERSION_KEY: VERSION, "request_id": report.id, "started": started}]
 
@@ -45,6 +46,8 @@ class Recording(Observer):
             profile=policy.profile,
             api=policy.api,
             rules=dict(policy.rules),
+            mends=policy.mends,
+            learnt_mends=attempt.learnt.mends,
             limits=msgspec.to_builtins(stream.limits),
             detour=route and route._asdict(),
             doubles_first_token=attempt.learnt.doubles_first_token,
@@ -58,16 +61,17 @@ class Recording(Observer):
 
     def asked(self, attempt: Attempt, now: float) -> None:
         call = attempt.call
-        if self._is_preparing and call.is_preparation and self._records[-1].get("kind") == "end":
-            self._records.pop()  # the same step, by another path
-        self._is_preparing = call.is_preparation
+        is_same_step = self._is_preparing and call.is_preparation and attempt.mends == self._mends
+        if is_same_step and self._records[-1].get("kind") == "end":
+            self._records.pop()  # only the path differs
+        self._is_preparing, self._mends = call.is_preparation, attempt.mends
         if call.is_preparation:
             return
         if call.body == attempt.stream.request.encode():
             self._add("ask", now, path=call.path or self._path)
         else:
             request = _without_keys(jsonio.read_exactly(call.body.decode()))
-            self._add("ask", now, len(call.body), path=call.path or self._path, request=request)
+            self._add("ask", now, len(call.body), path=call.path or self._path, request=request, mends=attempt.mends)
 
     def replied(self, status: int, headers: Mapping[str, str], now: float) -> None:
         if not self._is_preparing:
@@ -79,7 +83,7 @@ class Recording(Observer):
             self._add("body", now, len(data), data=data)
 
     def reply_ended(self, failure: Failure | None, now: float) -> None:
-        members = ("message", "code", "status", "type", "broke_off", "unavailable")
+        members = ("message", "code", "status", "type", "members", "broke_off", "unavailable")
         self._add("end", now, failure=failure and {name: getattr(failure, name) for name in members})
 
     def finished(self, report: Report) -> None:

@@ -5,7 +5,7 @@ import re
 
 from proxy.config import checking
 from proxy.config.checking import ConfigError
-from proxy.config.loading import rule_choices
+from proxy.config.loading import mend_choices, rule_choices
 from proxy.config.schema import UpstreamTable
 from proxy.core import jsonio
 from proxy.core.decode import errors
@@ -56,9 +56,16 @@ def _check_version(version: object) -> None:
 
 def _exchange(record: Json) -> Exchange:
     table = checking.struct(UpstreamTable, {"url": "", "profile": record["profile"], "api": record["api"]}, "recording")
-    policy = Policy(table.profile, table.api, rule_choices(record["rules"], "recording.rules"))
-    route = Route(**record["detour"]) if record["detour"] else None
-    learnt = Learnt(route, math.inf, 0, record.get("doubles_first_token"), record.get("doubled_word", ""))
+    mends = mend_choices(record.get("mends", False), "recording.mends")  # the first release had none
+    policy = Policy(table.profile, table.api, rule_choices(record["rules"], "recording.rules"), mends)
+    learnt = Learnt(
+        route=Route(**record["detour"]) if record["detour"] else None,
+        route_until=math.inf,
+        doubles_first_token=record.get("doubles_first_token"),
+        doubled_word=record.get("doubled_word", ""),
+        mends={name: tuple(details) for name, details in record.get("learnt_mends", {}).items()},
+        mends_until=math.inf,
+    )
     limits = checking.struct(Limits, record["limits"], "recording.limits")
     request = ChatRequest(record["request"], dropped=record["drop"])
     request.wants_usage |= bool(record.get("wants_usage"))

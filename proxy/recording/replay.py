@@ -38,6 +38,7 @@ class Outcome:
     repairs: Counter[str]
     profile: str
     rules_on: list[str]
+    mends: tuple[str, ...]
 
     @property
     def stream_bytes(self) -> bytes:
@@ -69,7 +70,7 @@ def replay(exchange: Exchange, policy: Policy | None = None) -> Outcome:
     # A rule that is guarded, or only acts on what it has learnt, may do more when it is turned on.
     selection = retry.attempt.settings.selection.items()
     rules_on = [name for name, each in selection if not (getattr(each, "learn", 0) or getattr(each, "guarded", 0))]
-    return Outcome(after, output, changes, report.repairs, report.profile, rules_on)
+    return Outcome(after, output, changes, report.repairs, report.profile, rules_on, report.mends)
 
 
 def with_rules(policy: Policy, rules: dict[str, bool | Json]) -> Policy:
@@ -97,14 +98,18 @@ class _Player:
         self._now = 0.0
 
     def play(self, exchange: Exchange) -> None:
-        session, replies = self._session, iter(exchange.replies)
+        session, replies = self._session, list(exchange.replies)
         session.start(self._now)
         while session.state is State.ASKING:
             attempt = self._retry.attempt
-            if reply := _STAND_IN_PROMPT if attempt.call.is_preparation else next(replies, None):
-                self._play_reply(reply)
+            # Of a preparation only the failure is on record, which has no status.
+            if attempt.call.is_preparation and not (replies and replies[0].status is None):
+                self._play_reply(_STAND_IN_PROMPT)
+            elif replies:
+                self._play_reply(replies.pop(0))
             else:
-                message = f'ssefix would now ask again with api = "{attempt.settings.api}"; that reply is not on record'
+                how = f"the mends {', '.join(attempt.mends)}" if attempt.mends else f'api = "{attempt.settings.api}"'
+                message = f"ssefix would now ask again with {how}; that reply is not on record"
                 session.abort(Failure(message, NOT_RECORDED), self._now)
         self._wait_until(math.inf)
 

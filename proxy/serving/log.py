@@ -48,6 +48,7 @@ class RequestLog(Observer):
             "outcome": report.outcome,
             "finish": report.finish[:_MAX_LOGGED_TEXT],
             "repairs": dict(report.repairs),
+            "mends": list(report.mends),
             "error": report.error[: 2 * _MAX_LOGGED_TEXT],
         }
         log.log(logging.WARNING if report.error else logging.INFO, "request", extra={"fields": fields})
@@ -69,7 +70,7 @@ def silence() -> None:
 
 
 def _fields(record: logging.LogRecord) -> dict[str, Any]:
-    fields = {key: value for key, value in getattr(record, "fields", {}).items() if value not in (None, "", {})}
+    fields = {key: value for key, value in getattr(record, "fields", {}).items() if value not in (None, "", {}, [])}
     if record.exc_info and record.exc_info[0]:
         # Without the exception's own text, which may quote a prompt.
         fields["exception"] = record.exc_info[0].__name__
@@ -96,5 +97,7 @@ class _TextLines(logging.Formatter):
 def _text(value: Any) -> str:
     if isinstance(value, int):
         return str(value)
+    if isinstance(value, list):
+        return ",".join(value)
     text = ",".join(f"{key}:{count}" for key, count in value.items()) if isinstance(value, dict) else str(value)
     return text if _PLAIN.fullmatch(text) else json.dumps(text, ensure_ascii=False)

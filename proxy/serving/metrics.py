@@ -27,6 +27,9 @@ class Metrics(Observer):
         self._repairs = prometheus.Counter(
             "ssefix_repairs", "Chunks that a rule changed, made or dropped.", ["upstream", "rule"], registry=registry
         )
+        self._mends = prometheus.Counter(
+            "ssefix_mends", "Requests that a mend changed.", ["upstream", "mend"], registry=registry
+        )
         self._first_token = prometheus.Histogram(
             "ssefix_time_to_first_token_seconds",
             "From a chat request to the first payload of its answer.",
@@ -44,6 +47,8 @@ class Metrics(Observer):
             self._first_token.labels(report.upstream).observe(report.first_token_seconds)
         for rule, count in report.repairs.items():
             self._repairs.labels(report.upstream, rule).inc(count)
+        for mend in report.mends:
+            self._mends.labels(report.upstream, mend).inc()
 
     def render(self) -> bytes:
         return prometheus.generate_latest(self._registry)

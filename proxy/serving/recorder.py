@@ -43,7 +43,7 @@ class Recorder:
         return Recording(report, keys, self._max_bytes // 2, functools.partial(self._save, seed))
 
     def _save(self, seed: str, recording: Recording, report: Report) -> None:
-        is_fault = report.repairs or report.outcome not in ("ok", "client_left")
+        is_fault = report.repairs or report.mends or report.outcome not in ("ok", "client_left")
         if not report.api or not (is_fault or self._keeps_all):
             return
         now = time.time()

@@ -54,7 +54,7 @@ def doctor(tmp_path):
 def test_a_healthy_server_gets_a_config_with_no_rules(upstream, doctor, serve):
     done = doctor(server := upstream(model()))
     assert (done.returncode, done.cured, done.settings, done.report["model"]) == (0, {}, {}, "m")
-    assert "12 short chat requests, and at most 60" in done.err.splitlines()[1]
+    assert "14 short chat requests, and at most 78" in done.err.splitlines()[1]
     assert {seen.json["temperature"] for seen in server.requests if seen.path == CHAT} == {0}
     assert serve("--config", done.file).hear().deltas == TOKENS
 
@@ -129,7 +129,7 @@ def test_a_probe_that_crashes_the_server_is_a_finding_and_comes_last(upstream, d
 
     done = doctor(server := upstream(fragile))
     assert (done.returncode, list(done.cured), done.settings) == (1, ["crash"], {"api": "openai-unstreamed"})
-    assert sum(seen.path == CHAT for seen in server.requests) == 12
+    assert sum(seen.path == CHAT for seen in server.requests) == 14
 
 
 def test_the_report_for_people_has_symptom_evidence_and_cure(upstream):
@@ -241,3 +241,17 @@ def test_the_shown_config_has_the_urls_query_but_not_its_key(upstream, doctor):
         + "?v=1&key=secret"
     )
     assert '/v1?v=1&key=***"' in done.report["config"] and "key=secret" in done.file.read_text()
+
+
+def test_refusals_are_named_with_their_mends(upstream, doctor):
+    def script(asked):
+        roles = [message["role"] for message in asked.json["messages"]] if asked.path == CHAT else []
+        if "developer" in roles:
+            return asked.answer({"error": "Unexpected message role."}, 400)
+        if "system" in roles[1:]:
+            return asked.answer({"error": "System message must be at the beginning."}, 500)
+        return asked.answer({"error": "No tools here."}, 400) if "tool" in roles else model()(asked)
+
+    done = doctor(upstream(script))
+    assert (done.cured, done.settings) == ({"developer_role": True, "system_first": True}, {})
+    assert any("No tools here" in reason for reason in done.report["could_not_tell"])

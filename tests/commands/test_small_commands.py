@@ -1,6 +1,7 @@
 import subprocess
 
 from proxy.commands import stand_ins
+from proxy.core.mends import MENDS
 from proxy.core.profiles import PROFILES
 from proxy.core.rules import RULES
 from tests.support.sockets import PATIENCE, ROOT, SSEFIX, Client, free_port, ssefix
@@ -25,7 +26,7 @@ def test_check_fails_on_a_bad_file(tmp_path):
 
 
 def test_rules_lists_every_rule_and_profile():
-    assert {line.split()[0] for line in ssefix("rules").out.splitlines() if line.strip()} >= {*RULES, *PROFILES}
+    assert {line.split()[0] for line in ssefix("rules").out.splitlines() if line.strip()} >= {*RULES, *MENDS, *PROFILES}
 
 
 def test_the_demo_shows_before_and_after_and_ends():

@@ -5,7 +5,7 @@ from tests.real import servers
 
 @pytest.fixture
 def llamacpp(stack, tmp_path):
-    return lambda build, script: stack.enter_context(servers.llamacpp(tmp_path, build, script))
+    return lambda *given, **more: stack.enter_context(servers.llamacpp(tmp_path, *given, **more))
 
 
 @pytest.fixture(scope="session")

@@ -53,12 +53,14 @@ def running(line, port, log, env=None):
 
 
 @contextlib.contextmanager
-def llamacpp(folder, build, script):
+def llamacpp(folder, build, script, is_strict=False):
     port = free_port()
     line = [ROOT / f".cache/llama.cpp-{build}/bin/llama-server", "--host", "127.0.0.1", "--port", port]
     line += ["-m", write_puppet(folder / f"{port}.gguf", SCRIPTS[script]), "-t", 1, "-c", 4096, "--jinja"]
     template = "granite.jinja" if script.startswith("granite") else "hermes.jinja"
-    line += ["--reasoning-format", "deepseek", "--chat-template-file", TEMPLATES / template]
+    parts = ["strict.jinja"] * is_strict + [template]
+    (file := folder / f"{port}.jinja").write_text("".join((TEMPLATES / part).read_text() for part in parts))
+    line += ["--reasoning-format", "deepseek", "--chat-template-file", file]
     with running(line, port, folder / f"{port}.log") as server:
         wait_for(lambda: server.request("GET", "/health").status == 200, 60)
         yield server

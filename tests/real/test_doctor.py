@@ -35,12 +35,14 @@ def test_the_crash_of_llamacpp_6441_is_a_finding(llamacpp, examine):
     assert "crash" in cured and settings.get("api") == "openai-unstreamed"
 
 
-def test_llamacpp_9222_is_healthy(llamacpp, examine):
+def test_llamacpp_9222_streams_well_and_needs_two_mends(llamacpp, examine):
     cured, settings, proxy = examine(server := llamacpp(9222, "reasoning"))
-    assert (cured, settings, sdk.deltas(proxy)) == ({}, {}, sdk.deltas(server))
+    assert cured == {"history_arguments": True, "schema_pattern": True}
+    assert (settings, sdk.deltas(proxy)) == ({}, sdk.deltas(server))
 
 
 def test_ollama_has_a_repeated_role_and_gets_no_settings(ollama, examine):
     cured, settings, proxy = examine(ollama, "--model", "reasoning")
-    assert (cured, settings) == ({"role": True, "content_shape": True}, {})  # its reasoning has content: "" beside it
+    # Its reasoning has content: "" beside it.
+    assert (cured, settings) == ({"role": True, "content_shape": True, "history_arguments": True}, {})
     assert sdk.final(proxy, model="reasoning").message.role == "assistant"

@@ -6,6 +6,7 @@ import pytest
 
 from tests.real import sdk
 from tests.real.servers import ANSWER, THOUGHT
+from tests.support.events import tool
 from tests.support.sockets import PATIENCE, read_until, wait_for
 
 pytestmark = pytest.mark.real
@@ -122,3 +123,27 @@ def test_the_web_ui_passes_through(llamacpp, behind):
     page = server.request("GET", "/", None, gzip)
     through = behind(server).request("GET", "/", None, gzip)
     assert (through.status, through.body) == (page.status, page.body)
+
+
+CUT_CALL = {"id": "c1", "type": "function", "function": {"name": "get_weather", "arguments": '{"city": "Par'}}
+CUT_TURN = [{"role": "assistant", "tool_calls": [CUT_CALL]}, {"role": "tool", "tool_call_id": "c1", "content": "Error"}]
+REFUSED = {
+    "System message must be": {"messages": [sdk.HELLO, {"role": "system", "content": "Be brief."}]},
+    "Pattern must start with": {"tools": [tool("get_weather", city={"type": "string", "pattern": "[A-Z]"})]},
+    "Failed to parse tool call arguments": {"messages": [sdk.HELLO, *CUT_TURN], "tools": sdk.WEATHER},
+}
+
+
+def test_requests_that_9222_refuses_are_answered_with_no_config(llamacpp, serve):
+    server = llamacpp(9222, "reasoning", is_strict=True)
+    proxy = serve("--upstream", server.url)
+    for phrase, members in REFUSED.items():
+        with pytest.raises(openai.APIStatusError, match=phrase):
+            sdk.final(server, **members)
+        for choice in (sdk.final(proxy, **members), sdk.completions(proxy).create(**sdk.request(**members)).choices[0]):
+            assert choice.message.content.strip() == WHOLE
+
+
+def test_the_raw_route_is_mended_too(llamacpp, behind):
+    proxy = behind(llamacpp(9222, "reasoning", is_strict=True), GRANITE)
+    assert sdk.deltas(proxy, **REFUSED["System message must be"]) == ANSWER

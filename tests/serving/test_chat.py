@@ -9,7 +9,7 @@ import pytest
 
 from proxy.commands import stand_ins
 from tests.support.events import DONE, END, NOON, ROLE, TOOLS, chunk, completion, finish, text, trailer
-from tests.support.sockets import CHAT, PATIENCE, chat_body, free_port, read_until, wait_for
+from tests.support.sockets import CHAT, PATIENCE, chat_body, free_port, read_until, ssefix, wait_for
 from tests.support.strict_client import Heard
 
 ANSWER = "".join(stand_ins.ANSWER)
@@ -238,3 +238,23 @@ def test_a_tokenizer_file_that_does_not_load_gives_words(upstream, proxy, tmp_pa
     (file := tmp_path / "tokenizer.json").write_text("{}")
     assert proxy(upstream(LUMP), f"rules.split_content.tokenizer = '{file}'").hear().deltas == WORDS
     wait_for(lambda: "cannot load the tokenizer" in caplog.text)
+
+
+@pytest.mark.parametrize("profile", ["auto", "granite"])
+def test_a_mend_shows_in_the_log_the_metrics_and_the_replay(upstream, serve, tmp_path, profile):
+    def script(asked):
+        if b"developer" in asked.body:
+            return asked.answer({"error": {"message": "Failed", "metadata": {"raw": "Unexpected message role."}}}, 400)
+        return asked.answer({"prompt": "p"}) if asked.path == "/apply-template" else asked.write(NOON)
+
+    folder = tmp_path / "recordings"
+    client = serve(
+        "--upstream", upstream(script).url, "--profile", profile, "--record", folder, "--record-only", "faults"
+    )
+    for _ in ("refused", "remembered"):
+        assert client.hear(messages=[{"role": "developer", "content": "Hi"}]).content == "Noon"
+    wait_for(lambda: client.log().count("mends=developer_role") == len(list(folder.glob("*.jsonl"))) == 2)
+    assert b'mends_total{mend="developer_role",upstream="default"} 2' in client.request("GET", "/_ssefix/metrics").body
+    for file in folder.iterdir():
+        report = json.loads(ssefix("replay", file, "--json").out)
+        assert (report["mends"], report["message"]["content"]) == (["developer_role"], "Noon")

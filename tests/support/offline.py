@@ -53,13 +53,13 @@ def is_untouched(body, **settings):
 class Script:
     """Drives a session by hand, and keeps what it asks for and sends. Time stands still unless `now` is set."""
 
-    def __init__(self, *policies, memory=None, heartbeats=(), observers=(), limits=None, **request):
+    def __init__(self, *policies, memory=None, heartbeats=(), observers=(), limits=None, now=0, **request):
         targets = [Target(f"u{number}", "test", policy, 3600) for number, policy in enumerate(policies or [Policy()])]
         request, limits = chat_request(**request), limits or Limits()
         self.retry, self.report = Retry(request, targets, memory or Memory(), limits, "seed", 1), Report()
         encoder = chat_encoder(request.stream, limits)
         self.session = Session(self.retry, encoder, self.report, observers, Heartbeats(*heartbeats))
-        self.now, self.events = 0, []
+        self.now, self.events = now, []
         self.tell("start")
 
     def tell(self, what, *given):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from proxy.commands.asking import ask, upstream_at
 from proxy.commands.display import shortened
+from proxy.commands.doctor import refusals
 from proxy.commands.doctor.diagnosis import diagnose
 from proxy.commands.doctor.findings import Diagnosis
 from proxy.commands.doctor.probes import PROBES, RISKY, TOPICS, Probe
@@ -16,6 +17,7 @@ from proxy.config.loading import build
 from proxy.config.schema import Upstream
 from proxy.core import jsonio
 from proxy.core.jsonio import Json, as_text
+from proxy.core.mends.mender import MAX_ROUNDS
 from proxy.core.request import ChatRequest
 from proxy.recording.exchange import Capture, Exchange
 from proxy.serving import headers
@@ -24,8 +26,9 @@ from proxy.serving.server import running_proxy
 from proxy.serving.upstream import UpstreamClient
 
 # Two rounds, in which each topic is asked up to three times. The proxy may ask for an empty stream by two more routes.
-MAX_CHAT_REQUESTS = (2 * 3 + 2 * 2) * len(TOPICS)
+MAX_CHAT_REQUESTS = (2 * 3 + 2 * 2) * len(TOPICS) + (1 + MAX_ROUNDS) * len(refusals.REQUESTS)
 
+_CHAT = "/v1/chat/completions"
 _LOOKUP_SECONDS = 5
 _TIME_TO_DIE_SECONDS = 0.5
 _NOT_FOR_CHAT = re.compile(r"embed|rerank|whisper|tts|dall-e|diffusion|moderation|\bbge\b|minilm", re.IGNORECASE)
@@ -49,8 +52,8 @@ class Checkup:
             await self._identify()
             self.say(f"Probing {self.server} at {self._upstream.endpoint.base}, model {self.model}.")
             self.say(
-                f"This makes {len(PROBES)} short chat requests, and at most {MAX_CHAT_REQUESTS} if answers differ or"
-                " there is a repair to try."
+                f"This makes {len(PROBES) + len(refusals.REQUESTS)} short chat requests, and at most"
+                f" {MAX_CHAT_REQUESTS} if answers differ or there is a repair to try."
             )
             await self._examine()
         finally:
@@ -59,6 +62,7 @@ class Checkup:
     async def _examine(self) -> None:
         direct = self._round(self._upstream, "directly")
         await self._probe_directly(direct, PROBES[:-1])
+        refused = Diagnosis() if direct.crashed_by else await refusals.probe_refusals(self.model, self._ask_unstreamed)
         # Where the config already keeps the risky probe from the server, it is tried while the server still lives.
         early = diagnose(direct)
         tried_early = early.settings.get("profile") == "granite" and not direct.crashed_by
@@ -74,6 +78,8 @@ class Checkup:
             answered = {str(probe) for probe, each in through.exchanges.items() if not each.as_received().failure}
             for fault, finding in self.diagnosis.findings.items():
                 finding.cured = fault not in remaining and finding.probe in answered
+        self.diagnosis.findings |= refused.findings
+        self.diagnosis.could_not_tell += refused.could_not_tell
 
     async def _identify(self) -> None:
         listing = await fetch_listing(self._client, self._upstream, headers.own(self._upstream))
@@ -129,10 +135,14 @@ class Checkup:
         async def put(probe: Probe, again: bool) -> Exchange:
             self.say(f"  {PROBES.index(probe) + 1:>2}/{len(PROBES)} {route}: {probe}{', again' * again}")
             body = probe.body(self.model)
-            reply = await ask(self._client, upstream, "/v1/chat/completions", body, self.timeout)
+            reply = await ask(self._client, upstream, _CHAT, body, self.timeout)
             return Exchange(ChatRequest(body), [reply])
 
         return Round(put, self._is_alive)
+
+    async def _ask_unstreamed(self, topic: str, body: Json) -> Exchange:
+        self.say(f"        directly: {topic}")
+        return Exchange(ChatRequest(body), [await ask(self._client, self._upstream, _CHAT, body, self.timeout)])
 
     async def _is_alive(self) -> bool:
         await asyncio.sleep(_TIME_TO_DIE_SECONDS)

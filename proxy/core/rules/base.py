@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 from msgspec import Struct
 
 from proxy.core.chunk import Chunk
+from proxy.core.documented import Documented
 from proxy.core.failure import Ending, over_limit
 from proxy.core.jsonio import Json
 from proxy.core.stream import Stream
@@ -32,7 +33,7 @@ class Example:
     finish: str | None = "stop"
 
 
-class Rule:
+class Rule(Documented):
     name: ClassVar[str]
     default: ClassVar[bool]
     default_options: ClassVar[Json] = {}  # in force when it is on by default, and not by name
@@ -66,16 +67,6 @@ class Rule:
     def judge(self, ending: Ending) -> Ending:
         """For rules that see the whole stream: say how it really ended."""
         return ending
-
-    @classmethod
-    def summary(cls) -> str:
-        return (cls.__doc__ or "").partition("\n")[0]
-
-    @classmethod
-    def paragraph(cls, label: str) -> str:
-        """The docstring's paragraph that opens with `label`, on one line."""
-        paragraphs = (" ".join(paragraph.split()) for paragraph in (cls.__doc__ or "").split("\n\n"))
-        return next(paragraph for paragraph in paragraphs if paragraph.startswith(label)).removeprefix(label).strip()
 
     def check_held(self, characters: int) -> None:
         if characters > self.stream.limits.max_held_chars:

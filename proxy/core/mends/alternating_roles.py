@@ -1,0 +1,31 @@
+import itertools
+
+from proxy.core.jsonio import Json
+from proxy.core.mends.base import Details, Example, Mend, messages
+from proxy.core.mends.merging import merge
+
+
+class AlternatingRoles(Mend):
+    """Merges neighbouring messages of one role.
+
+    Refusal: `Conversation roles must alternate`
+
+    Texts are joined by a blank line. Tool results stay apart. A conversation that opens with the assistant, or has a
+    user message straight after a tool result, would need an invented turn, and stays refused.
+
+    Gives up: The boundary between the messages. A second speaker's `name` moves into the text.
+    """
+
+    name = "alternating_roles"
+    phrases = r"(roles?|messages?) (must|should) alternate|does not support successive"
+    example = Example(
+        "Conversation roles must alternate user/assistant/user/assistant/...",
+        {"messages": [{"role": "user", "content": "When?"}, {"role": "user", "content": "In Hull."}]},
+    )
+
+    def apply(self, body: Json, details: Details) -> Json:
+        result: list[Json] = []
+        for role, run in itertools.groupby(messages(body), lambda message: message.get("role")):
+            neighbours = list(run)
+            result += neighbours if role in ("tool", "function") else [merge(neighbours)]
+        return body | {"messages": result}

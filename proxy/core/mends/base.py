@@ -1,0 +1,64 @@
+"""What a mend is: the phrases in which servers refuse a request, and a pure function from that request to another.
+
+A mend's docstring is its page in the manual: a one-line summary, then paragraphs that open with "Refusal:" and
+"Gives up:". Its `example` is run to make the before and after on that page.
+"""
+
+import re
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple, TypeAlias
+
+from proxy.core.documented import Documented
+from proxy.core.jsonio import Json, as_list, as_object
+from proxy.core.mends.refusal import Refusal
+
+Details: TypeAlias = tuple[str, ...]
+
+
+class Example(NamedTuple):
+    refusal: str
+    request: Json
+
+
+class Mend(Documented):
+    name: ClassVar[str]
+    phrases: ClassVar[str] = "(?!)"  # a pattern for `Refusal.text`
+    example: ClassVar[Example]
+
+    def read(self, refusal: Refusal, body: Json) -> Details | None:
+        """What `apply` must know of the refusal, or None if it is about something else."""
+        return () if re.search(self.phrases, refusal.text) else None
+
+    def apply(self, body: Json, details: Details) -> Json:
+        """Leaves `body` as it is. Without details, the config has asked for it. Applied twice, it does no more."""
+        raise NotImplementedError
+
+    def lasting(self, details: Details) -> Details | None:
+        """The details for later requests, or None if those should be asked as they are."""
+        return details
+
+
+def messages(body: Json) -> list[Json]:
+    return as_list(body.get("messages"))
+
+
+def with_messages(body: Json, change: Callable[[Json], Json]) -> Json:
+    return body | {"messages": list(map(change, messages(body)))} if messages(body) else body
+
+
+def with_calls(body: Json, change: Callable[[Json], Json]) -> Json:
+    def in_message(message: Json) -> Json:
+        calls = [change(call) if as_object(call) else call for call in as_list(message.get("tool_calls"))]
+        return message | {"tool_calls": calls} if calls else message
+
+    return with_messages(body, in_message)
+
+
+def without(members: Json, *keys: str) -> Json:
+    return {key: value for key, value in members.items() if key not in keys}
+
+
+def call_turn(call_id: str = "a1b2c3d4e", arguments: str = "{}", **members: object) -> Json:
+    """For examples."""
+    call = {"id": call_id, "function": {"name": "tide", "arguments": arguments}}
+    return {"role": "assistant", **members, "tool_calls": [call]}

@@ -1,0 +1,30 @@
+from proxy.core.jsonio import Json, as_list, as_object, as_text
+from proxy.core.mends.base import Details, Example, Mend, with_messages
+
+
+class ContentParts(Mend):
+    """Makes a list of text parts one string, in every message but the user's.
+
+    Refusal: `Message content as a list is only supported for user messages`
+
+    Parts that have more than text, such as `cache_control`, stay. Some gateways blank such a list without a word; for
+    those, set this mend to `true`.
+
+    Gives up: The boundary between the parts, which becomes a line break.
+    """
+
+    name = "content_parts"
+    phrases = r"as a list is only supported for user"
+    example = Example(
+        "Message content as a list is only supported for user messages.",
+        {"messages": [{"role": "assistant", "content": [{"type": "text", "text": "At noon."}]}]},
+    )
+
+    def apply(self, body: Json, details: Details) -> Json:
+        return with_messages(body, _flattened)
+
+
+def _flattened(message: Json) -> Json:
+    texts = [as_text(as_object(part).get("text")) for part in as_list(message.get("content"))]
+    is_bare = message.get("content") == [{"type": "text", "text": text} for text in texts]
+    return message | {"content": "\n".join(texts)} if is_bare and message.get("role") != "user" else message

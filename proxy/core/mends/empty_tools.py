@@ -1,0 +1,22 @@
+from proxy.core.jsonio import Json
+from proxy.core.mends.base import Details, Example, Mend, without
+
+
+class EmptyTools(Mend):
+    """Drops `tools: []`, and the fields that mean nothing without tools.
+
+    Refusal: `tools must not be an empty array`, `When using tool_choice, tools must be set`
+
+    Those are `parallel_tool_calls`, and a `tool_choice` of `auto` or `none`.
+
+    Gives up: Nothing.
+    """
+
+    name = "empty_tools"
+    phrases = r"must not be an empty array|tools must be set|tools: empty array|only allowed when tools are specified"
+    example = Example("`tools` must not be an empty array.", {"tools": [], "tool_choice": "auto"})
+
+    def apply(self, body: Json, details: Details) -> Json:
+        if body.get("tools") or body.get("tool_choice") not in (None, "auto", "none"):
+            return body
+        return without(body, "tools", "tool_choice", "parallel_tool_calls")

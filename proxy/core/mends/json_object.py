@@ -1,0 +1,21 @@
+from proxy.core.jsonio import Json, as_object
+from proxy.core.mends.base import Details, Example, Mend
+
+
+class JsonObject(Mend):
+    """Turns the `response_format` `json_object` into a schema for any object.
+
+    Refusal: `'response_format.type' must be 'json_schema'`
+
+    Gives up: Nothing.
+    """
+
+    name = "json_object"
+    phrases = r"response_format.type must be json_schema"
+    example = Example("'response_format.type' must be 'json_schema'", {"response_format": {"type": "json_object"}})
+
+    def apply(self, body: Json, details: Details) -> Json:
+        if (form := as_object(body.get("response_format"))).get("type") != "json_object":
+            return body
+        schema = {"name": "object", "schema": form.get("schema") or {"type": "object"}}
+        return body | {"response_format": {"type": "json_schema", "json_schema": schema}}

@@ -1,0 +1,43 @@
+import re
+
+from proxy.core.jsonio import Json
+from proxy.core.mends.base import Details, Example, Mend, without
+from proxy.core.mends.refusal import Refusal
+from proxy.core.request import ChatRequest
+
+_LIMITS = ("max_tokens", "max_completion_tokens")
+_WINDOW = re.compile(r"maximum context length is (\d{1,12}) tokens")
+_BLAMES_LIMIT = re.compile(r"requested [1-9]\d* output tokens|\b[1-9]\d* in the completion|_tokens is too large")
+_PROMPT = re.compile(r"\b(\d{1,12}) (?:input tokens|in the messages)")
+
+
+class LimitTooLarge(Mend):
+    """Drops a token limit that does not fit into the context beside the prompt.
+
+    Refusal: `maximum context length is N tokens. However, you requested M output tokens`
+
+    The room that is left is below the limit anyway. If the prompt alone is too long, the error stands. Later requests
+    keep their limit, unless it is as large as the whole context. With `true`, every limit is dropped.
+
+    Gives up: Nothing, on a server whose default limit is the room that is left, such as vLLM.
+    """
+
+    name = "limit_too_large"
+    example = Example(
+        "This model's maximum context length is 8000 tokens. However, you requested 6000 output tokens.",
+        {"max_tokens": 6000},
+    )
+
+    def read(self, refusal: Refusal, body: Json) -> Details | None:
+        """The limits from which on one is dropped: now, and for any prompt."""
+        window, prompt = _WINDOW.search(refusal.text), _PROMPT.search(refusal.text)
+        if not window or not _BLAMES_LIMIT.search(refusal.text) or (prompt and int(prompt[1]) >= int(window[1])):
+            return None
+        return "0", window[1]
+
+    def apply(self, body: Json, details: Details) -> Json:
+        limit = ChatRequest(body).max_tokens
+        return without(body, *_LIMITS) if limit and limit >= min(map(int, details), default=0) else body
+
+    def lasting(self, details: Details) -> Details:
+        return tuple(limit for limit in details if limit != "0")

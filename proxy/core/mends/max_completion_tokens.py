@@ -1,0 +1,24 @@
+from proxy.core.jsonio import Json
+from proxy.core.mends.base import Details, Example, Mend, without
+from proxy.core.mends.refusal import Refusal
+
+
+class MaxCompletionTokens(Mend):
+    """Renames `max_completion_tokens` to `max_tokens`.
+
+    Refusal: `extra_forbidden`, `Unknown name` or `is unsupported`, for `max_completion_tokens`
+
+    Some servers ignore the newer name without a word; for those, set this mend to `true`.
+
+    Gives up: Nothing.
+    """
+
+    name = "max_completion_tokens"
+    example = Example("property 'max_completion_tokens' is unsupported", {"max_completion_tokens": 77})
+
+    def read(self, refusal: Refusal, body: Json) -> Details | None:
+        return () if self.name in refusal.fields else None
+
+    def apply(self, body: Json, details: Details) -> Json:
+        limit = body.get(self.name)
+        return without(body, self.name) | ({} if limit is None else {"max_tokens": limit})

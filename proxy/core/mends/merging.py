@@ -1,0 +1,41 @@
+"""Makes one message of several, and keeps all that they say."""
+
+import itertools
+from typing import Any
+
+from proxy.core.chunk import REASONING_KEYS
+from proxy.core.jsonio import Json, as_text
+
+_GAP = "\n\n"
+
+
+def merge(run: list[Json]) -> Json:
+    if len(run) == 1:
+        return run[0]
+    speaker, merged = run[0].get("name"), dict[str, Any]()
+    run = [each if each.get("name") in (None, speaker) else _signed(each) for each in run]
+    for key in dict.fromkeys(key for message in run for key in message):
+        values = [message[key] for message in run if message.get(key)]
+        if not values:
+            merged[key] = next(message[key] for message in run if key in message)
+        elif key in ("content", "refusal", *REASONING_KEYS) or isinstance(values[0], list):
+            merged[key] = _joined(values)
+        else:
+            merged[key] = values[0]
+    return merged
+
+
+def _signed(message: Json) -> Json:
+    """The merged message has the first one's name, so another speaker's goes into the text."""
+    content = _joined([f"{as_text(message['name'])}:", message.get("content") or ""])
+    return {key: value for key, value in message.items() if key != "name"} | {"content": content}
+
+
+def _joined(values: list[Any]) -> str | list[Any]:
+    if all(isinstance(value, str) for value in values):
+        return _GAP.join(values)
+    return list(itertools.chain.from_iterable(map(_parts, values)))
+
+
+def _parts(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [{"type": "text", "text": value} if isinstance(value, str) else value]

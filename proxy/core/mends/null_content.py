@@ -1,0 +1,18 @@
+from proxy.core.jsonio import Json
+from proxy.core.mends.base import Details, Example, Mend, call_turn, with_messages
+
+
+class NullContent(Mend):
+    """Gives a message without content the empty string.
+
+    Refusal: `invalid message content type: <nil>`, `Expected 'content' to be a string or an array`
+
+    Gives up: Nothing.
+    """
+
+    name = "null_content"
+    phrases = r"invalid message content type: <nil>|content to be a string or an array|must be a string or an array of"
+    example = Example("invalid message content type: <nil>", {"messages": [call_turn(content=None)]})
+
+    def apply(self, body: Json, details: Details) -> Json:
+        return with_messages(body, lambda each: each | {"content": ""} if each.get("content") is None else each)

@@ -1,0 +1,53 @@
+import re
+
+from proxy.core.jsonio import Json, as_object
+from proxy.core.mends.base import Details, Example, Mend, without
+from proxy.core.mends.refusal import Refusal
+
+_SCALE = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+_PHRASE = re.compile(r"(?:unexpected|unsupported|invalid) reasoning.effort:? ?\w*(?=(.{0,200}))", re.DOTALL)
+_NESTED = {"reasoning": "effort", "chat_template_kwargs": "reasoning_effort"}
+
+
+class ReasoningEffort(Mend):
+    """Changes a `reasoning_effort` that the server does not know to the nearest one that it lists.
+
+    Refusal: `Unexpected reasoning effort`
+
+    Of two that are as near, it takes the higher. If the server lists none, or the mend is set to `true`, the field is
+    dropped.
+
+    Gives up: The exact effort.
+    """
+
+    name = "reasoning_effort"
+    example = Example(
+        "Unexpected reasoning effort high. Supported types are xhigh (default), medium, and low.",
+        {"reasoning_effort": "high"},
+    )
+
+    def read(self, refusal: Refusal, body: Json) -> Details | None:
+        # The last, since llama.cpp first prints a cut copy of the template's line.
+        if not (rests := _PHRASE.findall(refusal.text)):
+            return None
+        return tuple(effort for effort in _SCALE if effort in re.findall(r"\w+", rests[-1]))
+
+    def lasting(self, details: Details) -> Details | None:
+        return details or None  # else other values may be fine
+
+    def apply(self, body: Json, details: Details) -> Json:
+        nested = {name: _fitted(body[name], key, details) for name, key in _NESTED.items() if as_object(body.get(name))}
+        return _fitted(body | nested, "reasoning_effort", details)
+
+
+def _fitted(members: Json, key: str, known: Details) -> Json:
+    if (effort := members.get(key)) is None or effort in known:
+        return members
+    if not known or effort not in _SCALE:
+        return without(members, key)
+    return members | {
+        key: min(
+            (each for each in reversed(_SCALE) if each in known),
+            key=lambda each: abs(_SCALE.index(each) - _SCALE.index(effort)),
+        )
+    }

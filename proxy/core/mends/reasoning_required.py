@@ -1,0 +1,38 @@
+import re
+
+from proxy.core.jsonio import Json, as_text
+from proxy.core.mends.base import Details, Example, Mend, call_turn, with_messages
+from proxy.core.mends.refusal import Refusal
+
+_EMPTY_IS_MISSING = "empty is missing"
+
+
+class ReasoningRequired(Mend):
+    """Gives the assistant's turns a `reasoning_content`.
+
+    Refusal: `reasoning_content … must be passed back to the API`, `reasoning_content is missing`
+
+    It is a copy of the turn's `reasoning`, or else empty. Kimi counts that as missing, so there a turn with calls
+    gets one space.
+
+    Gives up: Nothing more. But reasoning that the client has dropped does not come back, and the model is without it.
+    """
+
+    name = "reasoning_required"
+    example = Example("The `reasoning_content` must be passed back to the API.", {"messages": [call_turn()]})
+
+    def read(self, refusal: Refusal, body: Json) -> Details | None:
+        if "reasoning_content is missing" in refusal.text:
+            return (_EMPTY_IS_MISSING,)
+        phrases = r"must be passed back to the api|(requires|missing) reasoning_content"
+        return () if re.search(phrases, refusal.text) else None
+
+    def apply(self, body: Json, details: Details) -> Json:
+        def filled(message: Json) -> Json:
+            if message.get("role") != "assistant" or message.get("reasoning_content"):
+                return message
+            if details and not message.get("tool_calls"):
+                return message
+            return message | {"reasoning_content": as_text(message.get("reasoning")) or (" " if details else "")}
+
+        return with_messages(body, filled)

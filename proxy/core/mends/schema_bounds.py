@@ -1,0 +1,26 @@
+from proxy.core.jsonio import Json
+from proxy.core.mends.base import Details, Example, Mend
+from proxy.core.mends.tool_schemas import GRAMMAR_FAILS, described, tool_with
+
+_BOUNDS = ("maxLength", "minLength", "maxItems", "minItems")
+_TOO_LARGE = 2000  # llama.cpp's limit on repetitions in a grammar
+
+
+class SchemaBounds(Mend):
+    """Moves a length bound of 2,000 or more from a tool's schema into its description.
+
+    Refusal: `failed to parse grammar`
+
+    llama.cpp also says this of about 100 kB of tools, for which there is no mend.
+
+    Gives up: The model is still told the bound, but it is no longer enforced.
+    """
+
+    name = "schema_bounds"
+    phrases = GRAMMAR_FAILS
+    example = Example("failed to parse grammar", tool_with(type="string", maxLength=40000))
+
+    def apply(self, body: Json, details: Details) -> Json:
+        return described(
+            body, lambda key, value: key in _BOUNDS and isinstance(value, int | float) and value >= _TOO_LARGE
+        )

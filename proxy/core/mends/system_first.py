@@ -1,0 +1,43 @@
+import itertools
+
+from proxy.core.jsonio import Json
+from proxy.core.mends.base import Details, Example, Mend, messages
+from proxy.core.mends.merging import merge
+
+_SYSTEM = ("system", "developer")  # llama.cpp takes the one for the other
+
+
+class SystemFirst(Mend):
+    """Merges the leading system messages, and makes a later one a user message.
+
+    Refusal: `System message must be at the beginning`
+
+    A later one keeps its place, so that the start of the prompt stays the same. Only one that stands between a call
+    and its results moves behind them.
+
+    Gives up: A later message's role. The model may give its words less weight.
+    """
+
+    name = "system_first"
+    phrases = (
+        r"system messages? (must|can only|should) (be|appear) (at the (beginning|start)|(the )?first)"
+        r"|roles must alternate|unexpected role system after|roles are supported"
+    )
+    example = Example(
+        "System message must be at the beginning.",
+        {"messages": [{"role": "user", "content": "When?"}, {"role": "system", "content": "Use metres."}]},
+    )
+
+    def apply(self, body: Json, details: Details) -> Json:
+        leading = list(itertools.takewhile(lambda message: message.get("role") in _SYSTEM, messages(body)))
+        result = [merge(leading)] if leading else []
+        waiting: list[Json] = []
+        for message in messages(body)[len(leading) :]:
+            if message.get("role") in _SYSTEM:
+                waiting.append(message | {"role": "user"})
+            elif message.get("role") == "tool":
+                result.append(message)
+            else:
+                result += [*waiting, message]
+                waiting = []
+        return body | {"messages": result + waiting}

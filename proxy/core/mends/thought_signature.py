@@ -1,0 +1,29 @@
+from proxy.core import jsonio
+from proxy.core.jsonio import Json, as_object
+from proxy.core.mends.base import Details, Example, Mend, call_turn, with_calls
+
+_STAND_IN = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+
+
+class ThoughtSignature(Mend):
+    """Gives a call that has lost its Gemini signature the stand-in that Google documents.
+
+    Refusal: `Function call is missing a thought_signature`
+
+    Gives up: The signature is a stand-in, so the model goes on without its earlier reasoning. Google advises against
+    that. A client that sends `extra_content` back needs no mend.
+    """
+
+    name = "thought_signature"
+    phrases = r"missing (a )?thought_signature"
+    example = Example("Function call is missing a thought_signature.", {"messages": [call_turn()]})
+
+    def apply(self, body: Json, details: Details) -> Json:
+        return with_calls(body, _signed)
+
+
+def _signed(call: Json) -> Json:
+    extra = as_object(call.get("extra_content"))
+    if any(as_object(vendor).get("thought_signature") for vendor in extra.values()):
+        return call
+    return call | {"extra_content": jsonio.merged(extra, _STAND_IN)}
