@@ -18,7 +18,7 @@ install: .venv/.installed
 test: .venv/.dev
 	$(BIN)/pytest -q -n 4 --dist worksteal  # more workers than cores, since many tests wait on sockets
 
-test-real: .venv/.dev $(SERVERS:=/.installed) $(NPM_CLIENTS)/.installed
+test-real: .venv/.dev $(SERVERS:=/.installed) $(NPM_CLIENTS)/.installed .cache/agents/.pinned
 	$(BIN)/pytest -q -m real
 
 test-install: .venv/.dev
@@ -62,4 +62,9 @@ $(BIN)/pip:
 
 $(NPM_CLIENTS)/.installed: tests/real/npm/package.json
 	npm install --prefix tests/real/npm --no-package-lock --no-audit --no-fund
+	@touch $@
+
+.cache/agents/.pinned: tests/real/agents/requirements.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
 	@touch $@

@@ -52,6 +52,11 @@ def _serve_option(flag: str, **details: Any) -> Callable[[_Command], _Command]:
 @_serve_option("--upstream", metavar="URL", help="The server to repair, such as http://localhost:8080.")
 @_serve_option("--config", type=_FILE, metavar="FILE", help="A TOML config.")
 @_serve_option("--profile", metavar="NAME", help=f"One of {', '.join(PROFILES)}. The default is auto.")
+@_serve_option(
+    "--responses",
+    type=click.Choice(["auto", "bridge", "native"]),
+    help="Serve /v1/responses from the chat stream, or from the server's own route. The default is auto.",
+)
 @_serve_option("--host", help="The address to listen on. The default is 127.0.0.1.")
 @_serve_option("--port", type=click.IntRange(0, 65535), metavar="PORT", help="The default is 8787.")
 @_serve_option("--log-format", type=click.Choice(["text", "json"]), help="The default is text.")
@@ -60,7 +65,13 @@ def _serve_option(flag: str, **details: Any) -> Callable[[_Command], _Command]:
 @_serve_option("--record-max-mb", type=float, metavar="MB", help="Delete the oldest beyond this. The default is 500.")
 @click.pass_context
 def serve(
-    context: click.Context, /, upstream: str | None, config: Path | None, profile: str | None, **server: Any
+    context: click.Context,
+    /,
+    upstream: str | None,
+    config: Path | None,
+    profile: str | None,
+    responses: str | None,
+    **server: Any,
 ) -> None:
     """Run the proxy. Flags beat variables, which beat the file."""
     from proxy.serving import server as process
@@ -74,7 +85,7 @@ def serve(
         raise Refusal("name a server with --upstream URL (or SSEFIX_UPSTREAM), or a config with --config FILE")
     server["record"] = server["record"] and str(server["record"].expanduser().absolute())
     overrides = {key: value for key, value in server.items() if value is not None}
-    process.run(process.serve(Source(config, upstream, profile, overrides)))
+    process.run(process.serve(Source(config, upstream, profile, overrides, responses)))
 
 
 @main.command()

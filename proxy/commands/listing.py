@@ -59,11 +59,12 @@ def _describe_upstream(upstream: Upstream) -> list[str]:
         "fallback": table.fallback,
         "profile": f"{policy.profile}. {PROFILES[policy.profile].summary}",
         "api": settings.api + "".join(f"; {api} {kind}" for kind, api in other_apis.items() if api != settings.api),
+        "responses": table.responses,
         "mends": _describe_mends(policy),
         "rules": rules[0] if rules else "none",
     }
-    lines = [f"  {name:<9}{value}" for name, value in facts.items() if value]
-    return [f"upstream {upstream.name}", *lines, *(f"  {'':<9}{rule}" for rule in rules[1:])]
+    lines = [f"  {name:<10}{value}" for name, value in facts.items() if value]
+    return [f"upstream {upstream.name}", *lines, *(f"  {'':<10}{rule}" for rule in rules[1:])]
 
 
 def _describe_mends(policy: Policy) -> str:

@@ -128,6 +128,8 @@ def _print_bytes(data: bytes) -> None:
 
 
 def _raw(exchange: Exchange, policy: Policy, outcome: Outcome) -> bytes:
+    if exchange.bridged:
+        return outcome.body
     if policy.repairs_nothing and exchange.replies[0].is_answer:
         return exchange.replies[0].body
     if exchange.request.stream and outcome.output:

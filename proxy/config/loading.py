@@ -37,6 +37,7 @@ class Source:
     upstream: str | None = None
     profile: str | None = None
     server: Json = field(default_factory=dict)
+    responses: str | None = None
 
     def load(self) -> Config:
         try:
@@ -53,8 +54,8 @@ class Source:
                 raise ConfigError("--upstream or SSEFIX_UPSTREAM gives one URL, but this file has several upstreams")
             name = next(iter(upstreams), "default")
             upstreams = {name: as_object(upstreams.get(name)) | {"url": self.upstream}}
-        if self.profile:
-            upstreams = {name: as_object(table) | {"profile": self.profile} for name, table in upstreams.items()}
+        if given := {key: value for key, value in (("profile", self.profile), ("responses", self.responses)) if value}:
+            upstreams = {name: as_object(table) | given for name, table in upstreams.items()}
         return document | {"server": server, "upstreams": upstreams}
 
 

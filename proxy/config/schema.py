@@ -42,6 +42,7 @@ class UpstreamTable(Struct, frozen=True):
     aliases: dict[str, _Name] = {}
     profile: Annotated[str, Meta(extra={"choices": tuple(PROFILES)})] = "auto"
     api: Api | None = None
+    responses: Literal["auto", "bridge", "native"] = "auto"
     api_key: str = ""
     headers: dict[str, str] = {}
     connect_timeout_seconds: _Timeout = 10

@@ -41,6 +41,7 @@ class Report:
     ending: Ending | None = None
     repairs: Counter[str] = field(default_factory=Counter)
     mends: tuple[str, ...] = ()
+    is_unrepaired: bool = False  # a generation passed through as it was
 
     @property
     def error(self) -> str:

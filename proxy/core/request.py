@@ -40,16 +40,7 @@ class ChatRequest:
     @classmethod
     def parse(cls, data: bytes, limits: Limits) -> "ChatRequest":
         data = data.removeprefix(_BOM)
-        try:
-            body, valid = jsonio.read(data, limits)
-            if not valid:
-                data.decode()  # a prompt in another encoding must not be silently garbled
-        except jsonio.OverLimit as error:
-            raise over_limit(f"{error.what} of the request", limits, error.key, 400) from None
-        except ValueError as error:
-            raise bad_request(f"the request body is not JSON in UTF-8: {error}") from None
-        if not isinstance(body, dict):
-            raise bad_request("the request body must be a JSON object")
+        body = parse_body(data, limits)
         if not isinstance(body.get("messages"), list):
             raise bad_request("'messages' is required, and must be a list", param="messages")
         for key, kind, name in (("model", str, "a string"), ("stream", bool, "true or false")):
@@ -123,6 +114,20 @@ class ChatRequest:
     def stop_strings(self) -> list[str]:
         stop = self.body.get("stop")
         return [text for text in (stop if isinstance(stop, list) else [stop]) if isinstance(text, str) and text]
+
+
+def parse_body(data: bytes, limits: Limits) -> Json:
+    try:
+        body, valid = jsonio.read(data.removeprefix(_BOM), limits)
+        if not valid:
+            data.decode()  # a prompt in another encoding must not be silently garbled
+    except jsonio.OverLimit as error:
+        raise over_limit(f"{error.what} of the request", limits, error.key, 400) from None
+    except ValueError as error:
+        raise bad_request(f"the request body is not JSON in UTF-8: {error}") from None
+    if not isinstance(body, dict):
+        raise bad_request("the request body must be a JSON object")
+    return body
 
 
 def _positive(value: Any) -> int | None:

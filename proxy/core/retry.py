@@ -44,8 +44,8 @@ class Attempt:
     mends: tuple[str, ...] = ()
 
     @property
-    def is_verbatim(self) -> bool:
-        return self.target.policy.repairs_nothing
+    def policy(self) -> Policy:
+        return self.target.policy
 
 
 class Retry:
@@ -135,6 +135,8 @@ class Retry:
         attempt, target = self.attempt, self.attempt.target
         report.profile, report.api = self._recognised or target.policy.profile, attempt.settings.api
         report.mends = attempt.mends
+        if self._mender.doubts_memory:
+            self._memory.note(target.name, attempt.stream.request.model, mends={})
         if (report.finish or report.first_token_seconds is not None) and self._mender.lessons:
             self._learn_mends(now)
         if self._recoveries:
@@ -180,7 +182,7 @@ class Retry:
             else:
                 raise
         else:
-            if names := self._mender.sent_names:
+            if (names := self._mender.sent_names) != self._stream.request.sent_names:
                 self._stream.request = self._stream.request.with_sent_names(names)
             self._planned = Attempt(self.target, self._stream, self._learnt, settings, call, self._mender.applied)
             self._alternatives = list(alternatives)

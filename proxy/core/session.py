@@ -134,7 +134,7 @@ class Session:
         self._heard_at = now
         if self._fast_path:
             output, end = self._fast_path(data)
-            if end == len(data):
+            if output and end == len(data):
                 self._sent_at = now
                 return output
             self._send(output)
@@ -188,7 +188,15 @@ class Session:
             secrets = self._retry.attempt.target.secrets
             mask = secrets.mask if self._status >= 300 else secrets.mask_errors
             return lambda data: (mask(data), len(data))
-        return self._repair.fast_path.run if self.state is State.REPAIRING and self._repair.fast_path else None
+        if self.state is not State.REPAIRING or not self._repair.fast_path:
+            return None
+        run, encoder = self._repair.fast_path.run, self._encoder
+
+        def recoded(data: bytes) -> tuple[bytes, int]:
+            events, end = (b"", 0) if encoder.is_full else run(data)
+            return encoder.recode(events), end
+
+        return run if encoder.passes_chat_events else recoded
 
     def _move(self, state: State) -> None:
         if state not in _MOVES[self.state]:
@@ -218,12 +226,9 @@ class Session:
         self._heard_at, self._status, self._content_type = self._now, status, headers.get("content-type", "text/plain")
         if status in errors.UNAVAILABLE and self._retry.has_fallback and self._repair.progress is Progress.NONE:
             self._end_reply(errors.from_response(status, b""))
-        elif (
-            attempt.is_verbatim
-            and not self._repair.needs_chunks
-            and (status < 300 or not self._must_read_error(status))
-        ):
+        elif self._is_verbatim and not self._repair.needs_chunks and not self._must_read_error(status):
             self._move(State.PASSING)
+            self._report.is_unrepaired |= bool(self._retry.request.body) and status < 300
             self._backlog = 0
             self._respond(Respond(status, None))
         elif 300 <= status < 400:
@@ -237,7 +242,12 @@ class Session:
             self._heartbeat_seconds = self._heartbeats.later
 
     def _must_read_error(self, status: int) -> bool:
-        return self.has_responded or (status >= 400 and bool(self._retry.attempt.target.secrets))
+        has_keys = bool(self._retry.attempt.target.secrets)
+        return status >= 300 and (self.has_responded or (status >= 400 and has_keys))
+
+    @property
+    def _is_verbatim(self) -> bool:
+        return self._retry.attempt.policy.repairs_nothing and self._encoder.passes_chat_events
 
     def _read(self, data: bytes) -> None:
         attempt = self._retry.attempt
@@ -347,7 +357,7 @@ class Session:
     def _heartbeat_time(self) -> float:
         if not self._encoder.is_streamed or self.state in (State.PASSING, State.DONE):
             return math.inf
-        if not self.has_responded and self._retry.attempt.is_verbatim:
+        if not self.has_responded and self._is_verbatim:
             return math.inf  # the status and the headers are the upstream's to give
         return self._sent_at + self._heartbeat_seconds
 
@@ -376,7 +386,7 @@ class Session:
         content_type = "application/json"
         if not isinstance(ending, Failure):
             body = self._encoder.whole(bytes(self._body) if self._repair.is_untouched else None)
-        elif self._body and self._retry.attempt.is_verbatim:
+        elif self._body and self._is_verbatim:
             body, content_type = self._retry.attempt.target.secrets.mask(bytes(self._body)), self._content_type
         else:
             body = self._encoder.error(ending)

@@ -7,6 +7,7 @@ from proxy.core.limits import Limits
 from proxy.core.memory import Learnt
 from proxy.core.profiles import Policy
 from proxy.core.request import ChatRequest
+from proxy.core.responses.request import ResponsesRequest
 from proxy.recording.transcript import Reads, Transcript
 
 NOT_RECORDED = "not_recorded"
@@ -41,6 +42,7 @@ class Exchange:
     seed: str = "replay"
     created: int = 0
     has_times: bool = True
+    bridged: ResponsesRequest | None = None  # what the client asked, if `request` stands for that
 
     @property
     def first_answer(self) -> int:

@@ -26,18 +26,28 @@ class Recording(Observer):
     """Collects one exchange in memory. Request headers never enter it, and known keys are masked in the rest."""
 
     def __init__(
-        self, report: Report, keys: Iterable[str], max_bytes: int, save: Callable[["Recording", Report], None]
+        self,
+        report: Report,
+        path: str,
+        bridged: Json | None,
+        keys: Iterable[str],
+        max_bytes: int,
+        save: Callable[["Recording", Report], None],
     ) -> None:
-        self._path, self._started, self._save = report.path.rstrip("/"), time.monotonic(), save
+        self._path, self._started, self._save = path, time.monotonic(), save
         self._secrets = Secrets(keys)
         self._room = min(max_bytes, MAX_BYTES)
         self._is_preparing = False
         self._mends: tuple[str, ...] = ()
         started = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         self._records: list[Json] = [{VERSION_KEY: VERSION, "request_id": report.id, "started": started}]
+        self._bridged = bridged
 
     def routed(self, attempt: Attempt, now: float) -> None:
         policy, stream, route = attempt.target.policy, attempt.stream, attempt.learnt.route
+        if bridged := self._bridged:
+            self._bridged = None
+            self._add("responses", now, stream.request.size, request=_without_keys(bridged))
         self._add(
             "upstream",
             now,

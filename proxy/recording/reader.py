@@ -15,6 +15,7 @@ from proxy.core.limits import Limits
 from proxy.core.memory import Learnt, Route
 from proxy.core.profiles import Policy
 from proxy.core.request import ChatRequest
+from proxy.core.responses.request import ResponsesRequest
 from proxy.recording import format as recording
 from proxy.recording.exchange import NOT_RECORDED, Capture, Exchange
 
@@ -28,6 +29,7 @@ def is_recording(text: str) -> bool:
 
 def read_recording(text: str) -> Exchange:
     exchange: Exchange | None = None
+    bridged: ResponsesRequest | None = None
     is_open = False  # the latest reply has not ended
     for number, line in enumerate(re.split(r"\r*\n|\r", text), 1):
         if _NO_RECORD.match(line):
@@ -36,11 +38,14 @@ def read_recording(text: str) -> Exchange:
             record = jsonio.read_exactly(line)
             if recording.VERSION_KEY in record:
                 _check_version(record[recording.VERSION_KEY])
+            elif record["kind"] == "responses":
+                bridged = ResponsesRequest(record["request"])
             elif record["kind"] == "upstream":  # with a fallback there are several, and the last one answered
                 exchange, is_open = _exchange(record), False
+                exchange.bridged = bridged
             elif exchange is not None:
                 is_open = _add(exchange, record, is_open)
-        except (ValueError, KeyError, TypeError, IndexError, AttributeError):
+        except (ValueError, KeyError, TypeError, IndexError, AttributeError, Failure):
             raise ConfigError(f"line {number} of the recording is damaged") from None
     if exchange is None or not exchange.replies:
         raise ConfigError("the recording holds no reply")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from proxy.core.chunk import Chunk
 from proxy.core.encode.chat import ChatStream, Output, chat_encoder
+from proxy.core.encode.responses import ResponsesEncoder
 from proxy.core.failure import Failure
 from proxy.core.jsonio import Json
 from proxy.core.memory import Memory
@@ -15,7 +16,7 @@ from proxy.core.profiles import Policy
 from proxy.core.retry import Retry
 from proxy.core.rules import RULES
 from proxy.core.rules.split_content import Lump
-from proxy.core.session import Event, Session, State, Tokenize
+from proxy.core.session import Done, Event, Session, State, Tokenize
 from proxy.core.target import Target
 from proxy.recording.exchange import NOT_RECORDED, Capture, Exchange
 from proxy.recording.transcript import Transcript
@@ -39,6 +40,7 @@ class Outcome:
     profile: str
     rules_on: list[str]
     mends: tuple[str, ...]
+    body: bytes  # of the client's response
 
     @property
     def stream_bytes(self) -> bytes:
@@ -61,7 +63,10 @@ def replay(exchange: Exchange, policy: Policy | None = None) -> Outcome:
         request, [Target("replay", "recorded", policy)], memory, exchange.limits, exchange.seed, exchange.created
     )
     report, listener = Report(), _Listener()
-    _Player(Session(retry, chat_encoder(request.stream, exchange.limits), report, [listener]), retry).play(exchange)
+    encoder = chat_encoder(request.stream, exchange.limits)
+    if exchange.bridged:
+        encoder = ResponsesEncoder(exchange.bridged, exchange.limits, exchange.seed, exchange.created)
+    (player := _Player(Session(retry, encoder, report, [listener]), retry)).play(exchange)
     assert report.ending is not None
     if isinstance(report.ending, Failure) and not report.upstream:
         raise report.ending
@@ -70,7 +75,9 @@ def replay(exchange: Exchange, policy: Policy | None = None) -> Outcome:
     # A rule that is guarded, or only acts on what it has learnt, may do more when it is turned on.
     selection = retry.attempt.settings.selection.items()
     rules_on = [name for name, each in selection if not (getattr(each, "learn", 0) or getattr(each, "guarded", 0))]
-    return Outcome(after, output, changes, report.repairs, report.profile, rules_on, report.mends)
+    return Outcome(
+        after, output, changes, report.repairs, report.profile, rules_on, report.mends, b"".join(player.sent)
+    )
 
 
 def with_rules(policy: Policy, rules: dict[str, bool | Json]) -> Policy:
@@ -96,6 +103,7 @@ class _Player:
     def __init__(self, session: Session, retry: Retry) -> None:
         self._session, self._retry = session, retry
         self._now = 0.0
+        self.sent: list[bytes] = []
 
     def play(self, exchange: Exchange) -> None:
         session, replies = self._session, list(exchange.replies)
@@ -110,7 +118,7 @@ class _Player:
             else:
                 how = f"the mends {', '.join(attempt.mends)}" if attempt.mends else f'api = "{attempt.settings.api}"'
                 message = f"ssefix would now ask again with {how}; that reply is not on record"
-                session.abort(Failure(message, NOT_RECORDED), self._now)
+                self._carry_out(session.abort(Failure(message, NOT_RECORDED), self._now))
         self._wait_until(math.inf)
 
     def _play_reply(self, reply: Capture) -> None:
@@ -133,8 +141,12 @@ class _Player:
             self._carry_out(self._session.tick(self._now))
 
     def _carry_out(self, events: bytes | list[Event]) -> None:
-        while any(isinstance(event, Tokenize) for event in events):
-            events = self._session.receive_tokens(None, self._now)
+        queue: list[Event] = [events] if isinstance(events, bytes) else events
+        for event in queue:
+            if isinstance(event, Tokenize):
+                queue += self._session.receive_tokens(None, self._now)
+            elif isinstance(data := event.data if isinstance(event, Done) else event, bytes):
+                self.sent.append(data)
 
 
 class _Listener(Observer):

@@ -14,7 +14,7 @@ from proxy.core.failure import Failure, bad_request
 from proxy.serving.context import RequestContext
 
 _LOCAL_NAMES = {"localhost", "host.docker.internal", "host.containers.internal", socket.gethostname().lower()}
-_KEY_HEADERS = ("authorization", "x-api-key", "api-key")
+KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 
 
 @functools.lru_cache(maxsize=16)
@@ -48,7 +48,7 @@ def check_loop(context: RequestContext) -> None:
 
 def check_key(context: RequestContext) -> None:
     server = context.config.server
-    offered = (value for name in _KEY_HEADERS for value in context.request.headers.getlist(name))
+    offered = (value for name in KEY_HEADERS for value in context.request.headers.getlist(name))
     # A browser sends its preflight without the key. It reaches only upstreams to which the proxy adds none.
     if server.api_keys and not is_preflight(context) and not any(is_own_key(value, server) for value in offered):
         message = "a valid key is required: send one of the proxy's api_keys as a bearer token"

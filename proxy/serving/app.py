@@ -11,16 +11,15 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from proxy.config.schema import Config
 from proxy.core.failure import Failure, bad_request, internal_error
-from proxy.core.memory import Memory
 from proxy.serving import access, metrics
-from proxy.serving.catalog import Catalog
 from proxy.serving.chat import serve_chat
 from proxy.serving.context import RequestContext
 from proxy.serving.log import log
 from proxy.serving.models import serve_models
 from proxy.serving.passthrough import pass_through
-from proxy.serving.recorder import Recorder
+from proxy.serving.responses import serve_responses
 from proxy.serving.services import Services
+from proxy.serving.state import ConfigState
 
 _PROBES = ("/_ssefix/health", "/_ssefix/ready")
 
@@ -42,8 +41,8 @@ class App:
 
     async def close(self) -> None:
         await self.services.client.close()
-        if self._routes.recorder:
-            self._routes.recorder.close()
+        if recorder := self._routes.state.recorder:
+            recorder.close()
 
 
 class _Endpoint:
@@ -61,17 +60,15 @@ class Routes:
 
     def __init__(self, config: Config, services: Services) -> None:
         self._config, self._services = config, services
-        self._catalog = catalog = Catalog(config, services.client)
-        self.recorder = recorder = Recorder(config.server) if config.server.record else None
-        memory = Memory()
-        chat = _Endpoint(lambda context: serve_chat(context, catalog, memory, recorder))
+        self.state = ConfigState(config, services.client)
         own = [Route("/health", self._health), Route("/ready", self._ready), Route("/metrics", self._metrics)]
         routes = [
             Mount("/_ssefix", Router(own, redirect_slashes=False)),
-            Route("/chat/completions", chat, methods=["POST"]),
-            Route("/{base:path}/chat/completions", chat, methods=["POST"]),
+            Route("/chat/completions", _Endpoint(serve_chat), methods=["POST"]),
+            Route("/{base:path}/chat/completions", _Endpoint(serve_chat), methods=["POST"]),
+            *(Route(path, _Endpoint(serve_responses), methods=["POST"]) for path in ("/responses", "/v1/responses")),
             *([Route("/v1/models", _Endpoint(serve_models), methods=["GET"])] if config.routes_by_model else []),
-            Route("/{path:path}", _Endpoint(lambda context: pass_through(context, catalog))),
+            Route("/{path:path}", _Endpoint(pass_through)),
         ]
         self._router = Router(routes, redirect_slashes=False)
         self.asgi: ASGIApp = self._serve
@@ -86,7 +83,7 @@ class Routes:
             )
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
-        context = RequestContext(self._config, self._services, scope, receive, send)
+        context = RequestContext(self._config, self._services, self.state, scope, receive, send)
         path, report = context.path.rstrip("/") or "/", context.report
         try:
             access.check_host(context, is_probe=path in _PROBES)
@@ -118,7 +115,7 @@ class Routes:
         return JSONResponse({"status": "ok"})
 
     async def _ready(self, _: Request) -> Response:
-        is_ready = not self._services.drain.has_begun and await self._catalog.any_is_up()
+        is_ready = not self._services.drain.has_begun and await self.state.catalog.any_is_up()
         return JSONResponse({"status": "ok" if is_ready else "unavailable"}, 200 if is_ready else 503)
 
     async def _metrics(self, _: Request) -> Response:

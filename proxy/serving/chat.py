@@ -7,38 +7,52 @@ from collections.abc import Awaitable
 
 from proxy.config.schema import Upstream
 from proxy.core.apis import Call
-from proxy.core.encode.chat import chat_encoder
-from proxy.core.memory import Memory
+from proxy.core.encode.chat import Encoder, chat_encoder
+from proxy.core.jsonio import Json
 from proxy.core.request import ChatRequest
 from proxy.core.retry import Retry
 from proxy.core.session import Heartbeats, Session
 from proxy.serving import access, headers
-from proxy.serving.catalog import Catalog
 from proxy.serving.context import LARGE_BODY_BYTES, RequestContext
-from proxy.serving.recorder import Recorder
 from proxy.serving.relay import Relay
 from proxy.serving.upstream import Reply
 
 
-async def serve_chat(context: RequestContext, catalog: Catalog, memory: Memory, recorder: Recorder | None) -> None:
-    config, services = context.config, context.services
-    request = await _read_request(context)
+async def serve_chat(context: RequestContext) -> None:
+    check_labelled_as_json(context)
+    body, limits = await context.read_body(), context.config.limits
+    is_large = len(body) > LARGE_BODY_BYTES
+    request = await asyncio.to_thread(ChatRequest.parse, body, limits) if is_large else ChatRequest.parse(body, limits)
     context.report.model = request.model
-    upstreams = config.with_fallbacks(await catalog.route(request.model))
+    upstreams = context.config.with_fallbacks(await context.state.catalog.route(request.model))
     access.check_origin(context, upstreams)
-    if recorder:
+    encoder, path = chat_encoder(request.stream, limits), context.path.rstrip("/")
+    await relay_chat(context, request, encoder, upstreams, upstreams[0], path, int(time.time()))
+
+
+async def relay_chat(
+    context: RequestContext,
+    request: ChatRequest,
+    encoder: Encoder,
+    upstreams: list[Upstream],
+    routed: Upstream,
+    path: str,
+    created: int,
+    bridged: Json | None = None,
+) -> None:
+    """Only `routed` gets the client's credentials. `bridged` is the Responses request that this one stands for."""
+    config, services = context.config, context.services
+    if recorder := context.state.recorder:
         keys = [*config.server.api_keys, *(key for upstream in upstreams for key in upstream.secrets.keys)]
-        context.observers.append(recorder.begin(context.report, context.seed, keys + headers.client_secrets(context)))
+        keys += headers.client_secrets(context)
+        context.observers.append(recorder.begin(context.report, context.seed, keys, path, bridged))
 
     def call(upstream: Upstream, call: Call) -> Awaitable[Reply]:
-        routed = upstream is upstreams[0]
-        path = call.path or context.path.rstrip("/")
-        url = upstream.endpoint.url_for(path, headers.query_to_upstream(context, routed))
-        request_headers = headers.to_upstream(context, upstream, with_credentials=routed, new_body=True)
+        url = upstream.endpoint.url_for(call.path or path, headers.query_to_upstream(context, upstream is routed))
+        request_headers = headers.to_upstream(context, upstream, with_credentials=upstream is routed, new_body=True)
         return services.client.send(upstream, "POST", url, request_headers, call.body)
 
-    retry = Retry(request, upstreams, memory, config.limits, context.seed, int(time.time()))
-    encoder = chat_encoder(request.stream, config.limits)
+    retry = Retry(request, upstreams, context.state.memory, config.limits, context.seed, created)
     session = Session(retry, encoder, context.report, context.observers, _heartbeats(context))
     services.metrics.open_streams.inc(request.stream)
     try:
@@ -47,14 +61,10 @@ async def serve_chat(context: RequestContext, catalog: Catalog, memory: Memory, 
         services.metrics.open_streams.dec(request.stream)
 
 
-async def _read_request(context: RequestContext) -> ChatRequest:
+def check_labelled_as_json(context: RequestContext) -> None:
+    """A page may post a form to any site without asking, and the proxy would pass it on as JSON."""
     if context.foreign_origin and "json" not in context.headers.get("content-type", "").partition(";")[0]:
-        # A page may post a form to any site without asking, and the proxy would pass it on as JSON.
         raise access.refuse_origin(context, "the body is not labelled as JSON")
-    body, limits = await context.read_body(), context.config.limits
-    if len(body) > LARGE_BODY_BYTES:
-        return await asyncio.to_thread(ChatRequest.parse, body, limits)
-    return ChatRequest.parse(body, limits)
 
 
 def _heartbeats(context: RequestContext) -> Heartbeats:

@@ -5,6 +5,7 @@ import re
 import secrets
 import time
 from collections.abc import AsyncIterator, Mapping
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from starlette.requests import Request
@@ -20,6 +21,9 @@ from proxy.serving.log import RequestLog
 from proxy.serving.services import Services
 from proxy.serving.writer import ResponseWriter, State
 
+if TYPE_CHECKING:
+    from proxy.serving.state import ConfigState
+
 LARGE_BODY_BYTES = 2**18  # a larger one is parsed in a thread
 
 _ORIGIN_IN_TARGET = re.compile(r"^https?://[^/]*")  # as a client writes it that takes this for a forward proxy
@@ -28,8 +32,10 @@ _PRINTABLE_ASCII = bytes(range(0x21, 0x7F)).replace(b"#", b"")
 
 
 class RequestContext:
-    def __init__(self, config: Config, services: Services, scope: Scope, receive: Receive, send: Send) -> None:
-        self.config, self.services = config, services
+    def __init__(
+        self, config: Config, services: Services, state: "ConfigState", scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        self.config, self.services, self.state = config, services, state
         self.request = Request(scope, receive)
         self.headers = {name.decode(): value.decode("latin-1") for name, value in reversed(scope["headers"])}
         self.path = _ORIGIN_IN_TARGET.sub("", quote(scope["raw_path"], _PRINTABLE_ASCII))  # as the client spelled it
@@ -82,6 +88,10 @@ class RequestContext:
         await self._body_read.wait()
         while (await self.request.receive())["type"] != "http.disconnect":
             pass
+
+    def advise(self, advice: str) -> None:
+        for observer in self.observers:
+            observer.advised(advice)
 
     async def respond(self, response: Response) -> None:
         await response(self.request.scope, self.request.receive, self.writer.asgi_send)

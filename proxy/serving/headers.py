@@ -85,6 +85,13 @@ def client_secrets(context: RequestContext) -> list[str]:
     return parts + [part.partition("=")[2] for part in parts]  # a cookie's value alone
 
 
+def client_identity(context: RequestContext) -> bytes:
+    """The client's keys, in whichever header they stand."""
+    keys = {value.rpartition(" ")[2] for name in access.KEY_HEADERS if (value := context.headers.get(name))}
+    keys |= {value for name, value in context.request.query_params.multi_items() if SECRET_NAME.search(name)}
+    return repr(sorted(keys)).encode()
+
+
 def _is_own_key(context: RequestContext, value: bytes) -> bool:
     server = context.config.server
     return bool(server.api_keys) and access.is_own_key(value.decode("latin-1"), server)

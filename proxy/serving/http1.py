@@ -56,6 +56,16 @@ class Body(httpx.AsyncByteStream):
                 readable.clear()
                 await readable.wait()
 
+    async def wait_until_full(self) -> None:
+        readable = asyncio.Event()
+        self.on_readable = readable.set
+        while not self.has_ended and self.size <= _BUFFER_BYTES:
+            readable.clear()
+            await readable.wait()
+
+    def peek(self) -> bytes:
+        return b"".join(self._parts)
+
     def linger(self) -> None:
         """The body's end often trails its last event by a moment. Waiting for it keeps the connection for reuse."""
         if self._connection:

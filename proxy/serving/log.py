@@ -49,6 +49,7 @@ class RequestLog(Observer):
             "finish": report.finish[:_MAX_LOGGED_TEXT],
             "repairs": dict(report.repairs),
             "mends": list(report.mends),
+            "unrepaired": report.is_unrepaired or None,
             "error": report.error[: 2 * _MAX_LOGGED_TEXT],
         }
         log.log(logging.WARNING if report.error else logging.INFO, "request", extra={"fields": fields})
@@ -96,7 +97,7 @@ class _TextLines(logging.Formatter):
 
 def _text(value: Any) -> str:
     if isinstance(value, int):
-        return str(value)
+        return str(value).lower()
     if isinstance(value, list):
         return ",".join(value)
     text = ",".join(f"{key}:{count}" for key, count in value.items()) if isinstance(value, dict) else str(value)

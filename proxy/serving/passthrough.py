@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from urllib.parse import quote, unquote
 
 import msgspec
@@ -15,34 +15,50 @@ from proxy.core.failure import Failure
 from proxy.core.retry import PassThrough
 from proxy.core.session import Session
 from proxy.serving import access, headers
-from proxy.serving.catalog import Catalog
 from proxy.serving.context import LARGE_BODY_BYTES, RequestContext
-from proxy.serving.relay import Relay
+from proxy.serving.relay import Relay, Reroute
 from proxy.serving.upstream import Reply
 
 _MODEL_PATH = "/v1/models/"
 _SMALL_BODY_BYTES = 2**16  # up to here a body is read whole, so that it can be sent again on a stale connection
+_USE_CHAT = "for repairs, set the client to an OpenAI-compatible provider, which uses /v1/chat/completions"
+_CURES = {  # the routes that generate
+    "/v1/responses": 'for repairs, use --responses bridge, or responses = "bridge"',
+    "/v1/messages": _USE_CHAT,
+    "/api/chat": _USE_CHAT,
+    **dict.fromkeys(["/v1/completions", "/api/generate", "/completion", "/responses"], ""),
+}
 
 
 class _Named(msgspec.Struct):
     model: str = ""
 
 
-async def pass_through(context: RequestContext, catalog: Catalog) -> None:
+async def pass_through(context: RequestContext, path: str | None = None) -> None:
     body = await _body(context)
-    in_body = await _model_in(body) if isinstance(body, bytes) else ""
-    in_path = unquote(context.path.removeprefix(_MODEL_PATH)) if context.path.startswith(_MODEL_PATH) else ""
-    model = in_body or context.request.query_params.get("model") or in_path
-    upstream = await _route(context, catalog, model)
+    in_body = await model_in(body) if isinstance(body, bytes) else ""
+    model = context.report.model = in_body or context.request.query_params.get("model") or _model_in_path(context)
+    upstream = await _route(context, model)
     access.check_origin(context, [upstream])
-    context.report.model = model
+    await relay_unchanged(context, upstream, body, model, path or context.path)
 
-    path, query = context.path, headers.query_to_upstream(context, with_credentials=True)
-    request_headers = headers.to_upstream(context, upstream, with_credentials=True, new_body=False)
+
+async def relay_unchanged(
+    context: RequestContext,
+    upstream: Upstream,
+    body: bytes | AsyncIterator[bytes],
+    model: str,
+    path: str,
+    with_credentials: bool = True,
+    checked: Callable[[Awaitable[Reply]], Awaitable[Reply]] = lambda asking: asking,
+) -> Reroute | None:
+    """Unchanged, but for the name of an alias."""
+    query = headers.query_to_upstream(context, with_credentials)
+    request_headers = headers.to_upstream(context, upstream, with_credentials, new_body=False)
     if (real_name := upstream.real_name(model)) != model:
-        if in_body and isinstance(body, bytes):
+        if isinstance(body, bytes) and await model_in(body):
             body = msgspec.json.encode(msgspec.json.decode(body, type=dict[str, msgspec.Raw]) | {"model": real_name})
-        path = _MODEL_PATH + quote(real_name) if in_path == model else path
+        path = _MODEL_PATH + quote(real_name) if _model_in_path(context) == model else path
         query = "&".join(
             f"model={quote(real_name)}" if pair.startswith("model=") else pair for pair in query.split("&")
         )
@@ -53,16 +69,33 @@ async def pass_through(context: RequestContext, catalog: Catalog) -> None:
             upstream.endpoint.url_for(path, query),
             body if isinstance(body, bytes) else _upload(body, session),
         )
-        return context.services.client.send(upstream, context.request.method, url, request_headers, content)
+        return checked(context.services.client.send(upstream, context.request.method, url, request_headers, content))
 
-    await Relay(context, session, call).run()
+    try:
+        await Relay(context, session, call).run()
+    except Reroute as reroute:
+        return Reroute(reroute.failure)
+    _note_generation(context, upstream, path.rstrip("/"))
+    return None
 
 
-async def _route(context: RequestContext, catalog: Catalog, model: str) -> Upstream:
+def _note_generation(context: RequestContext, upstream: Upstream, path: str) -> None:
+    if path not in _CURES or context.request.method != "POST" or (context.report.status or 400) >= 300:
+        return
+    context.report.is_unrepaired = True
+    if _CURES[path] and upstream.policy.profile != "off" and context.state.memory.is_news(upstream.name, path):
+        context.advise(f"{upstream} answers {path} itself, and ssefix repairs nothing there; {_CURES[path]}")
+
+
+def _model_in_path(context: RequestContext) -> str:
+    return unquote(context.path.removeprefix(_MODEL_PATH)) if context.path.startswith(_MODEL_PATH) else ""
+
+
+async def _route(context: RequestContext, model: str) -> Upstream:
     if not model or not context.config.routes_by_model:
         return context.config.first
     try:
-        return await catalog.route(model)
+        return await context.state.catalog.route(model)
     except Failure:
         # The refusal lists the models, which a preflight, having no key, must not learn.
         if context.path.startswith("/v1/") and not access.is_preflight(context):
@@ -93,7 +126,7 @@ async def _upload(parts: AsyncIterator[bytes], session: Session) -> AsyncIterato
         yield part
 
 
-async def _model_in(body: bytes) -> str:
+async def model_in(body: bytes) -> str:
     def read() -> str:
         with contextlib.suppress(ValueError, RecursionError):
             return msgspec.json.decode(body, type=_Named).model

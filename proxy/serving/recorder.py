@@ -12,6 +12,7 @@ from pathlib import Path
 
 from proxy.config.checking import ConfigError
 from proxy.config.schema import Server
+from proxy.core.jsonio import Json
 from proxy.core.observe import Report
 from proxy.recording.format import Recording
 from proxy.serving.log import log
@@ -39,8 +40,8 @@ class Recorder:
         if not os.access(folder, os.W_OK):
             raise ConfigError(f"cannot record in {folder}: it is not writable")
 
-    def begin(self, report: Report, seed: str, keys: list[str]) -> Recording:
-        return Recording(report, keys, self._max_bytes // 2, functools.partial(self._save, seed))
+    def begin(self, report: Report, seed: str, keys: list[str], path: str, bridged: Json | None) -> Recording:
+        return Recording(report, path, bridged, keys, self._max_bytes // 2, functools.partial(self._save, seed))
 
     def _save(self, seed: str, recording: Recording, report: Report) -> None:
         is_fault = report.repairs or report.mends or report.outcome not in ("ok", "client_left")

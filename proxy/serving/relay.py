@@ -18,13 +18,20 @@ from proxy.serving.upstream import Caller, Headers, Reply
 T = TypeVar("T")
 
 
+class Reroute(Exception):
+    """Raised by a call whose reply the client is not to get: the upstream has no such route, or has this failure."""
+
+    def __init__(self, failure: Failure | None) -> None:
+        self.failure = failure
+
+
 class Relay:
     def __init__(self, context: RequestContext, session: Session, call: Caller) -> None:
         self._context, self._session, self._call = context, session, call
         self._drain = context.services.drain
         self._alarm = Alarm()
         self._upstream = context.config.first
-        self._asking: asyncio.Task[Reply | Failure] | None = None
+        self._asking: asyncio.Task[Reply | Failure | Reroute] | None = None
         self._reply: Reply | None = None
         self._reply_headers: Headers = []
         self._client_left = False
@@ -123,8 +130,10 @@ class Relay:
                 if self._client_left:  # while the write waited for it to read
                     context.report.outcome = "client_left"
 
-    async def _take_reply(self, reply: Reply | Failure) -> list[Event]:
+    async def _take_reply(self, reply: Reply | Failure | Reroute) -> list[Event]:
         session, self._asking = self._session, None
+        if isinstance(reply, Reroute):
+            raise Reroute(reply.failure)
         if isinstance(reply, Failure):
             return await self._tell(session.receive_end, reply)
         self._reply, self._reply_headers = reply, headers.to_client(self._context, self._upstream, reply)
@@ -134,11 +143,13 @@ class Relay:
             reply.encoding = None  # the client is told of it
         return events
 
-    async def _ask(self, call: Call) -> Reply | Failure:
+    async def _ask(self, call: Call) -> Reply | Failure | Reroute:
         try:
             return await self._call(self._upstream, call)
         except Failure as failure:
             return failure.detached()
+        except Reroute as reroute:
+            return Reroute(reroute.failure)  # without the traceback
         except Exception as error:
             log.error("a request failed inside the proxy", exc_info=error)
             return internal_error()

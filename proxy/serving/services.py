@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field
 
+from proxy.core.responses.store import Store
 from proxy.serving.alarm import Alarm
 from proxy.serving.metrics import Metrics
 from proxy.serving.tokenizers import Tokenizers
@@ -33,3 +34,4 @@ class Services:
     metrics: Metrics = field(default_factory=Metrics)
     tokenizers: Tokenizers = field(default_factory=Tokenizers)
     drain: Drain = field(default_factory=Drain)
+    store: Store = field(default_factory=Store)

@@ -1,5 +1,7 @@
 """Calls to upstreams. Whatever goes wrong leaves this module as a `Failure` that names the cause."""
 
+import asyncio
+import contextlib
 import functools
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -18,6 +20,7 @@ from proxy.serving.transport import Transport
 Headers = list[tuple[bytes, bytes]]
 Caller = Callable[[Upstream, Call], Awaitable["Reply"]]  # makes a call on one client's behalf
 
+_PEEK_SECONDS = 2
 _parse_url = functools.lru_cache(maxsize=64)(httpx.URL)
 
 
@@ -60,6 +63,17 @@ class Reply:
             return piece
         except (httpx.ReadError, ValueError) as error:
             raise self._failure(error) from None
+
+    async def peek(self) -> bytes:
+        """A short body, which is left for its reader."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_PEEK_SECONDS):
+                await self.body.wait_until_full()
+        try:
+            inflater, data = Inflater.for_encoding(self.encoding), self.body.peek()
+            return next(inflater.feed(data), b"") if inflater else data
+        except ValueError:
+            return b""
 
     async def parts(self) -> AsyncIterator[bytes]:
         try:

@@ -255,3 +255,14 @@ def test_refusals_are_named_with_their_mends(upstream, doctor):
     done = doctor(upstream(script))
     assert (done.cured, done.settings) == ({"developer_role": True, "system_first": True}, {})
     assert any("No tools here" in reason for reason in done.report["could_not_tell"])
+
+
+def test_a_refusal_of_stream_options_needs_no_setting(upstream, doctor):
+    def script(asked):
+        is_refused = b"stream_options" in asked.body
+        return (
+            asked.answer({"error": "property 'stream_options' is unsupported"}, 400) if is_refused else model()(asked)
+        )
+
+    done = doctor(upstream(script))
+    assert (done.cured, done.settings) == ({"unknown_fields": True}, {})

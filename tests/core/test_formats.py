@@ -69,11 +69,11 @@ def test_what_is_no_call_leaves_in_the_chunks_that_it_came_in(name):
 
 
 @pytest.mark.parametrize("name", WRITERS)
-def test_a_call_that_the_limit_cuts_is_whole_or_stays_text(name):
-    said = WRITERS[name]([whole := ("tide", {"port": "Hull", "days": 20})])
+def test_a_call_that_the_limit_cuts_stays_text(name):
+    said = WRITERS[name]([("tide", {"port": "Hull", "days": 20})])
     for end in range(1, len(said) + 1):
         heard = repaired(text(said[:end]) + finish("length") + DONE, tools=TOOLS, rules=WHOLE)
-        assert (heard.content, heard.calls) in (("", [whole]), (said[:end], [])) and heard.finish == "length"
+        assert (heard.content, heard.calls) == (said[:end], []) and heard.finish == "length"
 
 
 def work(said, size):
@@ -96,6 +96,9 @@ def test_work_grows_linearly(name, size):
         ('<tool_call>[{"name":"tide","arguments":{"port":"Hull"}}]', [HULL]),
         (HERMES.removesuffix("</tool_call>") + HERMES, [HULL, HULL]),
         (QWEN.replace("</parameter>\n", "") + QWEN, [HULL, HULL]),
+        (QWEN.replace("\n", "\r\n"), [HULL]),
+        (QWEN.replace("=port>", '="port"> '), [HULL]),
+        ("[tide(port=('Hull'))]", [HULL]),
         ("<tool_call>clock</tool_call>", [("clock", {})]),
         ("<tool_call>tide<arg_key>port</arg_key><arg_value>Hull</arg_value>", [HULL]),
         (
@@ -133,6 +136,13 @@ def test_the_ways_in_which_models_stray(said, calls):
         'Use functools[{"name":"clock","arguments":{}}]',
         "functools.partial binds it.",
         "Action: sail.",
+        "I would begin with <tool_call>clock",
+        QWEN.replace("</function>", "") + QWEN,
+        "<function=tide><parameter=port>Hull<parameter=days>2</parameter></function>",
+        "<tool_call>tide<arg_key>port</arg_key><arg_value>Hull<arg_key>days</arg_key><arg_value>2</arg_value></tool_call>",
+        WRITERS["glm"]([HULL, HULL]).replace("</tool_call>", "", 1),
+        WRITERS["minimax_m2"]([HULL, HULL]).replace("</parameter>", "", 1),
+        f'```\nx = "```"\n{HERMES}',
         '<invoke name="clock"></invoke>',
         "[tide(port=" + "[" * 500 + "]" * 500 + ")]",
         f'{M3}<invoke name="tide">' + f"{M3}<a>" * 500,
@@ -146,6 +156,15 @@ def test_look_alikes_stay(said):
 def test_only_the_calls_that_end_the_reply_count():
     for content, _, calls, _ in heard_in_every_form({}, f"{HERMES} No. {QWEN}\n", tools=TOOLS):
         assert (content, calls) == (f"{HERMES} No. ", [HULL])
+
+
+def test_a_traceback_opens_no_fence():
+    assert all(heard[2] == [HULL] for heard in heard_in_every_form({}, f"    f(x)\n    ~~~^^^\n{HERMES}", tools=TOOLS))
+
+
+def test_a_harmony_header_in_code_is_text():
+    said = "Use `<|channel|>analysis<|message|>` there."
+    assert {heard[:2] for heard in heard_in_every_form({}, f"<|channel|>final<|message|>{said}")} == {(said, "")}
 
 
 def test_kimis_call_keeps_its_id():

@@ -87,6 +87,31 @@ def test_what_did_not_work_is_not_remembered_and_the_servers_error_stands():
         assert (len(script.asked), script.report.ending.status, script.report.ending.message) == (2, 422, "No.")
 
 
+def test_a_learnt_mend_gives_way_when_the_server_changes():
+    def refuses(body):
+        return "reasoning_content" in body["messages"][0] and "property 'reasoning_content' is unsupported"
+
+    def requires(body):
+        return "reasoning_content" not in body["messages"][0] and "must be passed back to the API"
+
+    memory, turn = Memory(), {"role": "assistant", "reasoning_content": "Hm"}
+    scripts = [talk(check, memory=memory, messages=[turn]) for check in (refuses, requires, requires)]
+    assert [(len(each.asked), each.report.outcome) for each in scripts] == [(2, "ok"), (2, "ok"), (1, "ok")]
+
+
+def test_a_phrase_in_a_quoted_request_teaches_nothing():
+    messages = [ASK, {"role": "system", "content": "System message must be at the beginning"}]
+    said = json.dumps([{"type": "extra_forbidden", "loc": ["body", "store"], "input": messages}])
+    assert mended(said, messages=messages, store=False) == {"messages": messages}
+
+
+@pytest.mark.parametrize(
+    "body", [json.dumps({"error": {"message": "No"}, "detail": NO_ROLE}), "File x\n" * 999 + NO_ROLE]
+)
+def test_a_phrase_beside_the_error_or_at_the_end_of_a_traceback(body):
+    assert len(Script(messages=DEVELOPER).head(500).feed(body).end().calls) == 2
+
+
 def test_the_rounds_have_an_end():
     fields = {f"f{number}": None for number in range(20)}
     script = talk(lambda body: f'Unknown name "{next(key for key in body if key in fields)}"', **fields)

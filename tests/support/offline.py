@@ -3,12 +3,14 @@
 import json
 
 from proxy.core.encode.chat import chat_encoder
+from proxy.core.encode.responses import ResponsesEncoder
 from proxy.core.failure import Failure
 from proxy.core.limits import Limits
 from proxy.core.memory import Memory
 from proxy.core.observe import Report
 from proxy.core.profiles import Policy
 from proxy.core.request import ChatRequest
+from proxy.core.responses.request import ResponsesRequest
 from proxy.core.retry import Retry
 from proxy.core.session import Ask, Done, Heartbeats, Session, State, Tokenize
 from proxy.core.target import Target
@@ -53,11 +55,14 @@ def is_untouched(body, **settings):
 class Script:
     """Drives a session by hand, and keeps what it asks for and sends. Time stands still unless `now` is set."""
 
-    def __init__(self, *policies, memory=None, heartbeats=(), observers=(), limits=None, now=0, **request):
+    def __init__(
+        self, *policies, memory=None, heartbeats=(), observers=(), limits=None, now=0, bridged=None, **request
+    ):
         targets = [Target(f"u{number}", "test", policy, 3600) for number, policy in enumerate(policies or [Policy()])]
-        request, limits = chat_request(**request), limits or Limits()
+        bridged = bridged and ResponsesRequest({"model": "m", "stream": True, **bridged})
+        request, limits = bridged.chat if bridged else chat_request(**request), limits or Limits()
         self.retry, self.report = Retry(request, targets, memory or Memory(), limits, "seed", 1), Report()
-        encoder = chat_encoder(request.stream, limits)
+        encoder = ResponsesEncoder(bridged, limits, "seed", 1) if bridged else chat_encoder(request.stream, limits)
         self.session = Session(self.retry, encoder, self.report, observers, Heartbeats(*heartbeats))
         self.now, self.events = now, []
         self.tell("start")

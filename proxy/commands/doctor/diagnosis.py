@@ -4,11 +4,14 @@ from proxy.commands import display
 from proxy.commands.doctor.findings import Diagnosis, Finding
 from proxy.commands.doctor.fitting import agree, fit_rules
 from proxy.commands.doctor.probes import RISKY, TOKEN_LIMIT, TOPICS, USAGE, Probe
+from proxy.commands.doctor.refusals import mend_finding
 from proxy.commands.doctor.rounds import Round
 from proxy.core import jsonio
 from proxy.core.chunk import Chunk
 from proxy.core.failure import End, Failure
 from proxy.core.jsonio import Json, as_object, as_text
+from proxy.core.mends.mender import Mender
+from proxy.core.profiles import Policy
 from proxy.core.rules import RULES
 from proxy.recording.exchange import NOT_RECORDED
 from proxy.recording.replay import Outcome, replay
@@ -137,6 +140,9 @@ class _Examination:
         is_passing = failure.status in (429, 503) or failure.code == "upstream_timeout"
         if is_passing and (some_stream_works or failure.status == 429):
             self._note_unanswered(probe.topic, failure)
+        elif (mender := Mender(self._exchanges[probe].request, Policy().allowed_mends, {})).hear(failure):
+            for name in mender.applied:
+                self.diagnosis.add(mend_finding(name, str(probe), failure))
         elif probe == USAGE and some_stream_works and failure.status in (400, 422):
             symptom = "A request that asks for usage is refused."
             self._add("stream_options_refused", symptom, probe, evidence, {"request": {"drop": ["stream_options"]}})

@@ -20,7 +20,7 @@ _PREFERENCES = ("reasoning_field",)
 def fit_rules(exchanges: Mapping[Probe, Exchange], topics: list[str]) -> Policy:
     """Each of `topics` was asked both ways."""
     pairs = [(exchanges[Probe(topic, True)], exchanges[Probe(topic, False)]) for topic in topics]
-    policy = Policy()
+    policy = Policy(mends=False)  # no second reply is on record
     for streamed, whole in pairs:
         policy = _with_proven_repeats(policy, streamed, whole)
     for exchange in exchanges.values():

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from proxy.commands.display import shortened
 from proxy.commands.doctor.findings import Diagnosis, Finding
+from proxy.core.failure import Failure
 from proxy.core.jsonio import Json
 from proxy.core.mends import MENDS
 from proxy.core.mends.mender import Mender
@@ -50,10 +51,8 @@ async def probe_refusals(model: str, ask: Callable[[str, Json], Awaitable[Exchan
         request = ChatRequest({"model": model, "stream": False, "temperature": 0, **body})
         mender, findings = Mender(request, Policy().allowed_mends, {}), dict[str, Finding]()
         while (failure := (await ask(topic, mender.request.body)).as_received().failure) and mender.hear(failure):
-            evidence = [f"{failure.status}: {shortened(failure.message, 300)}"]
             for name in mender.applied:
-                symptom = f"The server refuses an ordinary request. This mend: {MENDS[name].summary()}".replace("`", "")
-                findings.setdefault(name, Finding(name, symptom, topic, evidence))
+                findings.setdefault(name, mend_finding(name, topic, failure))
         if failure:
             said = shortened(failure.message, 200)
             diagnosis.could_not_tell.append(f"{topic}: no mend fits its status {failure.status}: {said}")
@@ -62,3 +61,8 @@ async def probe_refusals(model: str, ask: Callable[[str, Json], Awaitable[Exchan
             finding.cured = True
             diagnosis.add(finding)
     return diagnosis
+
+
+def mend_finding(name: str, probe: str, refusal: Failure) -> Finding:
+    symptom = f"The server refuses an ordinary request. This mend: {MENDS[name].summary()}".replace("`", "")
+    return Finding(name, symptom, probe, [f"{refusal.status}: {shortened(refusal.message, 300)}"])

@@ -15,6 +15,7 @@ UNAVAILABLE = (502, 503, 504)
 
 _MAX_QUOTE = 2000
 _MARKUP = re.compile(r"<(style|script)\b[^<]*|<[^<>]*>", re.IGNORECASE)
+_OWN_KEYS = ("error", "message", "type", "code")
 _MESSAGE_KEYS = ("message", "error_message", "detail", "msg", "error")
 
 
@@ -64,6 +65,8 @@ def from_response(status: int, body: bytes) -> Failure:
         return failure
     if valid and as_object(value).get("error") == failure.body()["error"]:
         failure.raw = body
+    if as_object(as_object(value).get("error")):  # what stands beside the error
+        failure.members = {key: each for key, each in value.items() if key not in _OWN_KEYS} | failure.members
     return failure
 
 
@@ -86,7 +89,8 @@ def silent(target: Target) -> Failure:
 
 
 def quote(text: str) -> str:
-    """The readable start of an error page."""
+    """The readable start and end of an error page. A traceback has its cause at the end."""
     if text.lstrip().startswith("<"):
         text = " ".join(html.unescape(_MARKUP.sub(" ", text[: 32 * _MAX_QUOTE])).split())
-    return text.strip()[:_MAX_QUOTE]
+    text, half = text.strip(), _MAX_QUOTE // 2
+    return text if len(text) <= _MAX_QUOTE else f"{text[:half]}…{text[1 - half :]}"

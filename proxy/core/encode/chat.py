@@ -21,6 +21,15 @@ class Encoder:
 
     is_streamed = False
     content_type = EVENT_STREAM
+    passes_chat_events = True  # else the fast path's go through `recode`
+
+    @property
+    def is_full(self) -> bool:
+        return False
+
+    def recode(self, events: bytes) -> bytes:
+        """Like `encode`, but it never raises."""
+        return events
 
     def encode(self, output: Sequence[Output]) -> bytes:
         return b""

@@ -161,10 +161,12 @@ def maybe(first: Part, *rest: Part, otherwise: Part | None = None) -> Callable[[
 
 
 def closing(tag: str) -> Part:
-    """A server that has the tag as a stop string never sends it."""
+    """A server that has the tag as a stop string never sends it. But a mere name does not make a call."""
 
     def read(reading: Reading) -> Step[None]:
-        if not ((yield from reading.word(tag)) or (not (yield from reading.text.peek()) and reading.has_stopped())):
+        if (yield from reading.word(tag)):
+            return
+        if (yield from reading.text.peek()) or not (reading.has_stopped() and reading.calls[-1].arguments):
             raise NoCall
 
     return read

@@ -40,6 +40,8 @@ class _Notation:
         items: list[Any] = []
         while (yield from _has_more(reading, _BRACKETS[opener], items)):
             items.append((yield from self.value(reading, depth + 1)))
+            if opener == "(" and len(items) == 1 and (yield from reading.word(")")):  # no comma, so no tuple
+                return items[0]
         return items
 
     def members(self, reading: Reading, sign: str, end: str, depth: int = 0) -> Step[Json]:

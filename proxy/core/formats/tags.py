@@ -12,6 +12,8 @@ from proxy.core.formats.literals import python_literal
 from proxy.core.formats.schema import Schema
 from proxy.core.scanner import Step, markers
 
+_LAYOUT = re.compile(r"[ \t]*(\r?\n)")
+_CALL_TAGS = ("<tool_call>", "</tool_call>", "<function=", "<invoke ")
 _KEY = re.compile(r"[^<>\n]*")
 _JSON_SCALAR = re.compile(r"true|false|null|-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 _CONSTANTS = {"true": True, "false": False, "null": None, "none": None}
@@ -36,10 +38,12 @@ class Parameters:
             if not (found := re.fullmatch(self.header, (yield from reading.up_to(self.header_end)))):
                 raise NoCall
             header = found.groupdict()
-            key = html.unescape(header["key"]) if self.has_escaped_keys else header["key"].strip()
+            key = html.unescape(header["key"]) if self.has_escaped_keys else header["key"].strip(" \t\"'")
             arguments[key] = None  # it counts as given from here on
             value = yield from self._value(reading)
-            value = value.removeprefix("\n").removesuffix("\n") if self.has_newlines else value
+            if self.has_newlines:
+                layout = _LAYOUT.match(value)
+                value = value[layout.end() if layout else 0 :].removesuffix(layout[1] if layout else "\n")
             if header.get("json"):
                 arguments[key] = _parsed(value)
             else:
@@ -52,7 +56,8 @@ class Parameters:
         while end := (yield from reading.text.until(ends, pieces.append)):
             if end == self.closer:
                 if (yield from reading.sees(self.opener, self.end)) or (yield from reading.is_at_end()):
-                    return "".join(pieces)
+                    self._check_for_lost_tag(value := "".join(pieces), reading)
+                    return value
             else:
                 reading.text.unread(end)
                 if end == last_lines or (yield from self._opens_another(reading)):
@@ -60,6 +65,16 @@ class Parameters:
                 reading.text.take(len(end))
             pieces.append(end)  # the tag was part of the value
         raise NoCall
+
+    def _check_for_lost_tag(self, value: str, reading: Reading) -> None:
+        """Where a closer is missing, a value runs on to that of a later parameter, and must not be taken as it is."""
+        before, opener, rest = value.rpartition(self.opener)
+        header, header_end, rest = rest.partition(self.header_end)
+        if not (opener and header_end and self.closer not in rest and (found := re.fullmatch(self.header, header))):
+            return
+        is_awaited = reading.schema.declares(found["key"]) and found["key"] not in reading.calls[-1].arguments
+        if is_awaited or any(tag in before for tag in (self.closer, self.end, *_CALL_TAGS)):
+            raise NoCall
 
     def _opens_another(self, reading: Reading) -> Step[bool]:
         reading.text.mark()

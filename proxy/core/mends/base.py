@@ -23,6 +23,7 @@ class Example(NamedTuple):
 class Mend(Documented):
     name: ClassVar[str]
     phrases: ClassVar[str] = "(?!)"  # a pattern for `Refusal.text`
+    reads_fields: ClassVar[bool] = False  # it goes by `Refusal.fields`
     example: ClassVar[Example]
 
     def read(self, refusal: Refusal, body: Json) -> Details | None:

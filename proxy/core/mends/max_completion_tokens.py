@@ -14,6 +14,7 @@ class MaxCompletionTokens(Mend):
     """
 
     name = "max_completion_tokens"
+    reads_fields = True
     example = Example("property 'max_completion_tokens' is unsupported", {"max_completion_tokens": 77})
 
     def read(self, refusal: Refusal, body: Json) -> Details | None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import TypeAlias
 
+from proxy.core.decode.error_kinds import CONTEXT_OVERFLOW
 from proxy.core.failure import Failure
 from proxy.core.jsonio import Json
 from proxy.core.mends import MENDS
@@ -12,6 +13,7 @@ from proxy.core.mends.tool_names import ToolNames, short_name
 from proxy.core.request import ChatRequest
 
 MAX_ROUNDS = 8
+_REFUSING = (400, 422, 500)
 _MAX_DETAILS = 64
 
 Chosen: TypeAlias = Mapping[str, Details]
@@ -20,14 +22,14 @@ Chosen: TypeAlias = Mapping[str, Details]
 class Mender:
     def __init__(self, request: ChatRequest, choices: Mapping[str, bool | None], learnt: Chosen) -> None:
         """`choices` has every mend that may be used: True from the start, None after a refusal."""
-        self._original = self.request = request
+        self._original = request
         self._choices = choices
         self._rounds = 0
-        self._chosen = {name: learnt.get(name, ()) for name, on in choices.items() if on or name in learnt}
+        self._set: Chosen = {name: () for name, on in choices.items() if on}
         self._new: set[str] = set()
-        self.applied: tuple[str, ...] = ()  # those that change this request
-        if self._chosen and self._is_well_formed:
-            self._use(*self._mended(self._chosen))
+        self._recalled = {name: details for name, details in learnt.items() if name in choices}
+        self.doubts_memory = False  # a request that was changed from memory has been refused
+        self._use({**self._set, **self._recalled})
 
     def hear(self, failure: Failure) -> bool:
         """Whether the request has changed, and is worth asking again."""
@@ -35,16 +37,20 @@ class Mender:
             return False
         self._rounds += 1
         refusal, before = Refusal(failure), self.request.body
-        for name in self._choices:
-            if (details := MENDS[name].read(refusal, before)) is None:
-                continue
-            details = tuple(dict.fromkeys((*details, *self._chosen.get(name, ()))))[:_MAX_DETAILS]
-            body, applied = self._mended(chosen := self._chosen | {name: details})
-            if body != self.request.body:
-                self._chosen = chosen
-                self._new.add(name)
-                self._use(body, applied)
-        return self.request.body is not before
+        heard = {name: found for name in self._choices if (found := MENDS[name].read(refusal, before)) is not None}
+        # A server that names fields often quotes the request too, where any phrase may stand.
+        for by_fields in (True, False):
+            for name in [name for name in heard if MENDS[name].reads_fields is by_fields]:
+                self._try(name, heard[name])
+            if self.request.body is not before:
+                return True
+        if failure.status in _REFUSING and failure.code != CONTEXT_OVERFLOW and self._recalled.keys() & self.applied:
+            self.doubts_memory = True
+            if heard or refusal.fields:  # it is about the request's shape, so the server may have changed its ways
+                self._recalled, self._new = {}, set()
+                self._use(self._set)
+                return self.request.body != before
+        return False
 
     @property
     def lessons(self) -> dict[str, Details]:
@@ -62,14 +68,22 @@ class Mender:
     def _is_well_formed(self) -> bool:
         return all(isinstance(message, dict) for message in messages(self._original.body))
 
+    def _try(self, name: str, details: Details) -> None:
+        details = tuple(dict.fromkeys((*details, *self._chosen.get(name, ()))))[:_MAX_DETAILS]
+        if self._mended(chosen := {**self._chosen, name: details})[0] != self.request.body:
+            self._new.add(name)
+            self._use(chosen)
+
+    def _use(self, chosen: Chosen) -> None:
+        self._chosen = chosen
+        body, self.applied = self._mended(chosen if chosen and self._is_well_formed else {})
+        self.request = ChatRequest(body, dropped=self._original.dropped) if self.applied else self._original
+
     def _mended(self, chosen: Chosen) -> tuple[Json, tuple[str, ...]]:
+        """The body, and the mends that change it."""
         body, applied = self._original.body, []
-        for name, mend in MENDS.items():
-            if name in chosen and (mended := mend.apply(body, chosen[name])) != body:
+        for name in filter(chosen.__contains__, MENDS):
+            if (mended := MENDS[name].apply(body, chosen[name])) != body:
                 body = mended
                 applied.append(name)
         return body, tuple(applied)
-
-    def _use(self, body: Json, applied: tuple[str, ...]) -> None:
-        self.request = ChatRequest(body, dropped=self._original.dropped) if applied else self._original
-        self.applied = applied

@@ -16,13 +16,14 @@ class ReasoningDropped(Mend):
     """
 
     name = "reasoning_dropped"
+    reads_fields = True
     example = Example(
         "property 'messages.1.assistant.reasoning' is unsupported",
         {"messages": [{"role": "assistant", "reasoning": "Check.", "content": "Noon."}]},
     )
 
     def read(self, refusal: Refusal, body: Json) -> Details | None:
-        return tuple(key for key in _KEYS if refusal.fields & {key, f"messages.{key}"} - body.keys()) or None
+        return tuple(key for key in _KEYS if refusal.fields & ({key, f"messages.{key}"} - body.keys())) or None
 
     def apply(self, body: Json, details: Details) -> Json:
         return with_messages(body, lambda message: without(message, *details or _KEYS))

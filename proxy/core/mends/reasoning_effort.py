@@ -30,7 +30,7 @@ class ReasoningEffort(Mend):
         # The last, since llama.cpp first prints a cut copy of the template's line.
         if not (rests := _PHRASE.findall(refusal.text)):
             return None
-        return tuple(effort for effort in _SCALE if effort in re.findall(r"\w+", rests[-1]))
+        return tuple(effort for effort in _SCALE if effort in re.findall(r"(?<![=\w])\w+", rests[-1]))
 
     def lasting(self, details: Details) -> Details | None:
         return details or None  # else other values may be fine

@@ -13,6 +13,7 @@ class ReasoningRenamed(Mend):
     """
 
     name = "reasoning_renamed"
+    reads_fields = True
     example = Example(
         "property 'messages.1.assistant.reasoning_content' is unsupported",
         {"messages": [{"role": "assistant", "reasoning_content": "Check.", "content": "Noon."}]},

@@ -16,6 +16,7 @@ _NAMED = re.compile(
     rf"unknown (?:name|field|parameter):? {_PATH}|property {_PATH} is unsupported|unsupported parameter: {_PATH}"
     rf"|(?<![\w.\[\]]){_PATH}:\s+{_FORBIDDEN}"
 )
+_OF_A_MESSAGE = re.compile(r"messages\.\d+ ?: property (\w{1,200}) is unsupported")
 _LISTED = re.compile(r"(?:unrecognized request arguments? supplied: |extra parameters \[)([\w, ]{1,300})")
 
 
@@ -31,6 +32,7 @@ class Refusal:
         """Those that the server does not know. A member of a message is "messages.NAME"."""
         paths = ["".join(groups) for groups in _NAMED.findall(self.text)]
         paths += [name for names in _LISTED.findall(self.text) for name in names.split(",")]
+        paths += [f"messages.{name}" for name in _OF_A_MESSAGE.findall(self.text)]
         if re.search(f"extra_forbidden|{_FORBIDDEN}", self.text):
             paths += _LOCATION.findall(self.text)
         steps = [[step for step in re.findall(r"\w+", path) if step != "body"] for path in paths]

@@ -17,6 +17,7 @@ class SchemaPattern(Mend):
     Refusal: `Pattern must start with '^' and end with '$'`
 
     If the server then says `failed to parse grammar`, so do patterns with classes such as `\\d`, or with lookarounds.
+    A schema in `response_format` is left alone, since the model is never shown its descriptions.
 
     Gives up: The model is still told the pattern, but is no longer forced to follow it.
     """

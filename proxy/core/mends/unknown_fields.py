@@ -25,6 +25,7 @@ class UnknownFields(Mend):
     """
 
     name = "unknown_fields"
+    reads_fields = True
     example = Example('Unknown name "store": Cannot find field.', {"store": False, "seed": 7})
 
     def read(self, refusal: Refusal, body: Json) -> Details | None:

@@ -7,6 +7,7 @@ from proxy.core import jsonio
 from proxy.core.jsonio import Json
 from proxy.core.rules import base
 from proxy.core.rules.base import Example
+from proxy.core.rules.quoting import Quoting
 from proxy.core.rules.text_rule import TextRule
 from proxy.core.scanner import Markers, Scanner, Sink, Step
 from proxy.core.stream import Stream
@@ -55,6 +56,12 @@ class Harmony(TextRule):
         self._mode = options.calls
         self._calls: list[tuple[str, str]] = []  # that wait for the reply's end
         self._calls_as_text: list[str] = []
+        self._quoting = Quoting()
+
+    def say(self, text: str) -> None:
+        if self._parser:
+            self._quoting.feed(text)
+        super().say(text)
 
     def parse(self, text: Scanner) -> Step[None]:
         sink: Sink | None = None  # of the message that is being read
@@ -78,14 +85,15 @@ class Harmony(TextRule):
                     return
                 else:
                     sink(between + header)  # markers that the message only quoted
-                end = yield from text.until(_ENDS, sink)
+                while (end := (yield from text.until(_ENDS, sink))) in _OPENERS.all and self._quoting.is_in_code:
+                    sink(end or "")
             if end in _OPENERS.all:
                 between, opener = "", end
                 continue
             between = (end or "") + (yield from text.span())
             opener = yield from text.accept(_OPENERS)
             if not opener and not (yield from text.peek()):
-                self._settle_calls(self.may_end_in_calls() and not self.saw_call)
+                self._settle_calls(self.has_stopped() and not self.saw_call)
                 return
 
     def _addressed(self, text: Scanner, header: str, name: str) -> Step[str | None]:

@@ -8,8 +8,9 @@ from proxy.core.scanner import Markers
 _FENCE = 3
 _MAX_RUN = 64
 _TAGS = Markers([*THINK_TAGS, *THINK_TAGS.values()])
-_MARKS = re.compile(r"`+|~{3,}|\n|" + _TAGS.pattern.pattern)
-_RUN = re.compile(r"(?:`+|~+)\Z")
+_NO_FENCE = re.compile(r"""["']`{3,}|~{3,}\^""")  # a string in code, or the underline of a Python traceback
+_MARKS = re.compile(rf"{_NO_FENCE.pattern}|`+|~{{3,}}|\n|{_TAGS.pattern.pattern}")
+_RUN = re.compile(r"""(?:["']?`+|~+|["'])\Z""")
 
 
 class Quoting:
@@ -33,13 +34,16 @@ class Quoting:
 
     @property
     def is_in_code(self) -> bool:
-        return bool(self._code_after(self._unfinished) if _MARKS.fullmatch(self._unfinished) else self._code)
+        last = _MARKS.search(self._unfinished)
+        return bool(self._code_after(last[0]) if last else self._code)
 
     @property
     def is_thinking(self) -> bool:
         return bool(self._think_closer)
 
     def _code_after(self, mark: str) -> str:
+        if _NO_FENCE.fullmatch(mark):
+            return self._code
         if not self._code:
             return "" if mark == "\n" else mark
         if len(self._code) < _FENCE:  # inline code, which ends with its line

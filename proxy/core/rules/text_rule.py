@@ -54,9 +54,6 @@ class TextRule(Rule):
         """Whether it was the model that ended the text, and not a limit or a failure."""
         return self.finish in ("stop", "tool_calls") and not self.stream.out_of_budget
 
-    def may_end_in_calls(self) -> bool:
-        return self.finish in ("stop", "tool_calls", "length")
-
     def feed(self, chunk: Chunk) -> list[Chunk]:
         delta = chunk.delta
         self.saw_reasoning = self.saw_reasoning or bool(chunk.reasoning)

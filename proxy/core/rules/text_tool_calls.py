@@ -36,19 +36,20 @@ class TextToolCalls(TextRule):
     Symptom: The agent prints XML or JSON and stops, and no tool runs.
 
     A block becomes a call only if it parses, names a tool that the request offers and `tool_choice` allows, and stands
-    outside fenced and inline code. With no config the rule is `guarded`: nothing but white space may follow the calls,
-    and the server must have sent none of its own. `rules.text_tool_calls = true` takes calls anywhere in the answer.
+    outside fenced and inline code. With no config the rule is `guarded`: the model must stop right after the calls, and
+    the server must have sent none of its own. `rules.text_tool_calls = true` takes calls anywhere in the answer, and so
+    does a table of options, unless it has `guarded = true`.
     A call in reasoning, or in a think block, counts only at the very end of a reply that has no answer.
 
     Prose streams on. A chunk that ends in a possible opener waits for the next, and a block waits until it is settled.
     What was no call leaves in the chunks that it came in. A request without tools is not searched.
 
-    Can be wrong: This rule turns text into an action. A model that ends its answer by quoting a well-formed call, with
-    no code fence, has it run, also if the quote is from a web page that it has read. If your tools must never run so,
-    set the rule to `false`. Guarded, a real call that the model follows with "Done." stays text. Unguarded, any quoted
-    call runs, and one that the server also sends as `tool_calls` runs twice. A raw value ends early where it holds
-    its own closing tag and the tag that comes after that; in `qwen_xml`, also at a line that opens a parameter not yet
-    given. A value that the schema allows to be a string stays one.
+    Can be wrong: This rule turns text into an action. A model that ends its answer by quoting a well-formed call has it
+    run, unless that stands in a code fence or backticks; also if the quote is from a web page that it has read. If your
+    tools must never run so, set the rule to `false`. Guarded, a real call that other text follows stays text, while a
+    later one may run. Unguarded, any quoted call runs, and one that the server also sends as `tool_calls` runs twice.
+    `parallel_tool_calls: false` is not enforced. A call whose raw value holds the format's own tags may stay text, or
+    have that value end early; one that lacks a closing tag stays text where that shows, and else the value runs on.
     """
 
     name = "text_tool_calls"
@@ -105,16 +106,14 @@ class TextToolCalls(TextRule):
         if quoting.is_in_code or (in_reasoning and self._has_answered):
             self.say(blank + opener)
             return False
-        is_thought = in_reasoning or quoting.is_thinking
-        is_guarded = self._options.guarded or is_thought
+        is_guarded = self._options.guarded or in_reasoning or quoting.is_thinking
         text.unread(opener)
         text.mark()
         if is_guarded or opener in ORDINARY_OPENERS:
             calls = yield from self._last_blocks(text, opener, anywhere)
         else:
             calls = yield from self._block(text, opener)
-        may_end = self.has_stopped() if is_thought else self.may_end_in_calls()
-        if not calls or (is_guarded and (self.saw_call or not may_end)):
+        if not calls or (is_guarded and (self.saw_call or not self.has_stopped())):
             # What has been read is not searched again: that keeps time linear, and a call quoted in it inert.
             self.say(blank + text.take(text.rewind()))
             return False

@@ -1,0 +1,90 @@
+"""Finds out, once for each upstream, whether its own `/v1/responses` is to be used. No generation is spent on that."""
+
+import asyncio
+import re
+from typing import Literal, TypeAlias
+
+from proxy.config.schema import Upstream
+from proxy.core import jsonio
+from proxy.core.decode import errors
+from proxy.core.failure import Failure
+from proxy.serving.upstream import Headers, Reply, UpstreamClient
+
+Mode: TypeAlias = Literal["bridge", "native"]
+
+_LOOKUP_SECONDS = 3
+_MAX_LOOKUP_BYTES = 2**16
+_BRIDGED_PROFILES = ("llamacpp", "granite", "ollama", "ovai")
+_SIGNS = {  # of llama.cpp and Ollama, whose own route breaks clients
+    "/v1/models": re.compile(rb'"owned_by":\s*"(llamacpp|library)"'),
+    "/api/version": re.compile(rb'\A\s*(\{\s*"version":\s*"\d[^"]*"\s*\}|Ollama is running)\s*\Z'),
+    "/": re.compile(rb"\AOllama is running"),
+}
+_NAMES_SOMETHING = re.compile(r"model|deployment|previous|\bitems?\b|\bid\b|vector|\b(resp|conv|vs|file)[_-]", re.I)
+
+
+class ResponsesRoutes:
+    def __init__(self, client: UpstreamClient) -> None:
+        self._client = client
+        self._modes: dict[Upstream, Mode] = {}
+        self._lookups: dict[Upstream, asyncio.Task[bool | None]] = {}
+
+    def known(self, upstream: Upstream) -> Mode | None:
+        policy, chosen = upstream.policy, upstream.table.responses
+        if chosen != "auto":
+            return chosen
+        if policy.profile == "off":
+            return "native"
+        if policy.profile in _BRIDGED_PROFILES or policy.api in ("ollama", "llamacpp-raw"):
+            return "bridge"
+        return self._modes.get(upstream)
+
+    async def find(self, upstream: Upstream, headers: Headers) -> Mode | None:
+        """None if only the upstream's answer to a real request can tell."""
+        if not self.known(upstream):
+            lookup = self._lookups.get(upstream)
+            if lookup is None or (lookup.done() and lookup.result() is None):
+                lookup = self._lookups[upstream] = asyncio.create_task(self._has_sign(upstream, headers))
+            if await asyncio.shield(lookup):
+                self._modes[upstream] = "bridge"
+        return self.known(upstream)
+
+    async def is_missing(self, upstream: Upstream, reply: Reply) -> bool:
+        """Whether this reply of the upstream's own route says that there is none."""
+        lookup = self._lookups.get(upstream)
+        if reply.status < 300 and _is_llamacpp(reply):  # behind a gateway, such as llama-swap
+            self._modes[upstream] = "bridge"
+        elif reply.status < 300 and lookup and lookup.done() and lookup.result() is False:
+            self._modes.setdefault(upstream, "native")
+        if reply.status != 404:
+            return reply.status in (405, 501)
+        body = await reply.peek()
+        return not (jsonio.is_valid(body) and _NAMES_SOMETHING.search(errors.from_response(404, body).message))
+
+    def note_bridged(self, upstream: Upstream) -> None:
+        """Chat has answered where the own route was missing, so that was no server that is still starting."""
+        self._modes[upstream] = "bridge"
+
+    async def _has_sign(self, upstream: Upstream, headers: Headers) -> bool | None:
+        """None if the server could not say."""
+
+        async def look_up(path: str) -> bool | None:
+            try:
+                async with asyncio.timeout(_LOOKUP_SECONDS):
+                    reply = await self._client.send(upstream, "GET", upstream.endpoint.url_for(path), headers)
+                    try:
+                        body = await reply.read_up_to(_MAX_LOOKUP_BYTES)
+                    finally:
+                        await reply.close()
+            except (Failure, TimeoutError):
+                return None
+            if _is_llamacpp(reply) or _SIGNS[path].search(body):
+                return True
+            return None if reply.status in (401, *errors.UNAVAILABLE) else False
+
+        listing, *others = await asyncio.gather(*map(look_up, _SIGNS))
+        return any(others) or listing
+
+
+def _is_llamacpp(reply: Reply) -> bool:
+    return reply.headers.get("server", "").startswith("llama.cpp")

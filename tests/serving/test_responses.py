@@ -1,0 +1,126 @@
+"""Where a request for /v1/responses goes."""
+
+import gzip
+import json
+
+import pytest
+
+from tests.support.events import NOON, ROLE, text
+from tests.support.responses import read_events, text_of
+from tests.support.sockets import CHAT, free_port, read_until, ssefix, wait_for
+
+PATH = "/v1/responses"
+ASK = {"model": "m", "input": "When?", "stream": True}
+NATIVE = 'event: response.completed\ndata: {"own": true}\n\n'
+
+
+def server_with(own_route, **pages):
+    def script(asked):
+        if asked.path == CHAT:
+            return asked.write(NOON)
+        if asked.path == PATH:
+            return own_route(asked)
+        return asked.answer(*pages.get(asked.path.rpartition("/")[2], ({}, 404)))
+
+    return script
+
+
+def native(asked):
+    asked.write(NATIVE)
+
+
+def missing(asked):
+    asked.answer({"detail": "Not Found"}, 404)
+
+
+def posts(server):
+    return [seen.path for seen in server.requests if seen.method == "POST"]
+
+
+def answer(response):
+    return "".join(map(text_of, read_events(response.body)["output"]))
+
+
+@pytest.mark.parametrize("own_route", [missing, lambda asked: asked.answer("<h1>Not allowed</h1>", 405)])
+@pytest.mark.parametrize("path", [PATH, "/responses/"])
+def test_a_missing_route_is_found_out_once(upstream, proxy, own_route, path):
+    client = proxy(server := upstream(server_with(own_route)))
+    assert [answer(client.request("POST", path, ASK)) for _ in range(2)] == ["Noon"] * 2
+    assert posts(server) == [PATH, CHAT, CHAT] and len(server.requests) == 6
+
+
+@pytest.mark.parametrize(
+    "pages", [{"models": ({}, 200, {"server": "llama.cpp"})}, {"version": ({"version": "0.24.0"},)}]
+)
+def test_llamacpp_and_ollama_are_bridged(upstream, proxy, pages):
+    client = proxy(server := upstream(server_with(native, **pages)))
+    assert (answer(client.request("POST", PATH, ASK)), posts(server)) == ("Noon", [CHAT])
+
+
+def test_another_servers_own_route_passes_through_and_the_log_says_so(upstream, serve):
+    def own_route(asked):
+        native(asked) if asked.json["model"] == "m" else asked.answer({"error": "The model x does not exist"}, 404)
+
+    client = serve("--upstream", (server := upstream(server_with(own_route))).url)
+    assert client.request("POST", PATH, ASK | {"model": "x"}).status == 404
+    sent = b'{"model":  "m", "conversation": "conv_1"}'
+    assert [client.request("POST", PATH, sent).body for _ in range(2)] == [NATIVE.encode()] * 2
+    assert posts(server) == [PATH] * 3 and server.requests[-1].body == sent and len(server.requests) == 6
+    wait_for(lambda: client.log().count("unrepaired=true") == 2)
+    assert client.log().count("--responses bridge") == 1
+
+
+@pytest.mark.parametrize(
+    ("table", "asked"),
+    [
+        ('responses = "bridge"', CHAT),
+        ('responses = "bridge"\nprofile = "off"', CHAT),
+        ('responses = "native"\nprofile = "llamacpp"', PATH),
+        ('profile = "off"', PATH),
+    ],
+)
+def test_the_config_forces_the_choice(upstream, proxy, table, asked):
+    response = proxy(server := upstream(server_with(missing)), table).request("POST", PATH, ASK)
+    assert [seen.path for seen in server.requests] == [asked]
+    assert response.status == 404 if asked == PATH else answer(response) == "Noon"
+
+
+@pytest.mark.parametrize("mode", ["auto", "bridge"])
+def test_the_fallback_takes_over(upstream, proxy, mode):
+    spare = upstream(server_with(missing))
+    table = f'responses = "{mode}"\nfallback = "spare"\n[upstreams.spare]\nmodels = []\nurl = "{spare.url}"'
+    response = proxy(f"http://127.0.0.1:{free_port()}", table).request(
+        "POST", PATH, ASK, {"authorization": "Bearer own"}
+    )
+    assert answer(response) == "Noon" and not any(seen.headers["authorization"] for seen in spare.requests)
+
+
+def test_a_conversation_goes_on_for_its_own_key_alone(upstream, proxy):
+    client, key = proxy(server := upstream(NOON), 'responses = "bridge"'), {"authorization": "Bearer one"}
+    first = read_events(client.request("POST", PATH, ASK | {"instructions": "Only now."}, key).body)
+    again = ASK | {"input": "Why?", "previous_response_id": first["id"]}
+    assert client.request("POST", PATH, again, {"authorization": "Bearer two"}).status == 400
+    packed = gzip.compress(json.dumps(again).encode())
+    assert answer(client.request("POST", PATH, packed, key | {"content-encoding": "gzip"})) == "Noon"
+    assert [message["content"] for message in server.requests[-1].json["messages"]] == ["When?", "Noon", "Why?"]
+
+
+def test_a_client_that_leaves_stops_the_server_and_may_refer_to_what_it_saw(upstream, proxy, request_log):
+    server = upstream(
+        lambda asked: asked.write(NOON) if len(server.requests) > 1 else (asked.write(ROLE + text("Hi")), asked.hang())
+    )
+    client = proxy(server, 'responses = "bridge"')
+    seen = read_until((connection := client.send("POST", PATH, ASK)).getresponse(), b'"delta"')
+    connection.close()
+    wait_for(lambda: server.closed_by_proxy and request_log())
+    item_id = seen.partition(b'"item_id":"')[2].partition(b'"')[0].decode()
+    client.request("POST", PATH, ASK | {"input": [{"type": "item_reference", "id": item_id}]})
+    assert server.requests[-1].json["messages"] == [{"role": "assistant", "content": "Hi"}]
+
+
+def test_a_recording_replays_to_the_same_events_and_hosted_tools_are_named_once(upstream, serve, tmp_path):
+    client = serve("--upstream", upstream(NOON).url, "--responses", "bridge", "--record", folder := tmp_path / "r")
+    bodies = [client.request("POST", PATH, ASK | {"tools": [{"type": "web_search"}]}).body for _ in range(2)]
+    wait_for(lambda: len(list(folder.glob("*.jsonl"))) == 2)
+    assert {ssefix("replay", file, "--raw").out.encode() for file in folder.iterdir()} == set(bodies)
+    assert client.log().count("hosted tools are left out: web_search") == 1
