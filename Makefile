@@ -6,6 +6,8 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 SERVERS := .cache/llama.cpp-6441 .cache/llama.cpp-9222 .cache/ollama-0.24.0
 NPM_CLIENTS := tests/real/npm/node_modules
+# Where a network namespace can be made, third-party programs see nothing but loopback.
+OFFLINE = $(if $(shell unshare -n ip link set lo up 2>/dev/null && echo yes),unshare -n sh -c 'ip link set lo up && exec "$$@"' --)
 
 .PHONY: demo install test test-real test-install lint docs bench fuzz
 .DELETE_ON_ERROR:
@@ -19,7 +21,7 @@ test: .venv/.dev
 	$(BIN)/pytest -q -n 4 --dist worksteal  # more workers than cores, since many tests wait on sockets
 
 test-real: .venv/.dev $(SERVERS:=/.installed) $(NPM_CLIENTS)/.installed .cache/agents/.pinned
-	$(BIN)/pytest -q -m real
+	$(OFFLINE) $(BIN)/pytest -q -m real $(ARGS)
 
 test-install: .venv/.dev
 	$(BIN)/pytest -q -m install

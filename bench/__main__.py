@@ -15,7 +15,7 @@ import click
 
 from bench import contenders, disconnects, growth, load
 from bench.contenders import Contender
-from bench.shapes import SHAPES
+from bench.shapes import RESPONSES, SHAPES
 from bench.wire import Rig, warmed_up
 
 _ROUNDS = 5
@@ -61,6 +61,21 @@ async def shapes(field: Field) -> None:
             *(f"{each:.0f} µs" for each in cpu.values()),
             f"{cpu['ssefix'] / cpu['nginx']:.1f}",
             f"{whole} of 100",
+        )
+
+
+async def responses() -> None:
+    shapes = {"/v1/chat/completions": SHAPES["plain"], RESPONSES.path: RESPONSES}
+    trials = {path: functools.partial(load.measure, streams=100, shape=shape) for path, shape in shapes.items()}
+    loads = await in_turns({"ssefix": contenders.ssefix()}, {**trials})
+    table("Route", "CPU per chunk", "Times chat's", "Whole streams, at worst")
+    chat = next(iter(loads.values())).cpu_us_per_chunk
+    for (_, path), each in loads.items():
+        row(
+            f"`{path}`",
+            f"{each.cpu_us_per_chunk:.0f} µs",
+            f"{each.cpu_us_per_chunk / chat:.1f}",
+            f"{each.whole} of 100",
         )
 
 
@@ -116,7 +131,7 @@ def scaling() -> None:
 
 
 @click.command()
-@click.argument("parts", nargs=-1, type=click.Choice(["shapes", "compare", "crowd", "leaving", "scaling"]))
+@click.argument("parts", nargs=-1, type=click.Choice(["shapes", "responses", "compare", "crowd", "leaving", "scaling"]))
 @click.option("--litellm", default=shutil.which("litellm"), help="LiteLLM's program, if it is not on PATH.")
 @click.option("--against", help="The program of another build of ssefix, to measure beside this one.")
 def main(parts: tuple[str, ...], litellm: str | None, against: str | None) -> None:
@@ -131,6 +146,7 @@ def main(parts: tuple[str, ...], litellm: str | None, against: str | None) -> No
     others |= {"LiteLLM": contenders.litellm(litellm)} if litellm else {}
     runs = {
         "shapes": lambda: asyncio.run(shapes(field)),
+        "responses": lambda: asyncio.run(responses()),
         "compare": lambda: asyncio.run(compare(field | others)),
         "crowd": lambda: asyncio.run(crowd()),
         "leaving": lambda: asyncio.run(leaving()),

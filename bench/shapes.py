@@ -20,6 +20,7 @@ class Shape(NamedTuple):
     is_padded: bool = False  # each chunk has a random string
     opening: bytes = b""  # the delta before the tokens
     closing: bytes = b""
+    path: str = "/v1/chat/completions"
 
 
 PLAIN = Shape()
@@ -32,3 +33,4 @@ SHAPES = {
     "agent-text": Shape(request=json.dumps(_AGENT)),
     "agent-call": Shape(_ARGUMENTS, json.dumps(_AGENT), opening=_CALL, closing=_ARGUMENTS % rb"\"}"),
 }
+RESPONSES = Shape(request=json.dumps({"model": "m", "stream": True, "input": "Go"}), path="/v1/responses")

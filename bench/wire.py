@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from bench.contenders import KEY, Contender, Running, started
-from bench.shapes import PLAIN, Shape
+from bench.shapes import PLAIN, RESPONSES, Shape
 
 Script = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 
@@ -17,6 +17,7 @@ _EVENT = (
     b'"id":"chatcmpl-load","model":"m","system_fingerprint":"load","object":"chat.completion.chunk"}\n\n'
 )
 _STAMP = re.compile(rb"@(\d+);")
+_DONE_EVENT = re.compile(rb'data: \{"type":"[\w.]+\.(done|completed)".*')  # it repeats the text
 _STAMP_RANGE = 10**9  # nine digits, the length of a long token
 _START_SECONDS = 120
 
@@ -60,7 +61,7 @@ class Rig:
     async def open(self, shape: Shape = PLAIN) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         body = shape.request
         reader, writer = await asyncio.open_connection("127.0.0.1", self.proxy.port)
-        head = f"POST /v1/chat/completions HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-length: {len(body)}\r\n"
+        head = f"POST {shape.path} HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-length: {len(body)}\r\n"
         writer.write(f"{head}authorization: Bearer {KEY}\r\ncontent-type: application/json\r\n\r\n{body}".encode())
         return reader, writer
 
@@ -73,7 +74,8 @@ class Rig:
             while data := await reader.read(2**16):
                 now = _stamp()
                 lines, _, rest = (rest + data).rpartition(b"\n")
-                delays += [(now - int(sent)) % _STAMP_RANGE for sent in _STAMP.findall(lines)]
+                tokens = _DONE_EVENT.sub(b"", lines) if shape is RESPONSES else lines
+                delays += [(now - int(sent)) % _STAMP_RANGE for sent in _STAMP.findall(tokens)]
                 if b"[DONE]" in lines:
                     return delays
         return []

@@ -1,7 +1,9 @@
 """The official clients."""
 
 import json
+import os
 import subprocess
+import tempfile
 from pathlib import Path
 
 import openai
@@ -41,7 +43,14 @@ def calls(choice):
 
 
 def read_with_npm(target, **members):
-    line = ["node", Path(__file__).with_name("npm") / "read.js", f"{target.url}/v1", json.dumps(request(**members))]
-    done = subprocess.run(line, capture_output=True, text=True, timeout=120)
+    script = Path(__file__).with_name("npm") / "read.js"
+    return json.loads(run_client("node", script, f"{target.url}/v1", json.dumps(request(**members))))
+
+
+def run_client(*line, **variables):
+    """With an empty environment, a new home and telemetry off."""
+    with tempfile.TemporaryDirectory() as home:
+        env = {"PATH": os.environ["PATH"], "HOME": home, "OPENAI_AGENTS_DISABLE_TRACING": "1", **variables}
+        done = subprocess.run(line, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120, env=env)
     assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
+    return done.stdout

@@ -15,10 +15,13 @@ THOUGHT = "The user says hello."
 ANSWER = ["Hello", "!", " How", " can", " I", " help", "?"]
 _THINKING = [" user", " says", " hello", ".", "</think>"]
 _CALL = ["name", '": "', "get", "_weather", '", "', "arguments", '": {"', "city", '": "Par', "is"]
+_SECOND_CALL = ['\n<tool_call>\n{"name": "get_weather", ', '"arguments": {"city": "Hull"}}', "\n</tool_call>"]
 SCRIPTS = {
     "granite": ["<", "think", ">The", *_THINKING, "<response", ">", *ANSWER, "</", "response>"],
     "granite-tool": ["<|tool_call|>", '[{"', *_CALL, '"}}', "]"],
     "tool": ["<tool_call>", '\n{"', *_CALL, '"}}\n', "</tool_call>"],
+    "text-then-tool": ["Let", " me", " look.", "<tool_call>", '\n{"', *_CALL, '"}}\n', "</tool_call>"],
+    "two-tools": ["<tool_call>", '\n{"', *_CALL, '"}}\n', "</tool_call>", *_SECOND_CALL],
     # A format that the template does not have. After a tool's result, the prompt ends in <|im_end|>.
     "leak": [
         "<|tool_call>",
@@ -68,12 +71,12 @@ def llamacpp(folder, build, script, is_strict=False):
 
 @contextlib.contextmanager
 def ollama(folder):
-    """Serves the models "reasoning", "tool" and "leak"."""
+    """Serves each model under its script's name."""
     program, port = ROOT / ".cache/ollama-0.24.0/bin/ollama", free_port()
     env = os.environ | {"HOME": str(folder), "OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_NO_CLOUD": "1"}
     env |= {"OLLAMA_MODELS": str(folder / "store")}
     with running([program, "serve"], port, folder / "ollama.log", env) as server:
-        for name in ("tool", "reasoning", "leak"):
+        for name in ("tool", "reasoning", "leak", "text-then-tool"):
             model, template = (
                 write_puppet(folder / f"{name}.gguf", SCRIPTS[name]),
                 (TEMPLATES / "ollama.tmpl").read_text(),
