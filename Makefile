@@ -9,7 +9,7 @@ NPM_CLIENTS := tests/real/npm/node_modules
 # Where a network namespace can be made, third-party programs see nothing but loopback.
 OFFLINE = $(if $(shell unshare -n ip link set lo up 2>/dev/null && echo yes),unshare -n sh -c 'ip link set lo up && exec "$$@"' --)
 
-.PHONY: demo install test test-real test-install lint docs bench fuzz
+.PHONY: demo install test test-real test-browser test-install lint docs bench fuzz
 .DELETE_ON_ERROR:
 
 demo: install
@@ -22,6 +22,9 @@ test: .venv/.dev
 
 test-real: .venv/.dev $(SERVERS:=/.installed) $(NPM_CLIENTS)/.installed .cache/agents/.pinned
 	$(OFFLINE) $(BIN)/pytest -q -m real $(ARGS)
+
+test-browser: .venv/.dev
+	$(OFFLINE) $(BIN)/pytest -q -m browser $(ARGS)
 
 test-install: .venv/.dev
 	$(BIN)/pytest -q -m install

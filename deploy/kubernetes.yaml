@@ -1,4 +1,5 @@
-# Two replicas of a model server, each with ssefix as its sidecar. Needs Kubernetes 1.30 or later.
+# Two replicas of Ollama, each with its models and with ssefix as its sidecar. Clients use http://llm:8787/v1.
+# Needs Kubernetes 1.30 or later, and a default storage class.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -13,10 +14,12 @@ data:
     url = "http://127.0.0.1:11434"
 ---
 apiVersion: apps/v1
-kind: Deployment
+kind: StatefulSet
 metadata:
   name: llm
 spec:
+  serviceName: llm
+  podManagementPolicy: Parallel
   replicas: 2
   selector:
     matchLabels: {app: llm}
@@ -31,6 +34,24 @@ spec:
         - name: server
           image: ollama/ollama:0.24.0
           restartPolicy: Always
+          env:
+            - {name: OLLAMA_HOST, value: "127.0.0.1:11434"}  # only the proxy can reach it
+          startupProbe:
+            exec: {command: [ollama, list]}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 60
+          resources:
+            requests: {cpu: "1", memory: 2Gi}
+          volumeMounts:
+            - {name: models, mountPath: /root/.ollama}
+        # It asks the server above, so the pod takes requests only once the models are there.
+        - name: pull
+          image: ollama/ollama:0.24.0
+          command: [sh, -ec, 'for model in $MODELS; do ollama show "$model" >/dev/null || ollama pull "$model"; done']
+          env:
+            - {name: OLLAMA_HOST, value: "127.0.0.1:11434"}
+            - {name: MODELS, value: "qwen3:0.6b"}  # with spaces between
       containers:
         - name: ssefix
           image: registry.example.com/ssefix:0.1.0  # your own build of the Dockerfile
@@ -57,6 +78,12 @@ spec:
       volumes:
         - name: config
           configMap: {name: ssefix}
+  volumeClaimTemplates:
+    - metadata: {name: models}
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: {storage: 20Gi}
 ---
 apiVersion: v1
 kind: Service
@@ -64,5 +91,6 @@ metadata:
   name: llm
 spec:
   selector: {app: llm}
+  sessionAffinity: ClientIP  # a conversation's prompt cache and stored responses are in one replica
   ports:
     - {port: 8787, targetPort: http}

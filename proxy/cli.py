@@ -10,7 +10,9 @@ import click
 from click.core import ParameterSource
 
 from proxy.config.checking import ConfigError
+from proxy.config.layers import rules_from_flags
 from proxy.config.loading import Source
+from proxy.core.jsonio import Json
 from proxy.core.profiles import PROFILES
 from proxy.printable import printable
 
@@ -40,7 +42,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="ssefix")
 def main() -> None:
-    """Repairs the chat completion streams of OpenAI-compatible servers, in flight."""
+    """Repairs the streams of OpenAI-compatible servers in flight, and mends the requests that they refuse."""
 
 
 def _serve_option(flag: str, **details: Any) -> Callable[[_Command], _Command]:
@@ -48,10 +50,25 @@ def _serve_option(flag: str, **details: Any) -> Callable[[_Command], _Command]:
     return click.option(flag, envvar=variable, show_envvar=True, **details)
 
 
+def _read_rules(_context: click.Context, _option: click.Parameter, flags: tuple[str, ...]) -> Json:
+    return rules_from_flags([os.environ.get("SSEFIX_RULES", ""), *flags])
+
+
+_rule_option = click.option(
+    "--rule",
+    "rules",
+    multiple=True,
+    callback=_read_rules,
+    metavar="NAME[=false]",
+    help="Turn a rule on or off, or set NAME.OPTION=VALUE. It can be repeated, and adds to SSEFIX_RULES.",
+)
+
+
 @main.command()
 @_serve_option("--upstream", metavar="URL", help="The server to repair, such as http://localhost:8080.")
 @_serve_option("--config", type=_FILE, metavar="FILE", help="A TOML config.")
 @_serve_option("--profile", metavar="NAME", help=f"One of {', '.join(PROFILES)}. The default is auto.")
+@_rule_option
 @_serve_option(
     "--responses",
     type=click.Choice(["auto", "bridge", "native"]),
@@ -60,8 +77,11 @@ def _serve_option(flag: str, **details: Any) -> Callable[[_Command], _Command]:
 @_serve_option("--host", help="The address to listen on. The default is 127.0.0.1.")
 @_serve_option("--port", type=click.IntRange(0, 65535), metavar="PORT", help="The default is 8787.")
 @_serve_option("--log-format", type=click.Choice(["text", "json"]), help="The default is text.")
+@_serve_option("--inspect", is_flag=True, default=None, help="Serve a page of recent requests at /_ssefix/.")
 @_serve_option("--record", type=_FILE, metavar="DIR", help="Save each exchange there, prompts included.")
-@_serve_option("--record-only", type=click.Choice(["all", "faults"]), help="faults: those with a repair or a failure.")
+@_serve_option(
+    "--record-only", type=click.Choice(["all", "faults"]), help="faults: those with a repair, a hint or a failure."
+)
 @_serve_option("--record-max-mb", type=float, metavar="MB", help="Delete the oldest beyond this. The default is 500.")
 @click.pass_context
 def serve(
@@ -71,6 +91,7 @@ def serve(
     config: Path | None,
     profile: str | None,
     responses: str | None,
+    rules: Json,
     **server: Any,
 ) -> None:
     """Run the proxy. Flags beat variables, which beat the file."""
@@ -85,16 +106,17 @@ def serve(
         raise Refusal("name a server with --upstream URL (or SSEFIX_UPSTREAM), or a config with --config FILE")
     server["record"] = server["record"] and str(server["record"].expanduser().absolute())
     overrides = {key: value for key, value in server.items() if value is not None}
-    process.run(process.serve(Source(config, upstream, profile, overrides, responses)))
+    process.run(process.serve(Source(config, upstream, profile, overrides, responses, rules)))
 
 
 @main.command()
 @click.argument("file", type=_FILE)
-def check(file: Path) -> None:
+@_rule_option
+def check(file: Path, rules: Json) -> None:
     """Validate a config, and print each upstream's effective rules."""
     from proxy.commands.listing import describe_config
 
-    click.echo(describe_config(Source(file).load()))
+    click.echo(describe_config(Source(file, rules=rules).load()))
 
 
 @main.command()
@@ -144,6 +166,7 @@ def doctor(**options: Any) -> None:
 @click.argument("file", default="-")
 @click.option("--profile", metavar="NAME", help="In place of the recorded one.")
 @click.option("--config", type=_FILE, metavar="FILE", help="Take the rules from this config.")
+@_rule_option
 @click.option("--upstream", metavar="NAME", help="Which of the config's upstreams.")
 @click.option(
     "--request", type=_FILE, metavar="FILE", help="The request's JSON, for curl output: it names tools and stops."

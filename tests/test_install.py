@@ -8,7 +8,9 @@ import subprocess
 import sys
 
 import pytest
+from playwright.sync_api import expect
 
+from tests.support.browser import browser, inspector_address
 from tests.support.events import END, text
 from tests.support.sockets import PATIENCE, ROOT, Client, free_port, is_listening, wait_for
 
@@ -42,8 +44,13 @@ def test_an_installed_copy_runs_the_demo_and_serves(tmp_path, upstream, serve, s
     programs = tmp_path / "env/bin"
     run(programs / "pip", "install", "--constraint", ROOT / "constraints.txt", source(tmp_path))
     assert "first_token_echo dropped the copy" in run(programs / "ssefix", "demo", cwd=tmp_path)
-    client = serve("--upstream", upstream(text("Noon") + END).url, command=[programs / "ssefix"], cwd=tmp_path)
+    url = upstream(text("Noon") + END).url
+    client = serve("--upstream", url, "--inspect", command=[programs / "ssefix"], cwd=tmp_path)
     assert client.hear().content == "Noon"
+    with browser() as chromium:
+        (page := chromium.new_page()).goto(inspector_address(client))
+        page.locator("#requests button").click()
+        expect(page.locator(".pane.after")).to_contain_text("Noon")
 
 
 def test_the_dockerfiles_install_step_command_and_health_check(tmp_path, upstream, stack):

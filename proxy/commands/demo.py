@@ -16,6 +16,7 @@ from proxy.config.loading import build
 from proxy.core.request import ChatRequest
 from proxy.recording.transcript import Transcript
 from proxy.serving import log as logs
+from proxy.serving.inspector.routes import page_address
 from proxy.serving.server import listening, running_proxy, stop_on_signals
 from proxy.serving.upstream import UpstreamClient
 
@@ -56,8 +57,8 @@ async def run_demo(stay: bool, port: int) -> int:
         stack.push_async_callback(client.close)
         urls = {scene.model: await stack.enter_async_context(listening(scene.stand_in())) for scene in SCENES}
         upstreams = {model: {"url": url, "models": [model]} for model, url in urls.items()}
-        config = build({"server": {"port": port, "drain_seconds": 1}, "upstreams": upstreams})
-        _, proxy_url = await stack.enter_async_context(running_proxy(config))
+        config = build({"server": {"port": port, "drain_seconds": 1, "inspect": stay}, "upstreams": upstreams})
+        app, proxy_url = await stack.enter_async_context(running_proxy(config))
 
         console.print("The real proxy, in front of stand-ins for four faulty servers.")
         console.print(display.LEGEND, style="dim")
@@ -71,6 +72,8 @@ async def run_demo(stay: bool, port: int) -> int:
             stop = stop_on_signals()
             logs.configure("text")
             _invite(console, proxy_url, urls)
+            address = page_address(proxy_url, app.services.history)
+            console.print(f"See these requests, and yours, in the inspector:\n{address}\n", soft_wrap=True)
             await stop.wait()
         else:
             console.print("\nNext, with your own server:  ssefix serve --upstream http://localhost:8080")

@@ -12,6 +12,8 @@ from proxy.core.rules.base import Options
 from proxy.printable import printable
 from proxy.serving.access import warnings
 
+Facts = dict[str, list[str]]
+
 _TOOLS = [{"type": "function", "function": {"name": "any"}}]
 _STREAMED = ChatRequest({"stream": True})
 _OTHER_KINDS = {"with tools": ChatRequest({"stream": True, "tools": _TOOLS}), "unstreamed": ChatRequest({})}
@@ -21,7 +23,9 @@ def describe_config(config: Config) -> str:
     server = config.server
     lines = [f"The config is valid. The proxy listens on {server.host} port {server.port}."]
     for upstream in config.upstreams.values():
-        lines += ["", *_describe_upstream(upstream)]
+        lines += ["", f"upstream {upstream.name}", *_lines(facts := _facts(upstream))]
+        for glob, variant in upstream.variants.items():
+            lines += ["", f"upstream {upstream.name}, for models {glob}", *_lines(_changed(facts, _facts(variant)))]
     for warning in warnings(config):
         lines += ["", f"Warning: {warning}"]
     return "\n".join(map(printable, lines))
@@ -46,7 +50,20 @@ def print_rules() -> None:
     console().print(rules, "", mends, "", profiles)
 
 
-def _describe_upstream(upstream: Upstream) -> list[str]:
+def _changed(before: Facts, after: Facts) -> Facts:
+    changed = {name: [line for line in lines if line not in before[name]] for name, lines in after.items()}
+    names = {line.partition(" ")[0] for line in after["rules"]}
+    changed["rules"] += [
+        f"{name} is off" for line in before["rules"] if (name := line.partition(" ")[0]) not in {*names, "none"}
+    ]
+    return changed if any(changed.values()) else {"": ["no difference"]}
+
+
+def _lines(facts: Facts) -> list[str]:
+    return [f"  {'' if at else name:<10}{line}" for name, lines in facts.items() for at, line in enumerate(lines)]
+
+
+def _facts(upstream: Upstream) -> Facts:
     table, policy = upstream.table, upstream.policy
     settings = policy.settings(_STREAMED)
     other_apis = {kind: policy.settings(request).api for kind, request in _OTHER_KINDS.items()}
@@ -61,10 +78,16 @@ def _describe_upstream(upstream: Upstream) -> list[str]:
         "api": settings.api + "".join(f"; {api} {kind}" for kind, api in other_apis.items() if api != settings.api),
         "responses": table.responses,
         "mends": _describe_mends(policy),
-        "rules": rules[0] if rules else "none",
     }
-    lines = [f"  {name:<10}{value}" for name, value in facts.items() if value]
-    return [f"upstream {upstream.name}", *lines, *(f"  {'':<10}{rule}" for rule in rules[1:])]
+    request = [
+        f"{key} {jsonio.write_text(list(value))}"
+        for key, value in msgspec.structs.asdict(table.request).items()
+        if value
+    ]
+    return {name: [value] if value else [] for name, value in facts.items()} | {
+        "request": request,
+        "rules": rules or ["none"],
+    }
 
 
 def _describe_mends(policy: Policy) -> str:

@@ -27,7 +27,7 @@ from proxy.core.request import ChatRequest
 from proxy.printable import printable
 from proxy.recording import pasted, reader
 from proxy.recording.exchange import Exchange
-from proxy.recording.replay import Change, Outcome, replay, rules_that_would_fire
+from proxy.recording.replay import Change, Outcome, replay, rules_that_would_fire, with_rules
 
 _MAX_INPUT_BYTES = 2**29
 _CHANGES_PER_RULE = 3
@@ -45,13 +45,14 @@ def run_replay(
     config: Path | None,
     upstream: str | None,
     request: Path | None,
+    rules: Json,
     as_json: bool,
     raw: bool,
 ) -> None:
     if as_json and raw:
         raise ConfigError("--json and --raw exclude each other")
     exchange = _read_exchange(file, _read_request(request) if request else None)
-    policy = _policy(exchange, profile, config, upstream)
+    policy = with_rules(_policy(exchange, profile, config, upstream), rules)
     if policy != exchange.policy:
         exchange.learnt = Learnt()
     try:
@@ -117,7 +118,7 @@ def _policy(exchange: Exchange, profile: str | None, config: Path | None, name: 
     if name is not None and name not in loaded.upstreams:
         raise checking.unknown("--upstream", "upstream", name, loaded.upstreams)
     exchange.limits = loaded.limits
-    return (loaded.upstreams[name] if name else loaded.first).policy
+    return (loaded.upstreams[name] if name else loaded.first).for_model(exchange.request.model).policy
 
 
 def _print_bytes(data: bytes) -> None:

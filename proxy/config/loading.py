@@ -14,6 +14,7 @@ import msgspec
 from proxy.config import checking
 from proxy.config.checking import ConfigError, join
 from proxy.config.endpoint import Endpoint
+from proxy.config.layers import PER_MODEL_KEYS, layered
 from proxy.config.schema import Config, Server, Upstream, UpstreamTable
 from proxy.core.jsonio import Json, as_object
 from proxy.core.limits import Limits
@@ -38,6 +39,7 @@ class Source:
     profile: str | None = None
     server: Json = field(default_factory=dict)
     responses: str | None = None
+    rules: Json = field(default_factory=dict)
 
     def load(self) -> Config:
         try:
@@ -54,9 +56,17 @@ class Source:
                 raise ConfigError("--upstream or SSEFIX_UPSTREAM gives one URL, but this file has several upstreams")
             name = next(iter(upstreams), "default")
             upstreams = {name: as_object(upstreams.get(name)) | {"url": self.upstream}}
-        if given := {key: value for key, value in (("profile", self.profile), ("responses", self.responses)) if value}:
-            upstreams = {name: as_object(table) | given for name, table in upstreams.items()}
+        upstreams = {name: self._with_flags(table) for name, table in upstreams.items()}
+        if self.responses:
+            upstreams = {name: as_object(table) | {"responses": self.responses} for name, table in upstreams.items()}
         return document | {"server": server, "upstreams": upstreams}
+
+    def _with_flags(self, table: Any) -> Any:
+        flags = {key: value for key, value in (("profile", self.profile), ("rules", self.rules)) if value}
+        if not flags or not isinstance(table, dict):
+            return table
+        per_model = {glob: self._with_flags(each) for glob, each in as_object(table.get("per_model")).items()}
+        return layered(table, flags) | ({"per_model": per_model} if per_model else {})
 
 
 def build(document: Json, folder: Path = Path()) -> Config:
@@ -127,12 +137,29 @@ def _upstream(name: str, value: Any, folder: Path) -> Upstream:
     path = join("upstreams", name)
     if not isinstance(value, dict):
         raise ConfigError(f"{path}: expected a table; each upstream has a name, as in [upstreams.local]")
+    upstream = _settings(name, value, path, folder)
+    for glob, table in value.get("per_model", {}).items():
+        where = join(f"{path}.per_model", glob)
+        _check_misplaced(checking.table(table, where), where)
+        if any(key not in PER_MODEL_KEYS and as_object(each).keys() & PER_MODEL_KEYS for key, each in table.items()):
+            raise ConfigError(f"{where}: {checking.QUOTE_DOTS}")
+        upstream.variants[glob] = _settings(
+            name, layered(value, checking.table(table, where, PER_MODEL_KEYS)), where, folder
+        )
+    return upstream
+
+
+def _check_misplaced(value: Json, path: str) -> None:
     for key, member in value.items():
         if key in RULES or key in MENDS:
             kind = "rule" if key in RULES else "mend"
             raise ConfigError(f"{join(path, key)}: this is a {kind}; write {kind}s.{key}")
         if isinstance(member, dict) and "url" in member and "url" not in value:
             raise ConfigError(f"{join(path, key)}: {checking.QUOTE_DOTS}")
+
+
+def _settings(name: str, value: Json, path: str, folder: Path) -> Upstream:
+    _check_misplaced(value, path)
     table = checking.struct(UpstreamTable, value, path)
     try:
         endpoint = Endpoint.parse(table.url)

@@ -1,7 +1,7 @@
 """The config's keys and their defaults. `config.example.toml` explains each."""
 
 import fnmatch
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
@@ -31,6 +31,7 @@ class Server(Struct, frozen=True):
     drain_seconds: _Seconds = 8
     stalled_client_seconds: _Timeout = 60
     log_format: Literal["text", "json"] = "text"
+    inspect: bool = False
     record: str = ""
     record_only: Literal["all", "faults"] = "all"
     record_max_mb: Annotated[float, Meta(gt=0, le=10**9)] = 500
@@ -51,6 +52,7 @@ class UpstreamTable(Struct, frozen=True):
     request: Rewrite = Rewrite()
     rules: dict[str, Any] = {}
     mends: Any = {}
+    per_model: dict[str, Any] = {}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -58,6 +60,7 @@ class Upstream(Target):
     table: UpstreamTable
     endpoint: Endpoint
     headers: dict[str, str]  # sent with every request, in place of the client's of the same name
+    variants: dict[str, "Upstream"] = field(default_factory=dict)  # this upstream under each `per_model` glob
 
     @classmethod
     def of(cls, name: str, table: UpstreamTable, endpoint: Endpoint, policy: Policy) -> "Upstream":
@@ -69,6 +72,13 @@ class Upstream(Target):
         secrets = Secrets(keys + endpoint.query_secrets)
         known = (name, endpoint.base, policy, table.idle_timeout_seconds, secrets, table.request, table.aliases)
         return cls(*known, table=table, endpoint=endpoint, headers=headers)
+
+    def for_model(self, model: str) -> "Upstream":
+        """A glob may fit the client's name or the server's. As in Ollama, ":latest" may be left out."""
+        plain = {name.removesuffix(":latest") for name in (model, self.real_name(model))} if self.variants else set()
+        names = [*plain, *(f"{name}:latest" for name in plain if ":" not in name)]
+        fitting = (each for glob, each in self.variants.items() if glob in names or fnmatch.filter(names, glob))
+        return next(fitting, self)
 
     def names(self, model: str) -> bool:
         globs = self.table.models or ()
@@ -89,8 +99,9 @@ class Config:
     def routes_by_model(self) -> bool:
         return len(self.upstreams) > 1 or bool(self.first.table.aliases)
 
-    def with_fallbacks(self, upstream: Upstream) -> list[Upstream]:
+    def chain(self, upstream: Upstream, model: str) -> list[Upstream]:
+        """The upstream and then its fallbacks, each with its settings for this model."""
         chain = [upstream]
         while (name := chain[-1].table.fallback) and self.upstreams[name] not in chain:
             chain.append(self.upstreams[name])
-        return chain
+        return [each.for_model(model) for each in chain]

@@ -64,9 +64,9 @@ class Memory:
             if len(self._learnt) > MAX_MODELS:
                 self._learnt.popitem(last=False)
 
-    def is_news(self, upstream: str, hint: str) -> bool:
+    def is_news(self, upstream: str, hint: str, model: str = "") -> bool:
         """True the first time that it is asked."""
-        given = self.recall(upstream, "", 0).hints
+        given = self.recall(upstream, model, 0).hints
         if hint not in given:
-            self.note(upstream, "", hints=given | {hint})
+            self.note(upstream, model, hints=given | {hint})
         return hint not in given

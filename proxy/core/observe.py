@@ -11,6 +11,7 @@ from proxy.core.target import Target
 
 if TYPE_CHECKING:
     from proxy.core.encode.chat import Output
+    from proxy.core.hints import Hint
     from proxy.core.retry import Attempt
 
 _OUTCOMES = {
@@ -41,7 +42,12 @@ class Report:
     ending: Ending | None = None
     repairs: Counter[str] = field(default_factory=Counter)
     mends: tuple[str, ...] = ()
+    hints: tuple["Hint", ...] = ()
     is_unrepaired: bool = False  # a generation passed through as it was
+
+    @property
+    def is_fault(self) -> bool:
+        return bool(self.repairs or self.mends or self.hints) or self.outcome not in ("ok", "client_left")
 
     @property
     def error(self) -> str:
@@ -65,7 +71,9 @@ class Report:
 class Observer:
     """Override what you want to hear. All but `finished` may be called from a worker thread."""
 
-    needs_chunks = False  # set this to hear of every chunk in `changed` and `sent`, which rules out the fast path
+    needs_chunks = (
+        False  # set this to hear of every chunk in `decoded`, `changed` and `sent`; that rules out the fast path
+    )
 
     def routed(self, attempt: "Attempt", now: float) -> None:
         """An upstream takes the request."""
@@ -79,8 +87,13 @@ class Observer:
     def reply_ended(self, failure: Failure | None, now: float) -> None:
         """Not heard of a reply that reached its own end marker."""
 
+    def decoded(self, chunk: Chunk) -> None:
+        """A chunk of the upstream's enters the rules."""
+
     def changed(self, rule: str, fed: Chunk | None, result: list[Chunk]) -> None:
         """A rule held, dropped, made or released chunks."""
+
+    def tokenized(self, tokens: list[bytes] | None, now: float) -> None: ...
 
     def sent(self, output: Sequence["Output"], now: float) -> None: ...
 

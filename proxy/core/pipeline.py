@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
+from proxy.core.answer import Answer
 from proxy.core.chunk import Chunk
 from proxy.core.failure import End, Ending, Failure
 from proxy.core.jsonio import Json, as_object
@@ -23,6 +24,7 @@ _MAY_CHANGE = ("model", "system_fingerprint", "service_tier")
 
 class Pipeline:
     def __init__(self, stream: Stream, emit: Callable[[Chunk], None], observers: Sequence[Observer] = ()) -> None:
+        self.answer = Answer()
         self._stream = stream
         self._emit = emit
         self._observers = [observer for observer in observers if observer.needs_chunks]
@@ -61,6 +63,8 @@ class Pipeline:
             if (value := chunk.body.get(key)) and value != self._envelope_seen.get(key):
                 chunk.news += (key,) if key != "model" or key in self._envelope_seen else ()
                 self._envelope_seen[key] = value
+        for observer in self._observers:
+            observer.decoded(chunk)
         self._edits = []
         result = self._envelope.feed(chunk) if self._envelope else [chunk]
         if self._envelope and result != [chunk]:
@@ -111,6 +115,7 @@ class Pipeline:
         for rule in self._first_chain():
             if not rule.retired:
                 (chunk,) = rule.feed(chunk)
+        self.answer.add(chunk)
 
     def _first_chain(self) -> list[Rule]:
         return [self._envelope, *self._chains[0]] if self._envelope else self._chains[0]
@@ -133,6 +138,7 @@ class Pipeline:
                 for each in result:
                     self._push(each, position)
                 return
+        self.answer.add(chunk)
         self._emit(with_client_names(chunk, names) if (names := self._stream.request.sent_names) else chunk)
 
     def _flush(self, rule: Rule, position: int, finish: str | None) -> None:

@@ -12,10 +12,11 @@ from proxy.core.decode.reader import Item, Reader
 from proxy.core.encode.chat import Output
 from proxy.core.failure import End, Ending, Failure
 from proxy.core.fast_path import FastPath
+from proxy.core.hints import Hint, find_hints
 from proxy.core.observe import Observer
 from proxy.core.pipeline import Pipeline
 from proxy.core.profiles import Opening
-from proxy.core.retry import Attempt, Progress, Retry
+from proxy.core.retry import Progress, Retry
 from proxy.core.rules.split_content import Lump
 from proxy.core.stream import Stream
 
@@ -36,7 +37,7 @@ class Repair:
         self._pipeline = Pipeline(stream, self._output.append, observers)
         self.needs_chunks = any(observer.needs_chunks for observer in observers)
 
-    def begin(self, attempt: Attempt) -> None:
+    def begin(self) -> None:
         self.server = ""  # the reply's Server header
         self.opening: Opening | None = None
         self.ending: Ending | None = None
@@ -45,7 +46,7 @@ class Repair:
         self._only_notes = True  # so far at most a gateway's reasoning, such as llama-swap's on loading the model
         self._saw_done = False
         self._misses = 0  # events that have taken the full way since the fast path last took one
-        self._pipeline.start(attempt.settings.selection)
+        self._start_rules()
 
     @property
     def read_timeout(self) -> float | None:
@@ -107,6 +108,12 @@ class Repair:
             return self.close(ending if isinstance(ending, Failure) else _as_failure(error))
         return End.DONE if ending is End.EMPTY else ending
 
+    def hints(self, finish: str, ending: Ending) -> tuple[Hint, ...]:
+        attempt = self._retry.attempt
+        if attempt.policy.profile == "off" or self.opening is None:
+            return ()
+        return find_hints(self._pipeline.answer, self.stream, self._selection, attempt.policy.rules, finish, ending)
+
     def take(self) -> list[Output]:
         output = self._output.copy()
         self._output.clear()
@@ -115,6 +122,10 @@ class Repair:
     @property
     def _is_over(self) -> bool:
         return self.ending is not None or self._retry.has_next
+
+    def _start_rules(self) -> None:
+        self._selection = self._retry.attempt.settings.selection
+        self._pipeline.start(self._selection)
 
     def _learn(self, event: bytes, items: list[Item], made: list[Output]) -> None:
         if len(items) != 1 or len(made) != 1 or self._saw_done or not self._reader.framer.is_between_events:
@@ -162,7 +173,7 @@ class Repair:
             self._only_notes = not chunk.body.get("id") and chunk.delta.keys() == {"reasoning_content"}
             if self.opening and chunk.body.get("id"):  # the model's own stream begins, so the rules do
                 self.opening = None
-                self._pipeline.start(self._retry.attempt.settings.selection)
+                self._start_rules()
         if self.opening is None and chunk.choice is not None:
             self.opening, before = (
                 Opening(self.stream.request, self.server, chunk, self._reader.form),
@@ -172,7 +183,7 @@ class Repair:
             if self._retry.has_next:
                 return
             if self._retry.attempt is not before:
-                self._pipeline.start(self._retry.attempt.settings.selection)
+                self._start_rules()
         if self.progress is not Progress.ANSWERING and chunk.has_payload and not self._only_notes:
             self.progress = Progress.ANSWERING
         self._pipeline.feed(chunk)

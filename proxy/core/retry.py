@@ -41,7 +41,8 @@ class Attempt:
     learnt: Learnt  # what was in force when this upstream took the request
     settings: Settings
     call: Call
-    mends: tuple[str, ...] = ()
+    request: ChatRequest  # with its mends
+    mends: tuple[str, ...]
 
     @property
     def policy(self) -> Policy:
@@ -144,6 +145,10 @@ class Retry:
         if report.first_token_seconds is not None:
             yield from self._learn_route(now)
         yield from self._learn_opening(now)
+        model = attempt.stream.request.model
+        for found in report.hints:
+            if self._memory.is_news(target.name, found.name + found.flag, model):
+                yield f"hint for {target}: {found.advice(model)}"
         hints = []
         if report.profile == "llamacpp" and report.repairs["tag_fragment"] and report.repairs["split_content"]:
             cure = 'profile = "granite" makes the answer stream as it is generated'
@@ -184,7 +189,9 @@ class Retry:
         else:
             if (names := self._mender.sent_names) != self._stream.request.sent_names:
                 self._stream.request = self._stream.request.with_sent_names(names)
-            self._planned = Attempt(self.target, self._stream, self._learnt, settings, call, self._mender.applied)
+            self._planned = Attempt(
+                self.target, self._stream, self._learnt, settings, call, self._mender.request, self._mender.applied
+            )
             self._alternatives = list(alternatives)
 
     def _can_ask(self, settings: Settings) -> bool:

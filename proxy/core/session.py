@@ -146,6 +146,8 @@ class Session:
         return self._step((State.ASKING, *_READING), now, self._end_reply, failure)
 
     def receive_tokens(self, tokens: list[bytes] | None, now: float) -> list[Event]:
+        for observer in self._observers:
+            observer.tokenized(tokens, now)
         return self._step((State.REPAIRING, State.PACING), now, self._pacer.split, tokens, now)
 
     def tick(self, now: float) -> list[Event]:
@@ -216,7 +218,7 @@ class Session:
             observer.asked(attempt, self._now)
         self._move(State.ASKING)
         self._heard_at, self._body = self._now, bytearray()
-        self._repair.begin(attempt)
+        self._repair.begin()
         self._events.append(Ask(attempt.target.name, attempt.call))
 
     def _head(self, status: int, headers: Mapping[str, str]) -> None:
@@ -396,6 +398,7 @@ class Session:
     def _finish(self, ending: Ending | None, data: bytes | None = None) -> None:
         if self.state is not State.NEW:
             self._report.repairs = self._repair.repairs
+            self._report.hints = self._repair.hints(self._report.finish, ending) if ending else ()
             if self._pacer.spared:
                 self._report.repairs -= Counter(split_content=self._pacer.spared)
             for advice in self._retry.finish(self._report, self._now):

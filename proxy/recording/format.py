@@ -32,11 +32,12 @@ class Recording(Observer):
         bridged: Json | None,
         keys: Iterable[str],
         max_bytes: int,
-        save: Callable[["Recording", Report], None],
+        save: Callable[["Recording", Report], None] | None,
     ) -> None:
         self._path, self._started, self._save = path, time.monotonic(), save
         self._secrets = Secrets(keys)
-        self._room = min(max_bytes, MAX_BYTES)
+        self._limit = min(max_bytes, MAX_BYTES)
+        self.size = 0
         self._is_preparing = False
         self._mends: tuple[str, ...] = ()
         started = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
@@ -96,14 +97,19 @@ class Recording(Observer):
         members = ("message", "code", "status", "type", "members", "broke_off", "unavailable")
         self._add("end", now, failure=failure and {name: getattr(failure, name) for name in members})
 
+    def tokenized(self, tokens: list[bytes] | None, now: float) -> None:
+        self._add("tokens", now, 4 * len(tokens or ()), lengths=list(map(len, tokens or ())))
+
     def finished(self, report: Report) -> None:
-        self._save(self, report)
+        if self._save:
+            self._save(self, report)
 
     def encode(self) -> bytes:
+        records = self._records.copy()  # the request may still be running
         # Masked as a whole, since a key may lie across two reads.
-        whole = self._secrets.mask(b"".join(record.get("data", b"") for record in self._records))
+        whole = self._secrets.mask(b"".join(record.get("data", b"") for record in records))
         lines, at = [], 0
-        for record in self._records:
+        for record in records:
             if "data" in record:
                 end = at + len(record["data"])
                 record, at = {"t": record["t"], "kind": "body", **_spelled(whole[at:end])}, end
@@ -111,12 +117,12 @@ class Recording(Observer):
         return b"".join(lines)
 
     def _add(self, kind: str, now: float, size: int = 0, **members: Any) -> None:
-        if self._room < 0:
+        if self.size > self._limit:
             return
-        self._room -= size + _RECORD_OVERHEAD
+        self.size += size + _RECORD_OVERHEAD
         moment = round(now - self._started, 4)
         self._records.append(
-            {"t": moment, "kind": kind, **members} if self._room >= 0 else {"t": moment, "kind": "full"}
+            {"t": moment, "kind": kind, **members} if self.size <= self._limit else {"t": moment, "kind": "full"}
         )
 
 

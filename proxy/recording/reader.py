@@ -79,6 +79,9 @@ def _exchange(record: Json) -> Exchange:
 
 def _add(exchange: Exchange, record: Json, is_open: bool) -> bool:
     kind, replies = record["kind"], exchange.replies
+    if kind == "tokens":
+        exchange.token_lengths.append(list(map(int, record["lengths"])))
+        return is_open
     if kind == "ask":
         replies.append(Capture())
     elif kind == "reply":

@@ -1,9 +1,11 @@
 """Runs a session as the relay does, with recorded bytes and times in place of sockets and a clock."""
 
+import io
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from proxy.core.chunk import Chunk
 from proxy.core.encode.chat import ChatStream, Output, chat_encoder
@@ -13,6 +15,7 @@ from proxy.core.jsonio import Json
 from proxy.core.memory import Memory
 from proxy.core.observe import Observer, Report
 from proxy.core.profiles import Policy
+from proxy.core.request import ChatRequest
 from proxy.core.retry import Retry
 from proxy.core.rules import RULES
 from proxy.core.rules.split_content import Lump
@@ -41,6 +44,21 @@ class Outcome:
     rules_on: list[str]
     mends: tuple[str, ...]
     body: bytes  # of the client's response
+    request: ChatRequest  # as it was last sent
+    received: list[tuple[float, Chunk]]  # the very chunks that `changes` took
+
+    def origins(self, chunks: Iterable[Chunk]) -> list[Chunk]:
+        """The upstream's own chunks that these are, or were made from."""
+        found = (each for chunk in chunks for each in self._origins.get(chunk, (chunk,)))
+        return list(dict.fromkeys(found))
+
+    @cached_property
+    def _origins(self) -> dict[Chunk, tuple[Chunk, ...]]:
+        origins: dict[Chunk, tuple[Chunk, ...]] = {}
+        for change in self.changes:
+            sources = tuple(dict.fromkeys(each for chunk in change.taken for each in origins.get(chunk, (chunk,))))
+            origins |= dict.fromkeys(change.made, sources)
+        return origins
 
     @property
     def stream_bytes(self) -> bytes:
@@ -76,7 +94,16 @@ def replay(exchange: Exchange, policy: Policy | None = None) -> Outcome:
     selection = retry.attempt.settings.selection.items()
     rules_on = [name for name, each in selection if not (getattr(each, "learn", 0) or getattr(each, "guarded", 0))]
     return Outcome(
-        after, output, changes, report.repairs, report.profile, rules_on, report.mends, b"".join(player.sent)
+        after,
+        output,
+        changes,
+        report.repairs,
+        report.profile,
+        rules_on,
+        report.mends,
+        b"".join(player.sent),
+        retry.attempt.request,
+        listener.chunks,
     )
 
 
@@ -104,9 +131,11 @@ class _Player:
         self._session, self._retry = session, retry
         self._now = 0.0
         self.sent: list[bytes] = []
+        self._token_lengths: Iterator[list[int]] = iter(())
 
     def play(self, exchange: Exchange) -> None:
         session, replies = self._session, list(exchange.replies)
+        self._token_lengths = iter(exchange.token_lengths)
         session.start(self._now)
         while session.state is State.ASKING:
             attempt = self._retry.attempt
@@ -144,7 +173,9 @@ class _Player:
         queue: list[Event] = [events] if isinstance(events, bytes) else events
         for event in queue:
             if isinstance(event, Tokenize):
-                queue += self._session.receive_tokens(None, self._now)
+                text = io.BytesIO(event.lump.content.encode(errors="replace"))
+                tokens = list(map(text.read, next(self._token_lengths, ())))
+                queue += self._session.receive_tokens(tokens or None, self._now)
             elif isinstance(data := event.data if isinstance(event, Done) else event, bytes):
                 self.sent.append(data)
 
@@ -156,8 +187,16 @@ class _Listener(Observer):
 
     def __init__(self) -> None:
         self.output: list[tuple[float, Output]] = []
+        self.chunks: list[tuple[float, Chunk]] = []
+        self._now = 0.0
         self._steps: list[tuple[str, Chunk | None, list[Chunk]]] = []
         self._released: set[tuple[str, Chunk]] = set()
+
+    def received(self, data: bytes, now: float) -> None:
+        self._now = now
+
+    def decoded(self, chunk: Chunk) -> None:
+        self.chunks.append((self._now, chunk))
 
     def sent(self, output: Sequence[Output], now: float) -> None:
         self.output += [(now, item) for item in output]
@@ -167,6 +206,7 @@ class _Listener(Observer):
         self._released.update((rule, chunk) for chunk in result if chunk.made_by is not None)
 
     def changes(self, repairs: Counter[str]) -> list[Change]:
+        """In the order in which they were completed, so that what one makes, only a later one takes."""
         changes: list[Change] = []
         still_open: defaultdict[str, Change | None] = defaultdict(lambda: None)
         for rule, fed, made in self._steps:
@@ -175,8 +215,9 @@ class _Listener(Observer):
             if not repairs[rule] or not (taken or made) or is_spared:
                 continue
             if (change := still_open[rule]) is None:
-                changes.append(change := Change(rule, [], []))
+                change = Change(rule, [], [])
             change.taken += taken
             change.made += [piece for chunk in made for piece in (chunk.pieces if isinstance(chunk, Lump) else [chunk])]
             still_open[rule] = None if made else change
-        return changes
+            changes += [change] if made else []
+        return changes + [change for change in still_open.values() if change]

@@ -14,6 +14,7 @@ from proxy.core.failure import Failure, bad_request, internal_error
 from proxy.serving import access, metrics
 from proxy.serving.chat import serve_chat
 from proxy.serving.context import RequestContext
+from proxy.serving.inspector.routes import Inspector, is_inspectors, page_address
 from proxy.serving.log import log
 from proxy.serving.models import serve_models
 from proxy.serving.passthrough import pass_through
@@ -29,18 +30,30 @@ class App:
 
     def __init__(self, config: Config) -> None:
         self.services = Services()
+        self.url = ""
+        self._inspector = Inspector(
+            self.services.history, lambda: self.config.server.inspect and not self.services.drain.has_begun
+        )
         self.switch_to(config)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._routes.asgi(scope, receive, send)
+        # cors_origins never opens the inspector to another origin.
+        await (self._routes.serve if is_inspectors(scope["path"]) else self._routes.asgi)(scope, receive, send)
 
     def switch_to(self, config: Config) -> None:
-        self._routes = Routes(config, self.services)
+        self._routes = Routes(config, self.services, self._inspector)
         self.config = config
+        if not config.server.inspect:
+            self.services.history.entries.clear()
         self.services.tokenizers.preload(config)
+
+    def announce_inspector(self) -> None:
+        if self.config.server.inspect:
+            log.info("the inspector is at %s", page_address(self.url, self.services.history))
 
     async def close(self) -> None:
         await self.services.client.close()
+        self.services.history.close()
         if recorder := self._routes.state.recorder:
             recorder.close()
 
@@ -58,11 +71,12 @@ class _Endpoint:
 class Routes:
     """The proxy under one config."""
 
-    def __init__(self, config: Config, services: Services) -> None:
+    def __init__(self, config: Config, services: Services, inspector: Inspector) -> None:
         self._config, self._services = config, services
         self.state = ConfigState(config, services.client)
         own = [Route("/health", self._health), Route("/ready", self._ready), Route("/metrics", self._metrics)]
         routes = [
+            *inspector.routes,
             Mount("/_ssefix", Router(own, redirect_slashes=False)),
             Route("/chat/completions", _Endpoint(serve_chat), methods=["POST"]),
             Route("/{base:path}/chat/completions", _Endpoint(serve_chat), methods=["POST"]),
@@ -71,10 +85,10 @@ class Routes:
             Route("/{path:path}", _Endpoint(pass_through)),
         ]
         self._router = Router(routes, redirect_slashes=False)
-        self.asgi: ASGIApp = self._serve
+        self.asgi: ASGIApp = self.serve
         if config.server.cors_origins:
             self.asgi = CORSMiddleware(
-                self._serve,
+                self.serve,
                 allow_origins=config.server.cors_origins,
                 allow_methods=["*"],
                 allow_headers=["*"],
@@ -82,13 +96,13 @@ class Routes:
                 expose_headers=["x-request-id", "retry-after"],
             )
 
-    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         context = RequestContext(self._config, self._services, self.state, scope, receive, send)
         path, report = context.path.rstrip("/") or "/", context.report
         try:
             access.check_host(context, is_probe=path in _PROBES)
             access.check_loop(context)
-            if path not in _PROBES:
+            if path not in _PROBES and not is_inspectors(path):  # that has a token of its own
                 access.check_key(context)
             access.check_path(context)
             routed = {**scope, "path": path, "app": self, "context": context}
@@ -96,7 +110,7 @@ class Routes:
         except Failure as failure:
             await context.refuse(failure, {"www-authenticate": "Bearer"} if failure.status == 401 else {})
         except HTTPException as error:
-            message = "the proxy's own routes are health, ready and metrics, and take GET"
+            message = "the proxy's own routes are its inspector, health, ready and metrics, and take GET"
             code = "not_found" if error.status_code == 404 else "method_not_allowed"
             await context.refuse(bad_request(message, code, error.status_code), error.headers)
         except ClientDisconnect:
@@ -107,7 +121,7 @@ class Routes:
         finally:
             if report.outcome == "client_left" and self._services.drain.is_over:
                 report.outcome = "shutdown"  # the proxy cut the connection
-            if report.error or not path.startswith("/_ssefix/"):  # probes would drown the log
+            if report.error or not f"{path}/".startswith("/_ssefix/"):  # probes would drown the log
                 for observer in context.observers:
                     observer.finished(report)
 

@@ -1,6 +1,7 @@
 """Which models each upstream lists, and so where a model goes."""
 
 import asyncio
+import itertools
 import time
 from dataclasses import dataclass, field
 
@@ -56,6 +57,7 @@ class Catalog:
         self._config = config
         self._client = client
         self._ids: dict[Upstream, set[str]] = {}  # the last list that came, so that a dead upstream keeps its models
+        self._asked: set[Upstream] = set()
         self._fetches: dict[Upstream, tuple[float, asyncio.Task[Listing]]] = {}
 
     async def route(self, model: str) -> Upstream:
@@ -80,9 +82,12 @@ class Catalog:
         return False
 
     async def _lister_of(self, model: str, upstreams: list[Upstream]) -> Upstream | None:
+        # One with `models` is meant for those, whatever else its server has.
+        upstreams = sorted(upstreams, key=lambda upstream: upstream.table.models is not None)
         fetches = [self._fetch(upstream, _FRESH_SECONDS) for upstream in upstreams]
-        if known := next((upstream for upstream in upstreams if self._lists(upstream, model)), None):
-            return known  # at once; the lists are renewed behind the request's back
+        for upstream in itertools.takewhile(self._asked.__contains__, upstreams):
+            if self._lists(upstream, model):
+                return upstream  # at once; the lists are renewed behind the request's back
         for upstream, fetch in zip(upstreams, fetches, strict=True):
             await asyncio.shield(fetch)
             if self._lists(upstream, model):
@@ -102,6 +107,7 @@ class Catalog:
 
     async def _renew(self, upstream: Upstream) -> Listing:
         listing = await fetch_listing(self._client, upstream, headers.own(upstream))
+        self._asked.add(upstream)
         if listing.failure is None:
             self._ids[upstream] = {model["id"] for model in listing.models}
         return listing

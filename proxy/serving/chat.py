@@ -1,6 +1,7 @@
 """`POST …/chat/completions`: checks and routes the request, and relays its session."""
 
 import asyncio
+import functools
 import math
 import time
 from collections.abc import Awaitable
@@ -12,8 +13,10 @@ from proxy.core.jsonio import Json
 from proxy.core.request import ChatRequest
 from proxy.core.retry import Retry
 from proxy.core.session import Heartbeats, Session
+from proxy.recording.format import Recording
 from proxy.serving import access, headers
 from proxy.serving.context import LARGE_BODY_BYTES, RequestContext
+from proxy.serving.inspector.history import MAX_RECORDING_BYTES
 from proxy.serving.relay import Relay
 from proxy.serving.upstream import Reply
 
@@ -24,7 +27,7 @@ async def serve_chat(context: RequestContext) -> None:
     is_large = len(body) > LARGE_BODY_BYTES
     request = await asyncio.to_thread(ChatRequest.parse, body, limits) if is_large else ChatRequest.parse(body, limits)
     context.report.model = request.model
-    upstreams = context.config.with_fallbacks(await context.state.catalog.route(request.model))
+    upstreams = context.config.chain(await context.state.catalog.route(request.model), request.model)
     access.check_origin(context, upstreams)
     encoder, path = chat_encoder(request.stream, limits), context.path.rstrip("/")
     await relay_chat(context, request, encoder, upstreams, upstreams[0], path, int(time.time()))
@@ -42,14 +45,12 @@ async def relay_chat(
 ) -> None:
     """Only `routed` gets the client's credentials. `bridged` is the Responses request that this one stands for."""
     config, services = context.config, context.services
-    if recorder := context.state.recorder:
-        keys = [*config.server.api_keys, *(key for upstream in upstreams for key in upstream.secrets.keys)]
-        keys += headers.client_secrets(context)
-        context.observers.append(recorder.begin(context.report, context.seed, keys, path, bridged))
+    _record(context, upstreams, path, bridged)
 
     def call(upstream: Upstream, call: Call) -> Awaitable[Reply]:
-        url = upstream.endpoint.url_for(call.path or path, headers.query_to_upstream(context, upstream is routed))
-        request_headers = headers.to_upstream(context, upstream, with_credentials=upstream is routed, new_body=True)
+        is_routed = upstream.name == routed.name
+        url = upstream.endpoint.url_for(call.path or path, headers.query_to_upstream(context, is_routed))
+        request_headers = headers.to_upstream(context, upstream, with_credentials=is_routed, new_body=True)
         return services.client.send(upstream, "POST", url, request_headers, call.body)
 
     retry = Retry(request, upstreams, context.state.memory, config.limits, context.seed, created)
@@ -65,6 +66,20 @@ def check_labelled_as_json(context: RequestContext) -> None:
     """A page may post a form to any site without asking, and the proxy would pass it on as JSON."""
     if context.foreign_origin and "json" not in context.headers.get("content-type", "").partition(";")[0]:
         raise access.refuse_origin(context, "the body is not labelled as JSON")
+
+
+def _record(context: RequestContext, upstreams: list[Upstream], path: str, bridged: Json | None) -> None:
+    """The recorder and the inspector share one recording."""
+    recorder, entry = context.state.recorder, context.inspected
+    if not recorder and not entry:
+        return
+    keys = [*context.config.server.api_keys, *(key for upstream in upstreams for key in upstream.secrets.keys)]
+    room = recorder.max_recording_bytes if recorder else MAX_RECORDING_BYTES
+    save = functools.partial(recorder.save, context.seed) if recorder else None
+    recording = Recording(context.report, path, bridged, keys + headers.client_secrets(context), room, save)
+    context.observers.append(recording)
+    if entry:
+        entry.recording = recording
 
 
 def _heartbeats(context: RequestContext) -> Heartbeats:

@@ -17,6 +17,7 @@ from proxy.core.decode.inflate import Inflater
 from proxy.core.encode.chat import Encoder
 from proxy.core.failure import Failure, bad_request, over_limit
 from proxy.core.observe import Observer, Report
+from proxy.serving.inspector.history import Entry
 from proxy.serving.log import RequestLog
 from proxy.serving.services import Services
 from proxy.serving.writer import ResponseWriter, State
@@ -46,6 +47,10 @@ class RequestContext:
         self.report = Report(request_id, scope["method"], self.path, time.monotonic())
         self.writer = ResponseWriter(scope, send, self.report)
         self.observers: list[Observer] = [services.metrics, RequestLog(request_id)]
+        self.inspected: Entry | None = None
+        if config.server.inspect and not self.path.startswith(("/_ssefix", "/favicon.ico")):
+            self.inspected = services.history.begin(self.report)
+            self.observers.append(self.inspected)
         self._body_read = asyncio.Event()
 
     @property

@@ -49,6 +49,7 @@ class RequestLog(Observer):
             "finish": report.finish[:_MAX_LOGGED_TEXT],
             "repairs": dict(report.repairs),
             "mends": list(report.mends),
+            "hints": [hint.name for hint in report.hints],
             "unrepaired": report.is_unrepaired or None,
             "error": report.error[: 2 * _MAX_LOGGED_TEXT],
         }

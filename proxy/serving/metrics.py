@@ -30,6 +30,9 @@ class Metrics(Observer):
         self._mends = prometheus.Counter(
             "ssefix_mends", "Requests that a mend changed.", ["upstream", "mend"], registry=registry
         )
+        self._hints = prometheus.Counter(
+            "ssefix_hints", "Answers that a setting would have helped.", ["upstream", "hint"], registry=registry
+        )
         self._first_token = prometheus.Histogram(
             "ssefix_time_to_first_token_seconds",
             "From a chat request to the first payload of its answer.",
@@ -49,6 +52,8 @@ class Metrics(Observer):
             self._repairs.labels(report.upstream, rule).inc(count)
         for mend in report.mends:
             self._mends.labels(report.upstream, mend).inc()
+        for hint in report.hints:
+            self._hints.labels(report.upstream, hint.name).inc()
 
     def render(self) -> bytes:
         return prometheus.generate_latest(self._registry)

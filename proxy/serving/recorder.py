@@ -1,7 +1,6 @@
 """Saves recordings, off the event loop. A full or broken disk costs the recording and never the stream."""
 
 import contextlib
-import functools
 import os
 import re
 import threading
@@ -12,7 +11,6 @@ from pathlib import Path
 
 from proxy.config.checking import ConfigError
 from proxy.config.schema import Server
-from proxy.core.jsonio import Json
 from proxy.core.observe import Report
 from proxy.recording.format import Recording
 from proxy.serving.log import log
@@ -24,6 +22,7 @@ _RECOUNT_SECONDS = 10  # replicas may share the folder, and people delete from i
 
 class Recorder:
     def __init__(self, server: Server) -> None:
+        self.max_recording_bytes = int(server.record_max_mb * 10**6) // 2
         self._max_bytes = int(server.record_max_mb * 10**6)
         self._keeps_all = server.record_only == "all"
         self._folder = folder = Path(server.record)
@@ -40,12 +39,8 @@ class Recorder:
         if not os.access(folder, os.W_OK):
             raise ConfigError(f"cannot record in {folder}: it is not writable")
 
-    def begin(self, report: Report, seed: str, keys: list[str], path: str, bridged: Json | None) -> Recording:
-        return Recording(report, path, bridged, keys, self._max_bytes // 2, functools.partial(self._save, seed))
-
-    def _save(self, seed: str, recording: Recording, report: Report) -> None:
-        is_fault = report.repairs or report.mends or report.outcome not in ("ok", "client_left")
-        if not report.api or not (is_fault or self._keeps_all):
+    def save(self, seed: str, recording: Recording, report: Report) -> None:
+        if not report.api or not (report.is_fault or self._keeps_all):
             return
         now = time.time()
         name = f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime(now))}.{int(now % 1 * 1000):03d}Z-{seed}.jsonl"

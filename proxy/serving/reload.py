@@ -67,6 +67,8 @@ class Reloader:
             return
         logs.configure(config.server.log_format)
         log.info("the config was reloaded")
+        if not running.inspect:
+            self._app.announce_inspector()
         for warning in access.warnings(config):
             log.warning(warning)
 

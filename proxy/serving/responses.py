@@ -25,14 +25,15 @@ _PATH, _CHAT_PATH = "/v1/responses", "/v1/chat/completions"
 
 async def serve_responses(context: RequestContext) -> None:
     config, routes = context.config, context.state.responses_routes
-    if not config.routes_by_model and routes.known(config.first) == "native":
+    if not (config.routes_by_model or config.first.variants) and routes.known(config.first) == "native":
         await pass_through(context, _own_path(context, config.first))
         return
     sent = body = await context.read_body(decompress=False)
     with contextlib.suppress(Failure):  # the upstream's own route may know the encoding
         body = await context.read_body(_once(sent)) if "content-encoding" in context.headers else sent
     model = context.report.model = await model_in(body)
-    chain = config.with_fallbacks(routed := await context.state.catalog.route(model))
+    chain = config.chain(await context.state.catalog.route(model), model)
+    routed = chain[0]
     access.check_origin(context, chain)
     while True:
         upstream = chain[0]

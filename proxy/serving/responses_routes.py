@@ -26,8 +26,8 @@ _NAMES_SOMETHING = re.compile(r"model|deployment|previous|\bitems?\b|\bid\b|vect
 class ResponsesRoutes:
     def __init__(self, client: UpstreamClient) -> None:
         self._client = client
-        self._modes: dict[Upstream, Mode] = {}
-        self._lookups: dict[Upstream, asyncio.Task[bool | None]] = {}
+        self._modes: dict[str, Mode] = {}
+        self._lookups: dict[str, asyncio.Task[bool | None]] = {}
 
     def known(self, upstream: Upstream) -> Mode | None:
         policy, chosen = upstream.policy, upstream.table.responses
@@ -37,25 +37,25 @@ class ResponsesRoutes:
             return "native"
         if policy.profile in _BRIDGED_PROFILES or policy.api in ("ollama", "llamacpp-raw"):
             return "bridge"
-        return self._modes.get(upstream)
+        return self._modes.get(upstream.name)
 
     async def find(self, upstream: Upstream, headers: Headers) -> Mode | None:
         """None if only the upstream's answer to a real request can tell."""
         if not self.known(upstream):
-            lookup = self._lookups.get(upstream)
+            lookup = self._lookups.get(upstream.name)
             if lookup is None or (lookup.done() and lookup.result() is None):
-                lookup = self._lookups[upstream] = asyncio.create_task(self._has_sign(upstream, headers))
+                lookup = self._lookups[upstream.name] = asyncio.create_task(self._has_sign(upstream, headers))
             if await asyncio.shield(lookup):
-                self._modes[upstream] = "bridge"
+                self._modes[upstream.name] = "bridge"
         return self.known(upstream)
 
     async def is_missing(self, upstream: Upstream, reply: Reply) -> bool:
         """Whether this reply of the upstream's own route says that there is none."""
-        lookup = self._lookups.get(upstream)
+        lookup = self._lookups.get(upstream.name)
         if reply.status < 300 and _is_llamacpp(reply):  # behind a gateway, such as llama-swap
-            self._modes[upstream] = "bridge"
+            self._modes[upstream.name] = "bridge"
         elif reply.status < 300 and lookup and lookup.done() and lookup.result() is False:
-            self._modes.setdefault(upstream, "native")
+            self._modes.setdefault(upstream.name, "native")
         if reply.status != 404:
             return reply.status in (405, 501)
         body = await reply.peek()
@@ -63,7 +63,7 @@ class ResponsesRoutes:
 
     def note_bridged(self, upstream: Upstream) -> None:
         """Chat has answered where the own route was missing, so that was no server that is still starting."""
-        self._modes[upstream] = "bridge"
+        self._modes[upstream.name] = "bridge"
 
     async def _has_sign(self, upstream: Upstream, headers: Headers) -> bool | None:
         """None if the server could not say."""

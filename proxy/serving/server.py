@@ -50,6 +50,7 @@ async def serve(source: Source) -> None:
     async with running_proxy(config) as (app, url):
         watching = asyncio.create_task(Reloader(app, source).watch(stop))
         _announce(config, url)
+        app.announce_inspector()
         gc.freeze()  # the collector need not walk the imported modules again and again
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         await stop.wait()
@@ -80,8 +81,8 @@ async def running_proxy(config: Config) -> AsyncIterator[tuple[App, str]]:
         stalled_seconds = staticmethod(lambda: app.config.server.stalled_client_seconds)
 
     try:
-        async with listening(app, config.server.host, config.server.port, Protocol, drain) as url:
-            yield app, url
+        async with listening(app, config.server.host, config.server.port, Protocol, drain) as app.url:
+            yield app, app.url
     finally:
         await app.close()
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from proxy.core.responses.store import Store
 from proxy.serving.alarm import Alarm
+from proxy.serving.inspector.history import History
 from proxy.serving.metrics import Metrics
 from proxy.serving.tokenizers import Tokenizers
 from proxy.serving.upstream import UpstreamClient
@@ -34,4 +35,5 @@ class Services:
     metrics: Metrics = field(default_factory=Metrics)
     tokenizers: Tokenizers = field(default_factory=Tokenizers)
     drain: Drain = field(default_factory=Drain)
+    history: History = field(default_factory=History)
     store: Store = field(default_factory=Store)

@@ -28,7 +28,7 @@ class Tokenizers:
 
     def preload(self, config: Config) -> None:
         """In the background, since a download must not hold up start-up."""
-        for upstream in config.upstreams.values():
+        for upstream in (each for one in config.upstreams.values() for each in (one, *one.variants.values())):
             name = as_object(upstream.policy.rules.get("split_content")).get("tokenizer", "words")
             known = self._loaded.get(name)
             if name not in ("words", "upstream") and (known is None or (known.done() and known.result() is None)):

@@ -266,3 +266,23 @@ def test_a_refusal_of_stream_options_needs_no_setting(upstream, doctor):
 
     done = doctor(upstream(script))
     assert (done.cured, done.settings) == ({"unknown_fields": True}, {})
+
+
+def test_a_rule_goes_under_its_model_where_the_server_has_several(upstream, doctor):
+    def script(asked):
+        thinks = model(lambda: ["<think>", "Hm", "</think>", *TOKENS])
+        return asked.answer({"data": [{"id": "m"}, {"id": "other"}]}) if asked.path == "/v1/models" else thinks(asked)
+
+    done = doctor(upstream(script))
+    assert (done.settings, done.report["not_probed"]) == (
+        {"per_model": {"m": {"rules": {"think_tags": True}}}},
+        ["other"],
+    )
+    assert done.cured["think_tags"] is True
+
+
+def test_evidence_is_only_what_the_server_sent(upstream, doctor):
+    said = ["<think>Hm</think>A", " port", ".<|im_end|>"]
+    done = doctor(upstream(model(lambda: ["".join(said)])))
+    evidence = {each["fault"]: each["evidence"] for each in done.report["findings"]}
+    assert evidence["special_tokens"] == evidence["think_tags"] and "<think>" in evidence["special_tokens"][0]

@@ -45,6 +45,22 @@ class Checkup:
     diagnosis: Diagnosis = field(default_factory=Diagnosis)
     _models: list[str] = field(default_factory=list)
 
+    @property
+    def not_probed(self) -> list[str]:
+        same = (self.model, f"{self.model}:latest")
+        return [name for name in self._models if name not in same and not _NOT_FOR_CHAT.search(name)]
+
+    @property
+    def settings(self) -> Json:
+        return self._scoped(self.diagnosis.settings)
+
+    def _scoped(self, settings: Json) -> Json:
+        """What one model needs may leave another's answers blank."""
+        own = {key: value for key, value in settings.items() if key == "rules" or value == "granite"}
+        if not own or not self.not_probed:
+            return settings
+        return {key: value for key, value in settings.items() if key not in own} | {"per_model": {self.model: own}}
+
     async def run(self) -> None:
         """Raises `ConfigError` if the server cannot be probed."""
         self._upstream, self._client = upstream_at(self.url, self.api_key), UpstreamClient()
@@ -122,7 +138,7 @@ class Checkup:
                 raise self._cannot_probe(reply)
 
     async def _probe_through(self, settings: Json) -> Round:
-        table = {"url": self.url, "api_key": self.api_key, **settings}
+        table = {"url": self.url, "api_key": self.api_key, **self._scoped(settings)}
         config = build({"server": {"port": 0, "drain_seconds": 0}, "upstreams": {"server": table}})
         async with running_proxy(config) as (_, url):
             through = self._round(upstream_at(url), "through ssefix")

@@ -57,7 +57,7 @@ def run_doctor(
 
 
 def _config_text(url: str, checkup: Checkup) -> str:
-    lines = ["[upstreams.default]", *toml_lines({"url": url, **checkup.diagnosis.settings})]
+    lines = ["[upstreams.default]", *toml_lines({"url": url, **checkup.settings})]
     if checkup.api_key:
         lines += [
             "# Each client's own key is forwarded. To have the proxy add one:",
@@ -89,7 +89,8 @@ def _report(checkup: Checkup, endpoint: Endpoint, config: str) -> Json:
         }
         for finding in checkup.diagnosis.findings.values()
     ]
-    about = {"url": endpoint.base, "server": checkup.server, "model": checkup.model, "healthy": not findings}
+    about: Json = {"url": endpoint.base, "server": checkup.server, "model": checkup.model, "healthy": not findings}
+    about["not_probed"] = checkup.not_probed
     return about | {"findings": findings, "could_not_tell": checkup.diagnosis.could_not_tell, "config": config}
 
 
@@ -101,6 +102,9 @@ def _show(console: Console, checkup: Checkup, config: str) -> None:
         console.print("\nCould not tell:", style="bold")
         for reason in checkup.diagnosis.could_not_tell:
             _print_indented(console, Text(reason))
+    if others := checkup.not_probed:
+        console.print(f"\nOnly {printable(checkup.model)} was probed. Not probed (use --model):", style="bold")
+        _print_indented(console, Text(display.shortened(", ".join(others), 1000)))
     if not findings:
         console.print("\nHealthy: the probes found no fault.", style="bold green")
         return

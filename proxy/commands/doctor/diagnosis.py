@@ -101,7 +101,13 @@ class _Examination:
             self._add("garbled_characters", symptom, probe, _shown(garbled), None)
         elif topic in self._differing:
             symptom = "The streamed text is not the answer that the server gives each time unstreamed."
-            self._add("stream_differs", symptom, probe, _both(streamed.content, whole.content), _UNSTREAMED)
+            self._add(
+                "stream_differs",
+                symptom,
+                probe,
+                _both(received.content, self._received(topic, False).content),
+                _UNSTREAMED,
+            )
         elif topic == RISKY.topic:
             self._compare_calls(probe, streamed, whole)
         elif not agree(streamed, whole):
@@ -122,7 +128,8 @@ class _Examination:
         from_stream, from_whole = map(jsonio.read_object, texts)
         if from_stream is None and from_whole is not None and streamed.choice.get("finish_reason") != "length":
             symptom = "A tool call's arguments are JSON when unstreamed, and broken when streamed."
-            self._add("arguments_damaged", symptom, probe, _both(*texts), _UNSTREAMED)
+            sent = [chunk for chunk in self._received(probe.topic, True).chunks if chunk.has_payload]
+            self._add("arguments_damaged", symptom, probe, _shown(sent[-_EVIDENCE_CHUNKS:]), _UNSTREAMED)
         elif from_stream != from_whole:
             self._unknown(probe.topic, f"the arguments differ, as a model's may: {'; '.join(_both(*texts))}")
 
@@ -175,13 +182,19 @@ class _Examination:
                 and spent >= TOKEN_LIMIT
             ):
                 symptom = "An answer that max_tokens cut short ends in `stop`, so it looks whole."
-                self._add("stop_at_token_limit", symptom, limited, _shown(cut.chunks[-2:]), None)
+                self._add(
+                    "stop_at_token_limit",
+                    symptom,
+                    limited,
+                    _shown(self._received(limited.topic, True).chunks[-2:]),
+                    None,
+                )
             else:
                 self._unknown(limited.topic, "the answer did not end at max_tokens")
         streamed, whole = answer(USAGE), answer(USAGE._replace(stream=False))
         if streamed and whole and _tokens(whole) and not _tokens(streamed):
             symptom = "A stream has no token counts, though the request set include_usage."
-            self._add("usage_missing", symptom, USAGE, _shown(streamed.chunks[-2:]), None)
+            self._add("usage_missing", symptom, USAGE, _shown(self._received(*USAGE).chunks[-2:]), None)
 
     def _note_crash(self) -> None:
         if probe := self._crashed_by:
@@ -200,12 +213,15 @@ class _Examination:
 
     def _evidence(self, rule: str, probe: Probe, outcome: Outcome) -> list[str]:
         changes = [change for change in outcome.changes if change.rule == rule]
-        taken = [chunk for change in changes for chunk in change.taken]
+        taken = outcome.origins(chunk for change in changes for chunk in change.taken)
         if rule == "first_token_echo":
             taken *= 2  # the copy, and its identical original
         if rule == "framing":
             return [display.shortened(self._exchanges[probe].replies[0].body.decode(errors="replace"), 400)]
         return _shown(taken or self._exchanges[probe].as_received().chunks[-2:], with_envelope=rule == "envelope")
+
+    def _received(self, topic: str, stream: bool) -> Transcript:
+        return self._exchanges[Probe(topic, stream)].as_received()
 
     def _add(self, fault: str, symptom: str, probe: Probe, evidence: list[str], settings: Json | None) -> None:
         self.diagnosis.add(Finding(fault, symptom.replace("`", ""), str(probe), evidence, settings))

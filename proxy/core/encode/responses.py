@@ -14,6 +14,7 @@ from proxy.core.jsonio import Json, as_list, as_object, as_text
 from proxy.core.limits import Limits
 from proxy.core.responses.items import CustomCall, FunctionCall, Item, Message, Reasoning, Refusal, ReturnableReasoning
 from proxy.core.responses.request import ResponsesRequest
+from proxy.core.rules.finish_reason import NO_END_MARKER
 
 T = TypeVar("T", bound=Item)
 
@@ -77,7 +78,7 @@ class ResponsesEncoder(Encoder):
     def end(self, ending: Ending) -> bytes:
         self._begin()
         if ending is End.CLOSED and not self._finish:
-            ending = Failure("the upstream's stream ended before the answer was finished", "stream_cut")
+            ending = Failure(NO_END_MARKER, "stream_cut")
         if isinstance(ending, Failure):
             # Some clients hear only the one, and some only the other. A numeric code hides the message from Codex.
             error = ending.body()["error"] | {"code": str(ending.code or ending.type)}

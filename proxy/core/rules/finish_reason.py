@@ -5,6 +5,8 @@ from proxy.core.failure import End, Ending, Failure
 from proxy.core.rules.base import Example, Rule
 from proxy.core.stream import Stream
 
+NO_END_MARKER = "the upstream's stream ended before the answer was finished"
+
 _SYNONYMS = {
     "stop": "stop eos eos_token end end_turn endturn stop_sequence stop_word stopped complete completed finished done"
     " eos_reached end_of_text normal",
@@ -82,7 +84,7 @@ class FinishReason(Rule):
         if self.stream.request.choices > 1 and max(self._latest, default=-1) >= len(self._latest):
             return Failure("the upstream left out one of the choices", "missing_choice")
         if ending is End.CLOSED and len(self._held) + len(self._sent) < len(self._latest):
-            return Failure("the upstream's stream ended before the answer was finished", "stream_cut")
+            return Failure(NO_END_MARKER, "stream_cut")
         return ending if ending is End.EMPTY else End.DONE
 
     def flush(self, finish: str | None) -> list[Chunk]:

@@ -1,0 +1,134 @@
+"""Notices, once an answer is over, that a setting would have helped. A rule that is off is tried on the whole text."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from proxy.core import jsonio
+from proxy.core.answer import Answer
+from proxy.core.chunk import Chunk
+from proxy.core.failure import Ending, Failure
+from proxy.core.jsonio import Json, as_object
+from proxy.core.profiles import RuleChoices
+from proxy.core.rules import RULES
+from proxy.core.rules.base import Options
+from proxy.core.rules.finish_reason import NO_END_MARKER
+from proxy.core.stream import Stream
+
+BLANK = "blank_answer"
+
+_ASSUME = "assume_finished"
+_TRIED_ON_TEXT = {
+    "think_tags": "has its reasoning in the answer, between tags",
+    "special_tokens": "ends its answer with a control token",
+    "stop_strings": "goes on past a stop string",
+    "text_tool_calls": "has a tool call in the midst of its text, which was not run",
+}
+_UNOPENED_BLOCK = re.compile(r"[^`\"' ]</think>(?![`\"'])")
+_SNOWBALL = re.compile(r"(\S.{0,30}?)(\1.{1,30}?)(\2.{1,30}?)\3", re.DOTALL)
+_SHORTEST_REPLAY = 16
+
+
+class Hint(NamedTuple):
+    name: str  # a rule's, or BLANK
+    symptom: str
+    rule: str = ""  # the cure, if a rule is one
+    choice: bool | Json = True
+
+    @property
+    def flag(self) -> str:
+        if not isinstance(self.choice, dict):
+            return self.rule and f"--rule {self.rule}" + ("" if self.choice else "=false")
+        return " ".join(f"--rule {self.rule}.{key}={str(value).lower()}" for key, value in self.choice.items())
+
+    def config_line(self, model: str) -> str:
+        """For the upstream's table."""
+        options = ", ".join(f"{key} = {jsonio.write_text(value)}" for key, value in as_object(self.choice).items())
+        line = f"rules.{self.rule} = " + (f"{{ {options} }}" if options else jsonio.write_text(self.choice))
+        scope = f"per_model.{jsonio.write_text(model[:200])}." if model else ""
+        return self.rule and scope + line
+
+    def advice(self, model: str) -> str:
+        cure = f"; the cure is {self.flag}, or in the upstream's table: {self.config_line(model)}"
+        return f"model {model[:200]!r} {self.symptom}{cure if self.rule else ''}"
+
+
+def find_hints(
+    answer: Answer, stream: Stream, on: Mapping[str, Options], chosen: RuleChoices, finish: str, ending: Ending
+) -> tuple[Hint, ...]:
+    """`on` are the rules that ran. One that the user has `chosen`, either way, gets no hint."""
+    if isinstance(ending, Failure):
+        is_clean_end = ending.code == "stream_cut" and ending.message == NO_END_MARKER
+        symptom = "sends no end marker; if its answers are whole all the same, that is no error"
+        return (Hint(_ASSUME, symptom, _ASSUME),) if is_clean_end and _ASSUME not in chosen else ()
+    content = str(answer.content)
+    if not content.strip() and not answer.has_other_payload:
+        return tuple(_about_blank(answer, stream, on, finish))
+    is_open = {name for name in RULES.keys() - chosen.keys() if name not in on or name == "text_tool_calls"}
+    if getattr(on.get("reasoning_field"), "name", "") == "content":  # the block is the proxy's own
+        is_open.discard("think_tags")
+    return tuple(
+        Hint(name, symptom, name, choice) for name, symptom, choice in _about_text(answer, content, stream, is_open)
+    )
+
+
+def _about_text(
+    answer: Answer, content: str, stream: Stream, is_open: set[str]
+) -> Iterator[tuple[str, str, bool | Json]]:
+    whole = _chunk({"content": content})
+    for name, symptom in _TRIED_ON_TEXT.items():
+        is_run_already = name == "text_tool_calls" and answer.names
+        if content and name in is_open and not is_run_already and _changes(name, stream, whole):
+            yield name, symptom, True
+        elif name == "think_tags" and name in is_open and not answer.has_reasoning and _closes_unopened_block(content):
+            yield name, "has its reasoning in the answer, up to a closing tag", {"starts_inside": True}
+    if "cumulative_content" in is_open and _snowballs(content):
+        yield "cumulative_content", "restates all of its text in each delta", True
+    is_replayed = len(answer.last_delta) >= _SHORTEST_REPLAY and content == answer.last_delta * 2
+    if "final_replay" in is_open and is_replayed:
+        yield "final_replay", "sends its whole answer again at the end", True
+    calls = [
+        {"index": position, "function": {"name": name, "arguments": arguments}}
+        for position, (index, name) in enumerate(answer.names.items())
+        if re.search(r'"\s*[\[{]', arguments := str(answer.arguments[index]))
+    ]
+    if "argument_types" in is_open and calls and _changes("argument_types", stream, _chunk({"tool_calls": calls})):
+        yield "argument_types", "sends an array or object in a call's arguments as a string", True
+
+
+def _about_blank(answer: Answer, stream: Stream, on: Mapping[str, Options], finish: str) -> Iterator[Hint]:
+    tokens = (stream.usage or {}).get("completion_tokens")
+    if finish == "content_filter" or not (answer.has_reasoning or (isinstance(tokens, int) and tokens > 1)):
+        return
+    if finish == "length":
+        yield Hint(BLANK, "reached its token limit before any answer; raise the client's max_tokens, or the context")
+    elif not answer.has_reasoning:
+        yield Hint(BLANK, "generated tokens, yet its answer is blank; ssefix doctor may find out why")
+    elif getattr(on.get("think_tags"), "starts_inside", False):
+        yield Hint(BLANK, "has a blank answer, since it never closed the block of starts_inside", "think_tags", False)
+    else:
+        yield Hint(
+            BLANK, "has a blank answer, and all of its text is reasoning", "reasoning_field", {"name": "content"}
+        )
+
+
+def _snowballs(content: str) -> bool:
+    found = _SNOWBALL.match(content)
+    return bool(found and not content.startswith(found[1] * 3) and " " in found[3])
+
+
+def _closes_unopened_block(content: str) -> bool:
+    return "</think>" in content and "<think>" not in content and bool(_UNOPENED_BLOCK.search(content))
+
+
+def _changes(name: str, stream: Stream, chunk: Chunk) -> bool:
+    rule = RULES[name](replace(stream), RULES[name].Options())
+    try:
+        return not rule.retired and [*rule.feed(chunk), *rule.flush("stop")] != [chunk]
+    except Failure:  # a limit
+        return False
+
+
+def _chunk(delta: Json) -> Chunk:
+    return Chunk({"choices": [{"index": 0, "delta": delta}]})

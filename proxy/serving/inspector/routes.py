@@ -1,0 +1,114 @@
+"""The inspector's page and its data. The page is the same for all; the data needs the token, and no other key."""
+
+import asyncio
+import hmac
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+
+from sse_starlette import EventSourceResponse
+from starlette.requests import Request
+from starlette.responses import FileResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.routing import BaseRoute, Route
+
+from proxy.config.checking import ConfigError
+from proxy.core import jsonio
+from proxy.core.failure import Failure, bad_request
+from proxy.core.jsonio import Json
+from proxy.recording.comparison import compare
+from proxy.recording.reader import read_recording
+from proxy.serving.inspector.history import History
+
+_STATIC = Path(__file__).with_name("static")
+_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_POLL_SECONDS = 0.25
+_HEADERS = {
+    "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self';"
+    " connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none';"
+    " require-trusted-types-for 'script'",
+    "cross-origin-opener-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "no-referrer",
+    "x-content-type-options": "nosniff",
+    "cache-control": "no-store",
+}
+_IS_OFF = (
+    "The inspector is off. To turn it on, start the proxy with  ssefix serve --inspect  (or SSEFIX_INSPECT=1, or"
+    " inspect = true under [server]), and open the address that it prints.\n"
+)
+
+
+def is_inspectors(path: str) -> bool:
+    return path.rstrip("/") == "/_ssefix" or path.startswith("/_ssefix/inspector/")
+
+
+def page_address(url: str, history: History) -> str:
+    """A browser sends no fragment, so the token reaches no server's log."""
+    return (
+        f"{url.replace('//0.0.0.0:', '//localhost:').replace('//[::]:', '//localhost:')}/_ssefix/#token={history.token}"
+    )
+
+
+class Inspector:
+    def __init__(self, history: History, is_on: Callable[[], bool]) -> None:
+        self._history, self._is_on = history, is_on
+
+    @property
+    def routes(self) -> list[BaseRoute]:
+        files = [file for file in _STATIC.iterdir() if file.suffix in _TYPES]
+        return [
+            Route("/_ssefix", self._page),
+            *(Route(f"/_ssefix/inspector/{file.name}", self._file) for file in files),
+            Route("/_ssefix/inspector/feed", self._feed),
+            Route("/_ssefix/inspector/requests/{number:int}", self._comparison),
+            Route("/_ssefix/inspector/requests/{number:int}/recording", self._download),
+        ]
+
+    async def _page(self, request: Request) -> Response:
+        if not self._is_on():
+            return PlainTextResponse(_IS_OFF, 404)
+        if not request.scope["raw_path"].endswith(b"/"):
+            return RedirectResponse("_ssefix/")
+        return FileResponse(_STATIC / "index.html", headers=_HEADERS)
+
+    async def _file(self, request: Request) -> Response:
+        file = _STATIC / request.scope["path"].rpartition("/")[2]
+        return FileResponse(file, headers=_HEADERS, media_type=_TYPES[file.suffix])
+
+    async def _feed(self, request: Request) -> Response:
+        self._check(request)
+        return EventSourceResponse(self._changes(), headers=_HEADERS, sep="\n")
+
+    async def _changes(self) -> AsyncIterator[str]:
+        seen: dict[int, Json] | None = None
+        while self._is_on():
+            rows = {number: entry.row for number, entry in self._history.entries.items()}
+            changed = [row for number, row in rows.items() if seen is None or seen.get(number) != row]
+            if changed or seen is None:
+                yield jsonio.write_text({"rows": changed, "oldest": next(iter(rows), 0)})
+            seen = rows
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def _comparison(self, request: Request) -> Response:
+        data = await self._recording(request)
+        try:
+            body = await self._history.in_background(lambda: jsonio.write(compare(read_recording(data.decode()))))
+        except (ConfigError, RecursionError) as error:
+            raise bad_request(f"there is nothing to compare: {error}", "no_comparison", 404) from None
+        return Response(body, headers=_HEADERS, media_type="application/json")
+
+    async def _download(self, request: Request) -> Response:
+        return Response(await self._recording(request), headers=_HEADERS, media_type="application/jsonl")
+
+    async def _recording(self, request: Request) -> bytes:
+        self._check(request)
+        entry = self._history.entries.get(request.path_params["number"])
+        if not (recording := entry and entry.recording):
+            raise bad_request("this request is no longer kept", "not_found", 404)
+        return recording if isinstance(recording, bytes) else await self._history.in_background(recording.encode)
+
+    def _check(self, request: Request) -> None:
+        if not self._is_on():
+            raise bad_request(_IS_OFF.strip(), "not_found", 404)
+        if not hmac.compare_digest(request.headers.get("x-ssefix-token", "").encode(), self._history.token.encode()):
+            message = "this needs the token in the address that ssefix printed when it started"
+            raise Failure(message, "invalid_token", 403, "invalid_request_error")

@@ -1,0 +1,76 @@
+import tomllib
+
+import pytest
+
+from proxy.config.layers import rules_from_flags
+from proxy.config.loading import build
+from proxy.core.profiles import Policy
+from tests.core.test_learning import Model
+from tests.core.test_text_rules import HERMES, LOOK_ALIKES
+from tests.support.events import DONE, END, END_CALLS, ROLE, TOOLS, call, chunk, finish, text, tool, usage
+from tests.support.offline import Script
+
+REQUEST = {"tools": [*TOOLS, tool("route", ports="array")], "stop": ["\nGuest:"], "model": 'r1."8b"'}
+INSIDE = {"think_tags": {"starts_inside": True}}
+CASES = {
+    "--rule think_tags": text("<think>", *"Hm, so", "</think>", *"Noon") + END,
+    "--rule think_tags.starts_inside=true": text(*["Hm so"] * 200, "\n</think>", *"Noon") + END,
+    "--rule special_tokens": text(*["word "] * 30_000, "<|im_end|>") + END,
+    "--rule stop_strings": text(*"Noon\nGuest: and") + END,
+    "--rule text_tool_calls": text(HERMES, *" Done.") + END,
+    "--rule argument_types": call(0, "c1", "route", '{"ports": "[1]"}') + END_CALLS,
+    "--rule cumulative_content": text("High", "High tide", "High tide is", "High tide is at") + END,
+    "--rule final_replay": text("High", " tide", " is at", " noon.")
+    + chunk({"content": "High tide is at noon."}, "stop")
+    + DONE,
+    "--rule assume_finished": text(*"Noon"),
+    "--rule reasoning_field.name=content": text(*"Noon", key="reasoning") + END,
+}
+
+
+def hints(events, policy=None):
+    return Script(policy or Policy(), **REQUEST).head().feed_while_open([ROLE + events]).report.hints
+
+
+@pytest.mark.parametrize("flag", CASES)
+def test_a_hint_names_a_flag_and_a_config_line_that_cure_it(flag):
+    (hint,) = hints(CASES[flag])
+    config = build(tomllib.loads(f'[upstreams.a]\nurl = "a"\n{hint.config_line(REQUEST["model"])}'))
+    policy = config.first.for_model(REQUEST["model"]).policy
+    assert (hint.flag, policy.rules) == (flag, rules_from_flags([flag.removeprefix("--rule ")]))
+    assert hints(CASES[flag], policy) == ()
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        *(said for _, said in LOOK_ALIKES if not said.startswith("<think>")),
+        "ha " * 50,
+        "=" * 80,
+        "It ends in `</think>`.",
+    ],
+)
+def test_a_healthy_answer_gets_none(said):
+    assert hints(text(*said) + END) == ()
+
+
+def test_a_rule_that_the_user_has_turned_off_gets_none():
+    for policy in (Policy(rules={"think_tags": False}), Policy("off", rules={"role": True})):
+        assert hints(CASES["--rule think_tags"], policy) == ()
+
+
+def test_blank_answers():
+    (unclosed,) = hints(text(*"Noon") + END, Policy(rules=INSIDE))
+    (cut,) = hints(text(*"Hm", key="reasoning") + finish("length") + DONE)
+    (lost,) = hints(text(" ") + finish(usage=usage(3, 40)) + DONE, Policy(rules={"empty_stream": False}))
+    assert (unclosed.flag, {cut.name, lost.name}) == ("--rule think_tags=false", {"blank_answer"})
+    assert "max_tokens" in cut.symptom and hints(call(0, "c1", "clock", "{}") + END_CALLS) == ()
+
+
+def test_the_log_says_it_once_for_each_model():
+    model = Model()
+    for name in ("a", "a", "b"):
+        model.says("<think>|Hm|</think>|Noon", model=name)
+    assert [
+        f'per_model."{name}".rules.think_tags = true' in each for name, each in zip("ab", model.advice, strict=True)
+    ] == [True] * 2

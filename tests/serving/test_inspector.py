@@ -1,0 +1,86 @@
+"""What the inspector serves, and to whom."""
+
+import json
+
+import pytest
+
+from proxy.commands import stand_ins
+from proxy.recording.comparison import compare
+from proxy.recording.exchange import Exchange
+from proxy.serving.inspector import history
+from tests.support.events import END, NOON, TOOLS, chunk, text
+from tests.support.offline import chat_request, reply
+from tests.support.sockets import read_until, wait_for
+
+DATA = ["feed", "requests/1", "requests/1/recording"]
+
+
+@pytest.fixture
+def token(monkeypatch):
+    monkeypatch.setattr(history.secrets, "token_urlsafe", lambda size: "the-token")
+    return {"x-ssefix-token": "the-token"}
+
+
+def listed(client, token):
+    feed = read_until(client.send("GET", "/_ssefix/inspector/feed", None, token).getresponse(), b"\n\n")
+    return json.loads(feed.removeprefix(b"data: "))["rows"]
+
+
+def test_without_the_flag_the_address_says_how_to_turn_it_on(upstream, proxy, token):
+    client = proxy(upstream(NOON), server='api_keys = ["door"]')
+    assert b"--inspect" in client.request("GET", "/_ssefix/").body
+    assert client.request("GET", "/_ssefix/inspector/feed", None, token).status == 404
+
+
+@pytest.mark.parametrize("path", DATA)
+def test_the_data_opens_only_to_the_token_and_to_no_other_origin(upstream, proxy, token, path):
+    client = proxy(upstream(NOON), server='inspect = true\napi_keys = ["door"]\ncors_origins = ["*"]')
+    client.chat(key := {"authorization": "Bearer door"})
+    url, origin = f"/_ssefix/inspector/{path}", {"origin": "http://page.test"}
+    assert [client.request("GET", url, None, each).status for each in ({}, key, {"x-ssefix-token": "door"})] == [
+        403
+    ] * 3
+    allowed = client.send("GET", url, None, token | origin).getresponse()
+    preflight = client.request("OPTIONS", url, None, origin | {"access-control-request-method": "GET"})
+    assert allowed.status == 200 and "access-control" not in f"{allowed.headers}{preflight.headers}"
+    assert "default-src 'none'" in client.request("GET", "/_ssefix/").headers["content-security-policy"]
+
+
+def test_keys_are_masked(upstream, proxy, token):
+    client = proxy(upstream(text("sk-upstream-1") + END), 'api_key = "sk-upstream-1"', "inspect = true")
+    client.chat({"authorization": "Bearer sk-client-2"}, messages=[{"role": "user", "content": "Mine is sk-client-2"}])
+    for path in DATA[1:]:
+        body = client.request("GET", f"/_ssefix/inspector/{path}", None, token).body
+        assert b"Mine is ***" in body and b"sk-" not in body
+
+
+def test_a_lump_is_shown_in_the_pieces_that_the_client_got(stand_in, proxy, token):
+    client = proxy(stand_in(stand_ins.llamacpp), server="inspect = true")
+    deltas = client.hear().deltas
+    after = client.request("GET", "/_ssefix/inspector/requests/1", None, token).json["after"]
+    assert [text for _, parts, *_ in after for kind, text in parts if kind == "content"] == deltas
+
+
+def test_what_it_keeps_has_a_cap(upstream, proxy, token, monkeypatch):
+    monkeypatch.setattr(history, "MAX_BYTES", 25_000)
+    client = proxy(upstream(NOON), server="inspect = true")
+    for _ in range(5):
+        client.chat(messages=[{"role": "user", "content": "x" * 10_000}])
+    wait_for(lambda: [row["number"] for row in listed(client, token)] == [4, 5])
+    assert client.request("GET", "/_ssefix/inspector/requests/1", None, token).status == 404
+
+
+def test_each_change_is_marked_with_its_rule_on_both_sides():
+    said = "".join(
+        chunk({"role": "assistant", "content": each}) for each in ("So", "<tool_call>", "clock", "</tool_call>")
+    )
+    view = compare(Exchange(chat_request(tools=TOOLS), [reply(said + END)]))
+    marks = {
+        side: [(parts[0][1], edited) for _, parts, edited, _ in view[side] if parts] for side in ("before", "after")
+    }
+    assert marks["before"] == [
+        ("So", []),
+        *((each, ["text_tool_calls"]) for each in ("<tool_call>", "clock", "</tool_call>")),
+        ("stop", ["tool_calls"]),
+    ]
+    assert marks["after"] == [("So", []), ("clock {}", ["text_tool_calls"]), ("tool_calls", ["tool_calls"])]

@@ -1,0 +1,129 @@
+"""The inspector, as a person uses it."""
+
+import json
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.browser import browser, inspector_address
+from tests.support.events import END, ROLE, text
+from tests.support.sockets import ssefix
+
+pytestmark = pytest.mark.browser
+
+MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
+ANSWERS = {
+    "doubles": text("High", "High", " tide"),
+    "thinks": text("<think>", "Hm", "</think>", "Noon"),
+    "long": text(*(f" t{number}" for number in range(20_000))),
+}
+
+
+def script(asked):
+    if b"developer" in asked.body:
+        return asked.answer({"error": "Unexpected message role."}, 400)
+    return asked.write(ROLE + ANSWERS.get(asked.json["model"], text("So", MARKUP.replace(" ", "/"))) + END)
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    with browser() as running:
+        yield running
+
+
+@pytest.fixture
+def client(upstream, serve):
+    return serve("--upstream", upstream(script).url, "--inspect")
+
+
+@pytest.fixture
+def page(chromium, client):
+    with chromium.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
+        page, problems = context.new_page(), []
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("console", lambda message: "Security Policy" in message.text and problems.append(message.text))
+        page.on("request", lambda request: client.url not in request.url and problems.append(request.url))
+        page.goto(inspector_address(client))
+        expect(page.locator("#empty")).to_contain_text("No requests yet")
+        yield page
+    assert not problems
+
+
+def rows(page):
+    return page.locator("#requests button")
+
+
+def test_a_faulty_stream_appears_live_and_opens_to_before_and_after(page, client, tmp_path):
+    client.hear(model="doubles")
+    expect(rows(page)).to_contain_text("first_token_echo")
+    rows(page).click()
+    expect(page.locator(".before .content .delta:not(.blank)")).to_have_text(["High", "High", " tide"])
+    expect(page.locator(".after .content .delta:not(.blank)")).to_have_text(["High", " tide"])
+    expect(page.locator(".before mark")).to_have_text("High")
+    expect(page.locator(".before .rule")).to_have_text("first_token_echo")
+    expect(page.locator("figure path")).to_have_count(2)
+    with page.expect_download() as download:
+        page.get_by_text("Download recording").click()
+    assert json.loads(ssefix("replay", "--json", download.value.path()).out)["message"]["content"] == "High tide"
+
+
+def test_markup_in_an_answer_or_a_name_stays_text(page, client):
+    client.hear(model=MARKUP, messages=[{"role": "developer", "content": MARKUP}])
+    rows(page).click()
+    expect(page.locator(".title h2")).to_have_text(MARKUP)
+    expect(page.locator(".after").first).to_contain_text("<b>bold</b>")
+    expect(page.locator(".after pre")).to_contain_text('"role": "system"')
+    assert (page.locator("b, nav img, main img").count(), page.title()) == (0, "ssefix inspector")
+
+
+def test_a_hint_has_a_line_to_copy(page, client):
+    client.hear(model="thinks")
+    rows(page).click()
+    page.get_by_label("Copy: Flag").click()
+    expect(page.get_by_label("Copy: Flag")).to_have_text("Copied")
+    assert page.evaluate("navigator.clipboard.readText()") == "--rule think_tags"
+
+
+def test_the_list_can_be_filtered_and_holds_still_while_it_is_read(page, client):
+    client.hear(model="doubles")
+    rows(page).hover()
+    client.hear(model="healthy")
+    expect(page.locator("#more")).to_have_text("↑ 1 new")
+    expect(rows(page)).to_have_count(1)
+    page.locator("#more").click()
+    expect(rows(page).locator("strong")).to_have_text(["healthy", "doubles"])
+    page.get_by_label("Only faults").check()
+    expect(rows(page).locator("strong")).to_have_text(["doubles"])
+    page.get_by_label("Model").select_option("healthy")
+    expect(page.locator("#empty")).to_contain_text("Nothing fits the filter")
+
+
+def test_the_keyboard_alone_will_do_in_a_narrow_window(page, client):
+    page.set_viewport_size({"width": 360, "height": 640})
+    client.hear(model="doubles"), client.hear(model="thinks")
+    expect(rows(page)).to_have_count(2)
+    for key in ("Tab", "Tab", "Tab", "ArrowDown", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator(".before mark")).to_have_text("High")
+    assert page.locator("main").evaluate("main => main.scrollWidth <= main.clientWidth")
+    page.keyboard.press("Escape")
+    expect(rows(page).last).to_be_focused()
+
+
+def test_a_long_answer_is_folded(page, client):
+    client.hear(model="long")
+    rows(page).click()
+    expect(page.locator(".after")).to_contain_text("t19999", timeout=30_000)
+    assert page.locator(".delta").count() < 500
+    page.locator(".after .fold").click()
+    expect(page.locator(".after")).to_contain_text("t1100")
+
+
+def test_the_page_says_when_it_lacks_the_token_or_the_proxy(page, client):
+    client.hear(model="doubles")
+    (other := page.context.new_page()).goto(f"{client.url}/_ssefix")
+    expect(other.locator("#notice")).to_contain_text("needs a token")
+    expect(rows(other)).to_have_count(0)
+    client.process.terminate()
+    expect(page.locator("#connection")).to_have_text("Disconnected")
+    assert client.process.wait(5) == 0  # an open page does not hold up the drain
