@@ -18,7 +18,7 @@ demo: install
 install: .venv/.installed
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n 4 --dist worksteal  # more workers than cores, since many tests wait on sockets
+	$(BIN)/pytest -q -n 4 --dist worksteal --ignore tests/real  # more workers than cores, since many tests wait on sockets
 
 test-real: .venv/.dev $(SERVERS:=/.installed) $(NPM_CLIENTS)/.installed .cache/agents/.pinned
 	$(OFFLINE) $(BIN)/pytest -q -m real $(ARGS)

@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import logging
 
 import pytest
@@ -12,6 +13,10 @@ settings.register_profile(
 )
 settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=5000)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # else each collection walks the SDK's thousands of classes
 
 
 @pytest.fixture(autouse=True)

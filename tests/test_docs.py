@@ -21,7 +21,7 @@ def test_links_lead_somewhere_and_configs_load(name):
     page = PAGES[name]
     for path, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
         target = page.parent / path if path else page
-        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+        headings = re.findall(r"^#+ (.*)", target.read_text(errors="replace"), re.MULTILINE)
         assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
     for toml in re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL):
         assert build(tomllib.loads(toml)).upstreams

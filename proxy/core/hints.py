@@ -1,4 +1,4 @@
-"""Notices, once an answer is over, that a setting would have helped. A rule that is off is tried on the whole text."""
+"""Notices, once an answer is over, that a setting would have helped. A rule that is off is tried on its text."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -9,11 +9,13 @@ from proxy.core import jsonio
 from proxy.core.answer import Answer
 from proxy.core.chunk import Chunk
 from proxy.core.failure import Ending, Failure
+from proxy.core.formats import FORMATS, ORDINARY_OPENERS
 from proxy.core.jsonio import Json, as_object
 from proxy.core.profiles import RuleChoices
 from proxy.core.rules import RULES
 from proxy.core.rules.base import Options
 from proxy.core.rules.finish_reason import NO_END_MARKER
+from proxy.core.scanner import Markers
 from proxy.core.stream import Stream
 
 BLANK = "blank_answer"
@@ -27,6 +29,9 @@ _TRIED_ON_TEXT = {
 }
 _UNOPENED_BLOCK = re.compile(r"[^`\"' ]</think>(?![`\"'])")
 _SNOWBALL = re.compile(r"(\S.{0,30}?)(\1.{1,30}?)(\2.{1,30}?)\3", re.DOTALL)
+_CALL_OPENERS = Markers({each for form in FORMATS.values() for each in form.openers} - {*ORDINARY_OPENERS}).pattern
+_MAX_OPENERS = 64
+_EDGE = 200
 _SHORTEST_REPLAY = 16
 
 
@@ -76,10 +81,15 @@ def find_hints(
 def _about_text(
     answer: Answer, content: str, stream: Stream, is_open: set[str]
 ) -> Iterator[tuple[str, str, bool | Json]]:
-    whole = _chunk({"content": content})
+    openers = _CALL_OPENERS.findall(content) if stream.request.tools and not answer.names else []
+    texts = {  # no more than it takes, since this runs on the event loop
+        "think_tags": "" if content[:1].isalnum() else content[:_EDGE],
+        "special_tokens": content[-_EDGE:] if content.rstrip().endswith(">") else "",
+        "stop_strings": content if stream.request.stop_strings else "",
+        "text_tool_calls": content if 0 < len(openers) <= _MAX_OPENERS else "",
+    }
     for name, symptom in _TRIED_ON_TEXT.items():
-        is_run_already = name == "text_tool_calls" and answer.names
-        if content and name in is_open and not is_run_already and _changes(name, stream, whole):
+        if texts[name] and name in is_open and _changes(name, stream, _chunk({"content": texts[name]})):
             yield name, symptom, True
         elif name == "think_tags" and name in is_open and not answer.has_reasoning and _closes_unopened_block(content):
             yield name, "has its reasoning in the answer, up to a closing tag", {"starts_inside": True}

@@ -5,7 +5,7 @@ from msgspec import Meta
 from proxy.core.rules import base
 from proxy.core.rules.base import Example
 from proxy.core.rules.text_rule import TextRule
-from proxy.core.scanner import Markers, Scanner, Step
+from proxy.core.scanner import Scanner, Step, markers
 from proxy.core.stream import Stream
 
 _END_OF_TURN = (
@@ -47,7 +47,7 @@ class SpecialTokens(TextRule):
 
     def __init__(self, stream: Stream, options: SpecialOptions) -> None:
         super().__init__(stream, options)
-        self._tokens = Markers(options.tokens)
+        self._tokens = markers(options.tokens)
         self._tail = ""
         self._struck = False
 
