@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 
 MAX_MODELS = 1024  # their names come from clients
+_MAX_HINTS = 64
 _MAX_NAME_LENGTH = 256
 
 
@@ -67,6 +68,6 @@ class Memory:
     def is_news(self, upstream: str, hint: str, model: str = "") -> bool:
         """True the first time that it is asked."""
         given = self.recall(upstream, model, 0).hints
-        if hint not in given:
+        if is_new := hint not in given and len(given) < _MAX_HINTS:
             self.note(upstream, model, hints=given | {hint})
-        return hint not in given
+        return is_new

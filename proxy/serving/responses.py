@@ -20,6 +20,7 @@ from proxy.serving.passthrough import model_in, pass_through, relay_unchanged
 from proxy.serving.relay import Reroute
 from proxy.serving.upstream import Reply
 
+_MAX_NAMED_TOOLS = 16
 _PATH, _CHAT_PATH = "/v1/responses", "/v1/chat/completions"
 
 
@@ -35,6 +36,9 @@ async def serve_responses(context: RequestContext) -> None:
     chain = config.chain(await context.state.catalog.route(model), model)
     routed = chain[0]
     access.check_origin(context, chain)
+    if chain[1:] and context.services.store.size and await _continues_bridged(context, body):
+        await _bridge(context, body, chain, routed)  # it began at a fallback, and the upstream's own route lacks it
+        return
     while True:
         upstream = chain[0]
         mode = await routes.find(upstream, headers.to_upstream(context, upstream, upstream is routed, new_body=True))
@@ -80,20 +84,21 @@ async def _try_own_route(
 async def _bridge(context: RequestContext, data: bytes, chain: list[Upstream], routed: Upstream) -> None:
     check_labelled_as_json(context)
     limits, created = context.config.limits, int(time.time())
-    conversation = Conversation(context.services.store, headers.client_identity(context), limits)
+    conversation = _conversation(context)
 
     def translate(body: Json) -> ResponsesRequest:
         request = ResponsesRequest(conversation.resolve(body, time.monotonic()))
         request.chat.size = len(data) + conversation.recalled_bytes
-        conversation.keep_input(request.body, time.monotonic())
+        if request.chat.size < limits.max_stored_bytes:  # else it would only push out all the others
+            conversation.keep_input(request.body, time.monotonic())
         return request
 
     is_large = len(data) > LARGE_BODY_BYTES
     body = await asyncio.to_thread(parse_body, data, limits) if is_large else parse_body(data, limits)
     request = await asyncio.to_thread(translate, body) if is_large or refers_back(body) else translate(body)
-    if request.toolbox.hosted and context.state.memory.is_news(chain[0].name, "hosted tools"):
-        types = ", ".join(dict.fromkeys(request.toolbox.hosted))[:200]
-        context.advise(f"{chain[0]} is asked through chat completions, so hosted tools are left out: {types}")
+    hosted = dict.fromkeys(kind[:60] for kind in request.toolbox.hosted[:_MAX_NAMED_TOOLS])
+    if news := [kind for kind in hosted if context.state.memory.is_news(chain[0].name, f"hosted {kind}")]:
+        context.advise(f"{chain[0]} is asked through chat completions, so hosted tools are left out: {', '.join(news)}")
     encoder = ResponsesEncoder(
         request, limits, context.seed, created, lambda response: conversation.keep_output(response, time.monotonic())
     )
@@ -102,6 +107,18 @@ async def _bridge(context: RequestContext, data: bytes, chain: list[Upstream], r
     finally:
         if context.report.ending is None:
             encoder.abandon()
+
+
+async def _continues_bridged(context: RequestContext, data: bytes) -> bool:
+    conversation = _conversation(context)
+    with contextlib.suppress(Failure):
+        await asyncio.to_thread(lambda: conversation.resolve(parse_body(data, context.config.limits), time.monotonic()))
+        return conversation.recalled_bytes > 0
+    return False
+
+
+def _conversation(context: RequestContext) -> Conversation:
+    return Conversation(context.services.store, headers.client_identity(context), context.config.limits)
 
 
 def _own_path(context: RequestContext, upstream: Upstream) -> str:

@@ -20,6 +20,10 @@ _SIGNS = {  # of llama.cpp and Ollama, whose own route breaks clients
     "/api/version": re.compile(rb'\A\s*(\{\s*"version":\s*"\d[^"]*"\s*\}|Ollama is running)\s*\Z'),
     "/": re.compile(rb"\AOllama is running"),
 }
+_NO_ROUTE = re.compile(
+    r"(unknown|unexpected|no such|unsupported) (route|endpoint|url|path)|404 (page )?not found", re.I
+)
+_PATH = re.compile(r"/\S*|request.id", re.IGNORECASE)
 _NAMES_SOMETHING = re.compile(r"model|deployment|previous|\bitems?\b|\bid\b|vector|\b(resp|conv|vs|file)[_-]", re.I)
 
 
@@ -51,15 +55,15 @@ class ResponsesRoutes:
 
     async def is_missing(self, upstream: Upstream, reply: Reply) -> bool:
         """Whether this reply of the upstream's own route says that there is none."""
+        is_stream = reply.headers.get("content-type", "").startswith("text/event-stream")
+        if not (reply.status < 300 and is_stream) and _says_no_route(reply, await reply.peek()):
+            return True
         lookup = self._lookups.get(upstream.name)
         if reply.status < 300 and _is_llamacpp(reply):  # behind a gateway, such as llama-swap
             self._modes[upstream.name] = "bridge"
         elif reply.status < 300 and lookup and lookup.done() and lookup.result() is False:
             self._modes.setdefault(upstream.name, "native")
-        if reply.status != 404:
-            return reply.status in (405, 501)
-        body = await reply.peek()
-        return not (jsonio.is_valid(body) and _NAMES_SOMETHING.search(errors.from_response(404, body).message))
+        return False
 
     def note_bridged(self, upstream: Upstream) -> None:
         """Chat has answered where the own route was missing, so that was no server that is still starting."""
@@ -80,10 +84,19 @@ class ResponsesRoutes:
                 return None
             if _is_llamacpp(reply) or _SIGNS[path].search(body):
                 return True
-            return None if reply.status in (401, *errors.UNAVAILABLE) else False
+            return None if reply.status in (401, 403, *errors.UNAVAILABLE) else False
 
         listing, *others = await asyncio.gather(*map(look_up, _SIGNS))
         return any(others) or listing
+
+
+def _says_no_route(reply: Reply, body: bytes) -> bool:
+    is_json = jsonio.is_valid(body)
+    if reply.status < 300 and not (is_json and jsonio.as_object(jsonio.read(body)[0]).get("error")):
+        return "html" in reply.headers.get("content-type", "")  # a web UI that answers every path
+    message = errors.from_response(reply.status, body).message
+    names_something = is_json and _NAMES_SOMETHING.search(_PATH.sub("", message))
+    return not names_something and (reply.status in (404, 405, 501) or bool(_NO_ROUTE.search(message)))
 
 
 def _is_llamacpp(reply: Reply) -> bool:

@@ -96,6 +96,19 @@ def test_a_cut_call_is_never_marked_done(last, ending, status, done):
     assert (response["status"], response["done"], texts(response, "function_call")[1]) == (status, done, last)
 
 
+def test_at_the_limit_a_call_without_whole_arguments_is_not_done():
+    response = response_to(ROLE + call(0, "a", "tide", "") + call(1, "b", "tide", '{"a') + finish("length") + DONE)
+    assert (response["status"], response["done"]) == ("incomplete", [])
+
+
+def test_text_around_reasoning_stays_one_text():
+    thought = text("Hm", key="reasoning")
+    assert texts(response_to(ROLE + text("\n") + thought + text("{}") + END), "message") == ["\n{}"]
+    assert texts(response_to(ROLE + text("\n")), "message") == ["\n"]
+    output = response_to(ROLE + text("High ti") + thought + text("de") + END)["output"]
+    assert chat(input=output)["messages"][0]["content"] == "High tide"
+
+
 def test_a_call_that_the_server_cuts_without_saying_so_fails():
     response = response_to(ROLE + call(0, "a", "tide", '{"port":"Hu') + END)
     assert (response["status"], response["done"]) == ("failed", [])
@@ -255,6 +268,7 @@ def test_settings():
     [
         ({"conversation": "conv_1"}, "conversation"),
         ({"background": True}, "background"),
+        ({"tools": [{"type": "local_shell"}]}, "local_shell"),
         ({"input": [{"type": "compaction"}]}, "compaction"),
         ({"input": [{"role": "user", "content": [{"type": "input_image", "file_id": "f"}]}]}, "file_id"),
         ({"tool_choice": {"type": "web_search"}}, "web_search"),

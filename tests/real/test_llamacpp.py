@@ -147,3 +147,9 @@ def test_requests_that_9222_refuses_are_answered_with_no_config(llamacpp, serve)
 def test_the_raw_route_is_mended_too(llamacpp, behind):
     proxy = behind(llamacpp(9222, "reasoning", is_strict=True), GRANITE)
     assert sdk.deltas(proxy, **REFUSED["System message must be"]) == ANSWER
+
+
+def test_a_tool_without_a_description_is_mended_for_6441(llamacpp, behind):
+    server, tools = llamacpp(6441, "tool"), [{"type": "function", "function": {"name": "get_weather"}}]
+    assert "Failed to parse tools" in server.chat(tools=tools).message
+    assert sdk.final(behind(server), tools=tools).message.tool_calls[0].function.name == "get_weather"

@@ -54,3 +54,8 @@ def test_a_leaked_call_runs_and_the_sdk_finishes_its_tool_loop(ollama, behind, a
             {"role": "tool", "tool_call_id": choice.message.tool_calls[0].id, "content": "Sun"},
         ]
     assert (made, choice.message.content, choice.finish_reason) == (sdk.PARIS, "".join(ANSWER), "stop")
+
+
+def test_an_effort_that_ollama_does_not_know_is_mended(ollama, behind):
+    assert ollama.chat(model="reasoning", reasoning_effort="xhigh").status == 400
+    assert sdk.deltas(behind(ollama), model="reasoning", reasoning_effort="xhigh") == ANSWER

@@ -41,7 +41,16 @@ def answer(response):
     return "".join(map(text_of, read_events(response.body)["output"]))
 
 
-@pytest.mark.parametrize("own_route", [missing, lambda asked: asked.answer("<h1>Not allowed</h1>", 405)])
+@pytest.mark.parametrize(
+    "own_route",
+    [
+        missing,
+        lambda asked: asked.answer("<h1>Not allowed</h1>", 405),
+        lambda asked: asked.answer({"error": "Invalid URL (POST /v1/responses) (request id: 1). Try /v1/models"}, 404),
+        lambda asked: asked.answer({"error": "Unexpected endpoint or method."}),
+        lambda asked: asked.answer("<h1>Chat</h1>", 200, {"content-type": "text/html"}),
+    ],
+)
 @pytest.mark.parametrize("path", [PATH, "/responses/"])
 def test_a_missing_route_is_found_out_once(upstream, proxy, own_route, path):
     client = proxy(server := upstream(server_with(own_route)))
@@ -93,6 +102,15 @@ def test_the_fallback_takes_over(upstream, proxy, mode):
         "POST", PATH, ASK, {"authorization": "Bearer own"}
     )
     assert answer(response) == "Noon" and not any(seen.headers["authorization"] for seen in spare.requests)
+
+
+def test_a_conversation_that_began_at_a_bridged_fallback_stays_bridged(upstream, proxy):
+    main, spare = upstream(lambda asked: asked.answer("", 503)), upstream(server_with(missing))
+    client = proxy(main, f'fallback = "spare"\n[upstreams.spare]\nmodels = []\nurl = "{spare.url}"')
+    first = read_events(client.request("POST", PATH, ASK).body)
+    main.script = server_with(native)
+    assert answer(client.request("POST", PATH, ASK | {"previous_response_id": first["id"]})) == "Noon"
+    assert len(main.requests[-1].json["messages"]) == 3 and client.request("POST", PATH, ASK).body == NATIVE.encode()
 
 
 def test_a_conversation_goes_on_for_its_own_key_alone(upstream, proxy):

@@ -22,6 +22,7 @@ _PAYLOAD = re.compile(rb"\{.*\}")
 _THOUGHT_KEYS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 _ERROR_CODES = {400: "invalid_prompt", 429: "rate_limit_exceeded"}
+_MAX_BLANK = 16
 _ITEM_BYTES = 500  # what an item counts for against the limit, beside its text
 
 
@@ -46,6 +47,7 @@ class ResponsesEncoder(Encoder):
         self._items: list[Item] = []
         self._speaking: Item | None = None  # the item that had the latest delta
         self._calls: dict[str, FunctionCall] = {}
+        self._blank = ""  # that opens the answer; ahead of reasoning, clients would take it for a message of its own
         self._finish = ""
         self._usage: Json = {}
 
@@ -77,6 +79,8 @@ class ResponsesEncoder(Encoder):
 
     def end(self, ending: Ending) -> bytes:
         self._begin()
+        if self._blank:
+            self._text_item(Message, self._blank).add(self._blank)
         if ending is End.CLOSED and not self._finish:
             ending = Failure(NO_END_MARKER, "stream_cut")
         if isinstance(ending, Failure):
@@ -97,7 +101,7 @@ class ResponsesEncoder(Encoder):
 
     def abandon(self) -> None:
         """The client has left. It may still refer to what it has seen."""
-        if self._items and not self._finish:
+        if self._sequence:
             self._ended("incomplete")
 
     def _add_events(self, events: bytes) -> None:
@@ -112,9 +116,12 @@ class ResponsesEncoder(Encoder):
             if key in delta and (thought := as_text(delta[key])):
                 self._text_item(self._reasoning, thought).add(thought)
                 break
-        if chunk.content:
-            logprobs = as_object(chunk.choice and chunk.choice.get("logprobs"))
-            self._text_item(Message, chunk.content).add(chunk.content, self._logprobs(logprobs) if logprobs else None)
+        logprobs = as_object(chunk.choice and chunk.choice.get("logprobs"))
+        if not self._items and not logprobs and chunk.content.isspace() and len(self._blank) < _MAX_BLANK:
+            self._blank += chunk.content
+        elif chunk.content or (self._blank and (chunk.finish or delta.get("tool_calls"))):
+            content, self._blank = self._blank + chunk.content, ""
+            self._text_item(Message, content).add(content, self._logprobs(logprobs) if logprobs else None)
         if refusal := as_text(delta.get("refusal")):
             self._text_item(Refusal, refusal).add(refusal)
         if "annotations" in delta and isinstance(self._speaking, Message):
@@ -178,7 +185,7 @@ class ResponsesEncoder(Encoder):
     def _finished(self) -> Json:
         reason = _INCOMPLETE.get(self._finish)
         for item in self._items:
-            is_cut = reason and (item is self._speaking or (isinstance(item, FunctionCall) and not item.is_whole))
+            is_cut = reason and (item is self._speaking or (isinstance(item, FunctionCall) and not item.is_object))
             # Codex runs any call that is marked done, whatever its status.
             if item.status == "in_progress" and not (is_cut and isinstance(item, FunctionCall)):
                 item.close("incomplete" if is_cut else "completed")

@@ -20,6 +20,7 @@ from proxy.core.mends.schema_bounds import SchemaBounds
 from proxy.core.mends.schema_pattern import SchemaPattern
 from proxy.core.mends.system_first import SystemFirst
 from proxy.core.mends.thought_signature import ThoughtSignature
+from proxy.core.mends.tool_defaults import ToolDefaults
 from proxy.core.mends.tool_names import ToolNames
 from proxy.core.mends.unknown_fields import UnknownFields
 
@@ -40,6 +41,7 @@ _ORDER: list[type[Mend]] = [
     # Tools
     EmptyTools,
     NamedToolChoice,
+    ToolDefaults,
     ToolNames,
     SchemaPattern,
     SchemaBounds,

@@ -5,14 +5,14 @@ from proxy.core.mends.base import Details, Example, Mend, without
 from proxy.core.mends.refusal import Refusal
 
 _SCALE = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
-_PHRASE = re.compile(r"(?:unexpected|unsupported|invalid) reasoning.effort:? ?\w*(?=(.{0,200}))", re.DOTALL)
+_PHRASE = re.compile(r"(?:unexpected|unsupported|invalid) reasoning.(?:effort|value):? ?\w*(?=(.{0,200}))", re.DOTALL)
 _NESTED = {"reasoning": "effort", "chat_template_kwargs": "reasoning_effort"}
 
 
 class ReasoningEffort(Mend):
     """Changes a `reasoning_effort` that the server does not know to the nearest one that it lists.
 
-    Refusal: `Unexpected reasoning effort`
+    Refusal: `Unexpected reasoning effort`, `invalid reasoning value`
 
     Of two that are as near, it takes the higher. If the server lists none, or the mend is set to `true`, the field is
     dropped.

@@ -23,9 +23,18 @@ class _Turn:
     calls: list[Json] = field(default_factory=list)
     results: list[Json] = field(default_factory=list)
     attachments: list[Json] = field(default_factory=list)  # a tool message can hold only text
+    _gap: str = ""
+
+    def say(self, text: str) -> None:
+        self.texts += [self._gap, text] if text else [""]
+        self._gap = _GAP if text else self._gap
+
+    def think(self, thoughts: list[str]) -> None:
+        self.thoughts += thoughts
+        self._gap = ""  # text on both sides of a thought was one text to the model
 
     def messages(self) -> list[Json]:
-        said: Json = {"role": "assistant", "content": _GAP.join(filter(None, self.texts))}
+        said: Json = {"role": "assistant", "content": "".join(self.texts)}
         if thought := _GAP.join(filter(None, self.thoughts)):
             said |= dict.fromkeys(REASONING_KEYS, thought)  # llama.cpp reads only the one, and Ollama the other
         if self.calls:
@@ -47,7 +56,7 @@ class History:
                 self._message(item.get("role"), _parts(item.get("content")))
             case "reasoning":
                 parts = as_list(item.get("content")) or as_list(item.get("summary"))
-                self._turn().thoughts += [as_text(as_object(part).get("text")) for part in parts]
+                self._turn().think([as_text(as_object(part).get("text")) for part in parts])
             case "function_call":
                 arguments = item.get("arguments") or "{}"
                 self._call(item, arguments if isinstance(arguments, str) else jsonio.write_text(arguments))
@@ -73,7 +82,7 @@ class History:
         if role == "assistant" and not is_text:
             raise cannot_express("input", "an image or a file in the assistant's message")
         if role == "assistant":
-            self._turn().texts.append(_text(parts))
+            self._turn().say(_text(parts))
         elif role in _SYSTEM and is_text and not self._entries:
             self._system.append(_text(parts))
         else:  # templates refuse a late system message, and moving it to the top would spoil the prompt cache

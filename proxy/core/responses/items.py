@@ -145,6 +145,11 @@ class FunctionCall(Item):
         text = self.text.lstrip()
         return not text.startswith(("{", "[", '"')) or Brackets().feed(text) is not None
 
+    @property
+    def is_object(self) -> bool:
+        """Only then is it sure that a limit has not cut it."""
+        return self.text.lstrip().startswith("{") and self.is_whole
+
     def add(self, text: str) -> None:
         self._pieces.append(text)
         self._event("function_call_arguments.delta", delta=text)

@@ -8,6 +8,7 @@ from proxy.core.jsonio import Json, as_list, as_object, as_text
 INPUT = "input"  # the one argument of a custom tool
 
 _OWN = ("function", "custom")
+_RUN_BY_CLIENT = ("local_shell", "shell", "apply_patch", "computer", "computer_use_preview")
 _FUNCTION_KEYS = ("description", "parameters", "strict")
 _CUSTOM_SCHEMA = {"type": "object", "properties": {INPUT: {"type": "string"}}, "required": [INPUT]}
 
@@ -66,6 +67,10 @@ class Toolbox:
         kind, name = as_text(tool.get("type")), as_text(tool.get("name"))
         if not kind or (kind in _OWN and not name):
             raise bad_request("each of 'tools' needs a 'type', and a function a 'name' beside it", param="tools")
+        if kind in _RUN_BY_CLIENT and not as_text(as_object(tool.get("environment")).get("type")).startswith(
+            "container"
+        ):
+            raise cannot_express("tools", f"a tool of type {kind!r}; offer it as a function")
         if kind not in _OWN:
             self.hosted.append(kind)
             return
@@ -79,7 +84,7 @@ class Toolbox:
         if kind == "custom":
             function["parameters"] = _CUSTOM_SCHEMA
             notes.append(_input_note(as_object(tool.get("format"))))
-        function |= {"description": "\n\n".join(filter(None, notes))} if any(notes) else {}
+        function["description"] = "\n\n".join(filter(None, notes))  # older llama.cpp needs one
         function.setdefault("parameters", {"type": "object", "properties": {}})
         self.functions.append({"type": "function", "function": function})
         self._by_name[chat_name], self._names[namespace, name] = Tool(name, namespace, kind == "custom"), chat_name
