@@ -80,7 +80,7 @@ _rule_option = click.option(
 @_serve_option("--inspect", is_flag=True, default=None, help="Serve a page of recent requests at /_ssefix/.")
 @_serve_option("--record", type=_FILE, metavar="DIR", help="Save each exchange there, prompts included.")
 @_serve_option(
-    "--record-only", type=click.Choice(["all", "faults"]), help="faults: those with a repair, a hint or a failure."
+    "--record-only", type=click.Choice(["all", "faults"]), help="faults: those with a repair, mend, hint or a failure."
 )
 @_serve_option("--record-max-mb", type=float, metavar="MB", help="Delete the oldest beyond this. The default is 500.")
 @click.pass_context
@@ -112,11 +112,12 @@ def serve(
 @main.command()
 @click.argument("file", type=_FILE)
 @_rule_option
-def check(file: Path, rules: Json) -> None:
+@_serve_option("--profile", metavar="NAME", help="As for serve.")
+def check(file: Path, rules: Json, profile: str | None) -> None:
     """Validate a config, and print each upstream's effective rules."""
     from proxy.commands.listing import describe_config
 
-    click.echo(describe_config(Source(file, rules=rules).load()))
+    click.echo(describe_config(Source(file, profile=profile, rules=rules).load()))
 
 
 @main.command()

@@ -26,6 +26,8 @@ def describe_config(config: Config) -> str:
         lines += ["", f"upstream {upstream.name}", *_lines(facts := _facts(upstream))]
         for glob, variant in upstream.variants.items():
             lines += ["", f"upstream {upstream.name}, for models {glob}", *_lines(_changed(facts, _facts(variant)))]
+            if (first := upstream.for_model(glob)) is not variant and first is not upstream:
+                lines.append(f"  Warning: the table for {first.glob} comes first, and fits these models too")
     for warning in warnings(config):
         lines += ["", f"Warning: {warning}"]
     return "\n".join(map(printable, lines))

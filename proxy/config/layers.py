@@ -1,5 +1,6 @@
 """Lays one table of an upstream's settings over another: a `per_model` table, or what the flags say."""
 
+import re
 import tomllib
 from collections.abc import Iterable
 from typing import Any
@@ -11,6 +12,8 @@ from proxy.core.mends import MENDS
 from proxy.core.rules import RULES
 
 PER_MODEL_KEYS = ("profile", "api", "rules", "mends", "request")
+
+_FLAG = re.compile(r"(?:\[.*?\](?=\s*(?:,|$))|[^,])+")  # a comma in a list parts nothing
 
 
 def layered(under: Json, over: Json) -> Json:
@@ -33,7 +36,7 @@ def layered(under: Json, over: Json) -> Json:
 def rules_from_flags(flags: Iterable[str]) -> Json:
     """Each is NAME, NAME=false or NAME.OPTION=VALUE, or several of those with commas between."""
     rules: Json = {}
-    for flag in filter(None, (each.strip() for several in flags for each in several.split(","))):
+    for flag in filter(None, (each.strip() for several in flags for each in _FLAG.findall(several))):
         key, has_value, spelled = (part.strip() for part in flag.partition("="))
         name, _, option = key.removeprefix("rules.").replace("-", "_").partition(".")
         if name not in RULES:
@@ -42,7 +45,8 @@ def rules_from_flags(flags: Iterable[str]) -> Json:
         if not option and not isinstance(value, bool):
             raise ConfigError(f"--rule or SSEFIX_RULES: write {name}, {name}=false or {name}.OPTION=VALUE")
         if option:
-            value = [value] if isinstance(getattr(RULES[name].Options(), option, None), tuple) else value
+            takes_list = isinstance(getattr(RULES[name].Options(), option, None), tuple)
+            value = [value] if takes_list and not isinstance(value, list) else value
             checking.struct(RULES[name].Options, {option: value}, f"--rule {name}")
         rules[name] = _rule(rules.get(name), {option: value} if option else value)
     return rules

@@ -56,17 +56,10 @@ class Source:
                 raise ConfigError("--upstream or SSEFIX_UPSTREAM gives one URL, but this file has several upstreams")
             name = next(iter(upstreams), "default")
             upstreams = {name: as_object(upstreams.get(name)) | {"url": self.upstream}}
-        upstreams = {name: self._with_flags(table) for name, table in upstreams.items()}
-        if self.responses:
-            upstreams = {name: as_object(table) | {"responses": self.responses} for name, table in upstreams.items()}
+        given = {"profile": self.profile, "responses": self.responses, "rules": self.rules}
+        if flags := {key: value for key, value in given.items() if value}:
+            upstreams = {name: layered(as_object(table), flags) for name, table in upstreams.items()}
         return document | {"server": server, "upstreams": upstreams}
-
-    def _with_flags(self, table: Any) -> Any:
-        flags = {key: value for key, value in (("profile", self.profile), ("rules", self.rules)) if value}
-        if not flags or not isinstance(table, dict):
-            return table
-        per_model = {glob: self._with_flags(each) for glob, each in as_object(table.get("per_model")).items()}
-        return layered(table, flags) | ({"per_model": per_model} if per_model else {})
 
 
 def build(document: Json, folder: Path = Path()) -> Config:
@@ -140,11 +133,13 @@ def _upstream(name: str, value: Any, folder: Path) -> Upstream:
     upstream = _settings(name, value, path, folder)
     for glob, table in value.get("per_model", {}).items():
         where = join(f"{path}.per_model", glob)
+        if glob in PER_MODEL_KEYS:
+            raise ConfigError(f'{where}: the name of the model is missing, as in per_model."qwen3*".{glob}')
         _check_misplaced(checking.table(table, where), where)
         if any(key not in PER_MODEL_KEYS and as_object(each).keys() & PER_MODEL_KEYS for key, each in table.items()):
             raise ConfigError(f"{where}: {checking.QUOTE_DOTS}")
         upstream.variants[glob] = _settings(
-            name, layered(value, checking.table(table, where, PER_MODEL_KEYS)), where, folder
+            name, layered(value, checking.table(table, where, PER_MODEL_KEYS)), where, folder, glob
         )
     return upstream
 
@@ -158,7 +153,7 @@ def _check_misplaced(value: Json, path: str) -> None:
             raise ConfigError(f"{join(path, key)}: {checking.QUOTE_DOTS}")
 
 
-def _settings(name: str, value: Json, path: str, folder: Path) -> Upstream:
+def _settings(name: str, value: Json, path: str, folder: Path, glob: str = "") -> Upstream:
     _check_misplaced(value, path)
     table = checking.struct(UpstreamTable, value, path)
     try:
@@ -174,7 +169,7 @@ def _settings(name: str, value: Json, path: str, folder: Path) -> Upstream:
         raise ConfigError(f'{path}.request: "stream" is the client\'s choice; use api = "openai-unstreamed" instead')
     rules = rule_choices(value.get("rules", {}), f"{path}.rules", folder)
     mends = mend_choices(value.get("mends", {}), f"{path}.mends")
-    return Upstream.of(name, table, endpoint, Policy(table.profile, table.api, rules, mends))
+    return Upstream.of(name, table, endpoint, Policy(table.profile, table.api, rules, mends), glob)
 
 
 def mend_choices(value: Any, path: str) -> bool | dict[str, bool]:

@@ -63,7 +63,7 @@ class Upstream(Target):
     variants: dict[str, "Upstream"] = field(default_factory=dict)  # this upstream under each `per_model` glob
 
     @classmethod
-    def of(cls, name: str, table: UpstreamTable, endpoint: Endpoint, policy: Policy) -> "Upstream":
+    def of(cls, name: str, table: UpstreamTable, endpoint: Endpoint, policy: Policy, glob: str = "") -> "Upstream":
         key = table.api_key.strip()
         authorization = f"Bearer {key}" if key else endpoint.basic_auth
         own = {header.lower(): value.strip() for header, value in table.headers.items()}
@@ -71,7 +71,7 @@ class Upstream(Target):
         keys = [value.rpartition(" ")[2] for header, value in headers.items() if value and SECRET_NAME.search(header)]
         secrets = Secrets(keys + endpoint.query_secrets)
         known = (name, endpoint.base, policy, table.idle_timeout_seconds, secrets, table.request, table.aliases)
-        return cls(*known, table=table, endpoint=endpoint, headers=headers)
+        return cls(*known, glob, table=table, endpoint=endpoint, headers=headers)
 
     def for_model(self, model: str) -> "Upstream":
         """A glob may fit the client's name or the server's. As in Ollama, ":latest" may be left out."""

@@ -29,7 +29,7 @@ class _Text:
 class Answer:
     def __init__(self) -> None:
         self.content = _Text()
-        self.last_delta = ""
+        self.closing_delta = ""  # the text that came with the finish
         self.has_reasoning = self.has_other_payload = False
         self.names: dict[str, str] = {}  # of the calls, by index
         self.arguments: defaultdict[str, _Text] = defaultdict(_Text)
@@ -39,7 +39,7 @@ class Answer:
             return
         if chunk.content:
             self.content.add(chunk.content)
-            self.last_delta = chunk.content if chunk.weight == 1 else ""
+            self.closing_delta = chunk.content if chunk.split_from == "finish" else ""
         self.has_reasoning = self.has_reasoning or bool(chunk.reasoning)
         self.has_other_payload |= any(map(chunk.delta.get, ("tool_calls", "function_call", "refusal", "audio")))
         for entry in map(as_object, as_list(chunk.delta.get("tool_calls"))):

@@ -15,6 +15,7 @@ from proxy.core.profiles import RuleChoices
 from proxy.core.rules import RULES
 from proxy.core.rules.base import Options
 from proxy.core.rules.finish_reason import NO_END_MARKER
+from proxy.core.rules.quoting import Quoting
 from proxy.core.scanner import Markers
 from proxy.core.stream import Stream
 
@@ -27,8 +28,8 @@ _TRIED_ON_TEXT = {
     "stop_strings": "goes on past a stop string",
     "text_tool_calls": "has a tool call in the midst of its text, which was not run",
 }
-_UNOPENED_BLOCK = re.compile(r"[^`\"' ]</think>(?![`\"'])")
-_SNOWBALL = re.compile(r"(\S.{0,30}?)(\1.{1,30}?)(\2.{1,30}?)\3", re.DOTALL)
+_MENTION = re.compile(r"""(["'])</think>\1| </think>(?: [a-z]|[.,;:)])""")
+_SNOWBALL = re.compile(r"(.{1,30}?)(\1.{1,30}?)(\2.{1,30}?)\3", re.DOTALL)
 _CALL_OPENERS = Markers({each for form in FORMATS.values() for each in form.openers} - {*ORDINARY_OPENERS}).pattern
 _MAX_OPENERS = 64
 _EDGE = 200
@@ -40,6 +41,8 @@ class Hint(NamedTuple):
     symptom: str
     rule: str = ""  # the cure, if a rule is one
     choice: bool | Json = True
+    model: str = ""
+    glob: str = ""  # of the `per_model` table that the model already has
 
     @property
     def flag(self) -> str:
@@ -47,16 +50,21 @@ class Hint(NamedTuple):
             return self.rule and f"--rule {self.rule}" + ("" if self.choice else "=false")
         return " ".join(f"--rule {self.rule}.{key}={str(value).lower()}" for key, value in self.choice.items())
 
-    def config_line(self, model: str) -> str:
-        """For the upstream's table."""
+    @property
+    def table(self) -> str:
+        """Where `config_line` goes."""
+        return f"the table per_model.{jsonio.write_text(self.glob)}" if self.glob else "the upstream's table"
+
+    @property
+    def config_line(self) -> str:
         options = ", ".join(f"{key} = {jsonio.write_text(value)}" for key, value in as_object(self.choice).items())
         line = f"rules.{self.rule} = " + (f"{{ {options} }}" if options else jsonio.write_text(self.choice))
-        scope = f"per_model.{jsonio.write_text(model[:200])}." if model else ""
+        scope = f"per_model.{jsonio.write_text(self.model)}." if self.model and not self.glob else ""
         return self.rule and scope + line
 
-    def advice(self, model: str) -> str:
-        cure = f"; the cure is {self.flag}, or in the upstream's table: {self.config_line(model)}"
-        return f"model {model[:200]!r} {self.symptom}{cure if self.rule else ''}"
+    def __str__(self) -> str:
+        cure = f"; the cure is {self.flag} (for every model), or in {self.table}: {self.config_line}"
+        return f"model {self.model!r} {self.symptom}{cure if self.rule else ''}"
 
 
 def find_hints(
@@ -72,7 +80,9 @@ def find_hints(
         return tuple(_about_blank(answer, stream, on, finish))
     is_open = {name for name in RULES.keys() - chosen.keys() if name not in on or name == "text_tool_calls"}
     if getattr(on.get("reasoning_field"), "name", "") == "content":  # the block is the proxy's own
-        is_open.discard("think_tags")
+        is_open -= {"think_tags", "stop_strings"}
+    elif chosen.get("think_tags") is not False and "starts_inside" not in as_object(chosen.get("think_tags")):
+        is_open.add("starts_inside")
     return tuple(
         Hint(name, symptom, name, choice) for name, symptom, choice in _about_text(answer, content, stream, is_open)
     )
@@ -91,11 +101,16 @@ def _about_text(
     for name, symptom in _TRIED_ON_TEXT.items():
         if texts[name] and name in is_open and _changes(name, stream, _chunk({"content": texts[name]})):
             yield name, symptom, True
-        elif name == "think_tags" and name in is_open and not answer.has_reasoning and _closes_unopened_block(content):
+        elif (
+            name == "think_tags"
+            and "starts_inside" in is_open
+            and not answer.has_reasoning
+            and _closes_unopened_block(content)
+        ):
             yield name, "has its reasoning in the answer, up to a closing tag", {"starts_inside": True}
     if "cumulative_content" in is_open and _snowballs(content):
         yield "cumulative_content", "restates all of its text in each delta", True
-    is_replayed = len(answer.last_delta) >= _SHORTEST_REPLAY and content == answer.last_delta * 2
+    is_replayed = len(answer.closing_delta) >= _SHORTEST_REPLAY and content == answer.closing_delta * 2
     if "final_replay" in is_open and is_replayed:
         yield "final_replay", "sends its whole answer again at the end", True
     calls = [
@@ -125,11 +140,15 @@ def _about_blank(answer: Answer, stream: Stream, on: Mapping[str, Options], fini
 
 def _snowballs(content: str) -> bool:
     found = _SNOWBALL.match(content)
-    return bool(found and not content.startswith(found[1] * 3) and " " in found[3])
+    return bool(found and not content.startswith(found[1] * 3) and len(set(found[3])) > 4)
 
 
 def _closes_unopened_block(content: str) -> bool:
-    return "</think>" in content and "<think>" not in content and bool(_UNOPENED_BLOCK.search(content))
+    thought, closer, _ = content.partition("</think>")
+    if not (closer and thought.strip()) or "<think>" in thought or _MENTION.match(content, len(thought) - 1):
+        return False
+    (quoting := Quoting()).feed(thought)
+    return not quoting.is_in_code
 
 
 def _changes(name: str, stream: Stream, chunk: Chunk) -> bool:

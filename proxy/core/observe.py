@@ -43,11 +43,15 @@ class Report:
     repairs: Counter[str] = field(default_factory=Counter)
     mends: tuple[str, ...] = ()
     hints: tuple["Hint", ...] = ()
+    failed_upstreams: tuple[str, ...] = ()  # that handed the request to their fallback
     is_unrepaired: bool = False  # a generation passed through as it was
 
     @property
     def is_fault(self) -> bool:
-        return bool(self.repairs or self.mends or self.hints) or self.outcome not in ("ok", "client_left")
+        return bool(self.repairs or self.mends or self.hints or self.failed_upstreams) or self.outcome not in (
+            "ok",
+            "client_left",
+        )
 
     @property
     def error(self) -> str:

@@ -112,7 +112,8 @@ class Repair:
         attempt = self._retry.attempt
         if attempt.policy.profile == "off" or self.opening is None:
             return ()
-        return find_hints(self._pipeline.answer, self.stream, self._selection, attempt.policy.rules, finish, ending)
+        found = find_hints(self._pipeline.answer, self.stream, self._selection, attempt.policy.rules, finish, ending)
+        return tuple(hint._replace(model=self.stream.request.model[:200], glob=attempt.target.glob) for hint in found)
 
     def take(self) -> list[Output]:
         output = self._output.copy()

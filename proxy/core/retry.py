@@ -148,7 +148,7 @@ class Retry:
         model = attempt.stream.request.model
         for found in report.hints:
             if self._memory.is_news(target.name, found.name + found.flag, model):
-                yield f"hint for {target}: {found.advice(model)}"
+                yield f"hint for {target}: {found}"
         hints = []
         if report.profile == "llamacpp" and report.repairs["tag_fragment"] and report.repairs["split_content"]:
             cure = 'profile = "granite" makes the answer stream as it is generated'

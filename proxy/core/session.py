@@ -295,6 +295,7 @@ class Session:
                 self._close(final)
                 return
             if isinstance(ending, Failure) and self._retry.target is not failed:
+                self._report.failed_upstreams += (failed.name,)
                 for observer in self._observers:
                     observer.fell_back(failed, self._retry.target, failed.secrets.mask_failure(ending))
             self._ask()

@@ -17,6 +17,7 @@ class Target:
     secrets: Secrets = field(default_factory=Secrets)  # the keys that the proxy adds to a request
     rewrite: Rewrite = field(default_factory=Rewrite)
     aliases: Mapping[str, str] = field(default_factory=dict)
+    glob: str = ""  # of the `per_model` table that these settings come from
 
     def __str__(self) -> str:
         return f"upstream {self.name!r} ({self.address})"

@@ -23,13 +23,20 @@ def compare(exchange: Exchange) -> Json:
 
     def deltas(events: list[tuple[float, Chunk]]) -> list[Any]:
         return [
-            [round(moment, 4), _parts(chunk), sorted(edited.get(chunk, ())), sorted(tidied.get(chunk, ()))]
+            [
+                round(moment, 4),
+                _parts(chunk),
+                sorted(edited.get(chunk, ())),
+                sorted(tidied.get(chunk, ())),
+                max(chunk.index, 0),
+            ]
             for moment, chunk in events
         ]
 
     failure, asked, sent = outcome.after.failure, exchange.request.body, outcome.request.body
     changed = [key for key in asked | sent if asked.get(key, ...) != sent.get(key, ...)]
     return {
+        "is_streamed": exchange.request.stream,
         "before": deltas(outcome.received),
         "after": deltas(outcome.after.events),
         "rules": {

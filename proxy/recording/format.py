@@ -104,6 +104,9 @@ class Recording(Observer):
         if self._save:
             self._save(self, report)
 
+    def masked(self, text: str) -> str:
+        return self._secrets.mask(text.encode(errors="replace")).decode(errors="replace")
+
     def encode(self) -> bytes:
         records = self._records.copy()  # the request may still be running
         # Masked as a whole, since a key may lie across two reads.

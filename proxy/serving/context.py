@@ -48,7 +48,7 @@ class RequestContext:
         self.writer = ResponseWriter(scope, send, self.report)
         self.observers: list[Observer] = [services.metrics, RequestLog(request_id)]
         self.inspected: Entry | None = None
-        if config.server.inspect and not self.path.startswith(("/_ssefix", "/favicon.ico")):
+        if config.server.inspect and scope["method"] == "POST":  # clients that poll would crowd the rest out
             self.inspected = services.history.begin(self.report)
             self.observers.append(self.inspected)
         self._body_read = asyncio.Event()

@@ -44,6 +44,7 @@ async def serve_responses(context: RequestContext) -> None:
         mode = await routes.find(upstream, headers.to_upstream(context, upstream, upstream is routed, new_body=True))
         reroute = None if mode == "bridge" else await _try_own_route(context, chain, routed, sent, model)
         if reroute and reroute.failure:
+            context.report.failed_upstreams += (upstream.name,)
             for observer in context.observers:
                 observer.fell_back(upstream, chain[1], reroute.failure)
             chain = chain[1:]

@@ -1,3 +1,4 @@
+import itertools
 import tomllib
 
 import pytest
@@ -35,7 +36,7 @@ def hints(events, policy=None):
 @pytest.mark.parametrize("flag", CASES)
 def test_a_hint_names_a_flag_and_a_config_line_that_cure_it(flag):
     (hint,) = hints(CASES[flag])
-    config = build(tomllib.loads(f'[upstreams.a]\nurl = "a"\n{hint.config_line(REQUEST["model"])}'))
+    config = build(tomllib.loads(f'[upstreams.a]\nurl = "a"\n{hint.config_line}'))
     policy = config.first.for_model(REQUEST["model"]).policy
     assert (hint.flag, policy.rules) == (flag, rules_from_flags([flag.removeprefix("--rule ")]))
     assert hints(CASES[flag], policy) == ()
@@ -48,6 +49,8 @@ def test_a_hint_names_a_flag_and_a_config_line_that_cure_it(flag):
         "ha " * 50,
         "=" * 80,
         "It ends in `</think>`.",
+        "So:\n```\n</think>\n```",
+        "The </think> tag.",
     ],
 )
 def test_a_healthy_answer_gets_none(said):
@@ -57,6 +60,17 @@ def test_a_healthy_answer_gets_none(said):
 def test_a_rule_that_the_user_has_turned_off_gets_none():
     for policy in (Policy(rules={"think_tags": False}), Policy("off", rules={"role": True})):
         assert hints(CASES["--rule think_tags"], policy) == ()
+
+
+@pytest.mark.parametrize("said", ["Hm. </think> Noon.", 'I say "noon"</think>Noon.'])
+@pytest.mark.parametrize("rules", [{}, {"think_tags": True}])
+def test_an_unopened_block(said, rules):
+    assert [hint.choice for hint in hints(text(*said) + END, Policy(rules=rules))] == [{"starts_inside": True}]
+
+
+@pytest.mark.parametrize("deltas", [["你好", "，我是", "一个", "助手"], ["\n", "High", " tide", " is"]])
+def test_a_snowball_in_any_script(deltas):
+    assert [hint.name for hint in hints(text(*itertools.accumulate(deltas)) + END)] == ["cumulative_content"]
 
 
 def test_blank_answers():

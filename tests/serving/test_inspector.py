@@ -61,6 +61,15 @@ def test_a_lump_is_shown_in_the_pieces_that_the_client_got(stand_in, proxy, toke
     assert [text for _, parts, *_ in after for kind, text in parts if kind == "content"] == deltas
 
 
+def test_a_fallback_and_a_servers_error_show_in_the_list(upstream, proxy, token):
+    spare = upstream(lambda asked: asked.answer({"error": "Out of memory for sk-client-2"}, 500))
+    table = f'fallback = "spare"\n[upstreams.spare]\nmodels = []\nurl = "{spare.url}"'
+    client = proxy(upstream(lambda asked: asked.answer("", 503)), table, "inspect = true")
+    client.request("GET", "/v1/models"), client.chat({"authorization": "Bearer sk-client-2"})
+    (row,) = wait_for(lambda: [row for row in listed(client, token) if row["is_fault"]])
+    assert (row["number"], row["failed_upstreams"], row["error"]) == (1, ["main"], "Out of memory for ***********")
+
+
 def test_what_it_keeps_has_a_cap(upstream, proxy, token, monkeypatch):
     monkeypatch.setattr(history, "MAX_BYTES", 25_000)
     client = proxy(upstream(NOON), server="inspect = true")
@@ -76,7 +85,7 @@ def test_each_change_is_marked_with_its_rule_on_both_sides():
     )
     view = compare(Exchange(chat_request(tools=TOOLS), [reply(said + END)]))
     marks = {
-        side: [(parts[0][1], edited) for _, parts, edited, _ in view[side] if parts] for side in ("before", "after")
+        side: [(parts[0][1], edited) for _, parts, edited, *_ in view[side] if parts] for side in ("before", "after")
     }
     assert marks["before"] == [
         ("So", []),

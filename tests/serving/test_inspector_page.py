@@ -13,6 +13,7 @@ pytestmark = pytest.mark.browser
 
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
 ANSWERS = {
+    "two": text("High") + text("Low", index=1),
     "doubles": text("High", "High", " tide"),
     "thinks": text("<think>", "Hm", "</think>", "Noon"),
     "long": text(*(f" t{number}" for number in range(20_000))),
@@ -107,6 +108,16 @@ def test_the_keyboard_alone_will_do_in_a_narrow_window(page, client):
     expect(page.locator(".before mark")).to_have_text("High")
     assert page.locator("main").evaluate("main => main.scrollWidth <= main.clientWidth")
     page.keyboard.press("Escape")
+    expect(rows(page).last).to_be_focused()
+
+
+def test_two_choices_stand_apart_and_new_rows_take_no_focus(page, client):
+    client.chat(model="two", n=2)
+    rows(page).click()
+    expect(page.locator(".before .content .text")).to_have_text(["High", "Low"])
+    page.locator("main").hover()
+    client.hear(model="doubles")
+    expect(rows(page)).to_have_count(2)
     expect(rows(page).last).to_be_focused()
 
 

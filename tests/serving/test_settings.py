@@ -42,10 +42,22 @@ def test_the_first_glob_that_fits_is_laid_over_the_upstream(file):
     assert (upstream.for_model("v1").policy.profile, upstream.for_model("other")) == ("off", upstream)
 
 
-def test_flags_beat_the_file_and_keep_its_options(file):
-    rules = rules_from_flags(["role, think-tags", "split_content=False"])
-    policy = Source(file, rules=rules).load().first.for_model("r1").policy
-    assert policy.rules == {"role": True, "think_tags": {"starts_inside": True}, "split_content": False}
+def test_flags_beat_the_upstreams_table_and_keep_its_options_but_not_a_models(file):
+    rules = rules_from_flags(['role, split-content,special_tokens.tokens=["[a]", "b"]', "usage=False"])
+    upstream = Source(file, rules=rules).load().first
+    tokens = {"tokens": ("[a]", "b")}
+    assert upstream.policy.rules == {
+        "role": True,
+        "split_content": {"max_lag_ms": 7},
+        "special_tokens": tokens,
+        "usage": False,
+    }
+    assert upstream.for_model("r1").policy.rules["role"] is False
+
+
+def test_a_hint_names_the_table_that_the_model_already_has(upstream, proxy, caplog):
+    proxy(upstream(THINKS), 'per_model."m*".rules.usage = false').hear()
+    assert 'in the table per_model."m*": rules.think_tags = true' in caplog.text
 
 
 def test_check_shows_them(file):
@@ -75,6 +87,7 @@ def test_a_wrong_flag_is_named(flag, said):
         ("per_model.m.think_tags = true", "write rules.think_tags"),
         ("per_model.qwen2.5.rules.role = true", "needs quotes"),
         ("per_model.m.rules.thinktags = true", "per_model.m.rules.thinktags: unknown rule"),
+        ("per_model.rules.role = true", "name of the model is missing"),
         ("per_model.m = true", "expected a table"),
     ],
 )

@@ -103,7 +103,10 @@ def _show(console: Console, checkup: Checkup, config: str) -> None:
         for reason in checkup.diagnosis.could_not_tell:
             _print_indented(console, Text(reason))
     if others := checkup.not_probed:
-        console.print(f"\nOnly {printable(checkup.model)} was probed. Not probed (use --model):", style="bold")
+        console.print(
+            f"\nOnly {printable(checkup.model)} was probed. For these, use --model, and add its per_model lines:",
+            style="bold",
+        )
         _print_indented(console, Text(display.shortened(", ".join(others), 1000)))
     if not findings:
         console.print("\nHealthy: the probes found no fault.", style="bold green")

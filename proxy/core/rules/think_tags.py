@@ -61,7 +61,7 @@ class ThinkOptions(base.Options, frozen=True):
 class ThinkTags(ThinkBlock):
     """Turns a leading `<think>` block into `reasoning_content`. On with the `granite` profile.
 
-    Symptom: The answer starts with `<think>` and the model's reasoning.
+    Symptom: The answer starts with `<think>` and the model's reasoning, or with that reasoning alone.
 
     It also knows `<seed:think>`, `<mm:think>`, `[THINK]`, `◁think▷`, Command's and Kimi K3's tags, and the
     `<reasoning>` that Amazon Bedrock puts around each delta. With `starts_inside`, Apriel's `[BEGIN FINAL RESPONSE]`

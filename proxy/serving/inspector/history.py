@@ -8,6 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from proxy.core.failure import Failure
 from proxy.core.jsonio import Json
 from proxy.core.observe import Observer, Report
 from proxy.recording.format import Recording
@@ -47,6 +48,13 @@ class Entry(Observer):
         self.recording = None if encoded.cancelled() or encoded.exception() else encoded.result()
         self._history.trim()
 
+    def _error(self, report: Report) -> str:
+        """The server's own words only where there is a recording, which knows the keys that they may quote."""
+        if isinstance(report.ending, Failure) and isinstance(self.recording, Recording):
+            return self.recording.masked(report.ending.message[: 20 * _MAX_TEXT])[: 2 * _MAX_TEXT]
+        has_status = report.outcome == "upstream_error" and (report.status or 0) >= 400
+        return f"The server answered with status {report.status}." if has_status else report.error[: 2 * _MAX_TEXT]
+
     def _row(self, report: Report, is_open: bool) -> Json:
         return {
             "number": self.number,
@@ -57,7 +65,8 @@ class Entry(Observer):
             "model": report.model[:_MAX_TEXT],
             "outcome": "running" if is_open else report.outcome,
             "status": report.status,
-            "error": report.error[: 2 * _MAX_TEXT],
+            "error": self._error(report),
+            "failed_upstreams": report.failed_upstreams,
             "first_token_seconds": report.first_token_seconds,
             "repairs": dict(report.repairs),
             "mends": report.mends,
@@ -66,7 +75,8 @@ class Entry(Observer):
                     "name": hint.name,
                     "symptom": hint.symptom,
                     "flag": hint.flag,
-                    "config": hint.config_line(report.model),
+                    "config": hint.config_line,
+                    "table": hint.table,
                 }
                 for hint in report.hints
             ],

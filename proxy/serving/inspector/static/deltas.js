@@ -61,6 +61,14 @@ function drawRuns(runs) {
 
 /** With `focus`, only that rule's changes are marked, also those that leave the text alone. */
 export function drawSide(deltas, focus) {
+  const choiceOf = (delta) => delta.at(-1);
+  const choices = [...new Set(deltas.map(choiceOf))];
+  if (choices.length < 2) return drawChoice(deltas, focus);
+  const draw = (choice) => drawChoice(deltas.filter((delta) => choiceOf(delta) === choice), focus);
+  return choices.flatMap((choice) => [h("p.soft", `Choice ${choice + 1}`), ...draw(choice)]);
+}
+
+function drawChoice(deltas, focus) {
   const runs = runsOf(deltas, focus);
   if (runs.length <= 2 * RUNS) return runs.length ? drawRuns(runs) : [h("p.soft", "Nothing.")];
   const middle = folded(runs.slice(RUNS, -RUNS / 4), "more part", RUNS, drawRuns);

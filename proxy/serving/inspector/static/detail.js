@@ -23,7 +23,7 @@ function copyable(label, line) {
 }
 
 function drawHint(row, hint) {
-  const cures = hint.flag ? [copyable("Flag", hint.flag), copyable(`Or in [upstreams.${row.upstream}]`, hint.config)] : [];
+  const cures = hint.flag ? [copyable(`In ${hint.table}`, hint.config), copyable("Flag, for every model", hint.flag)] : [];
   return h("aside.hint", h("p", h("strong", "Hint: "), `this model ${hint.symptom}.`), cures);
 }
 
@@ -33,18 +33,20 @@ function drawStream(row, data) {
     h("button.rule-row", { "aria-pressed": false, onclick: (event) => draw(event.currentTarget.ariaPressed === "true" ? "" : name), "data-rule": name },
       h("span.tag.repair", name), h("span", plain(summary)), row.repairs[name] && h("span.soft", count(row.repairs[name], "chunk"))),
   );
+  const size = (deltas) => data.is_streamed && h("span.soft", count(deltas.length, "chunk"));
   function draw(focus) {
     for (const button of buttons) button.ariaPressed = button.dataset.rule === focus;
     sides.replaceChildren(
-      pane("before", ["The server sent", h("span.soft", count(data.before.length, "chunk"))], drawSide(data.before, focus)),
-      pane("after", ["The client got", h("span.soft", count(data.after.length, "chunk"))], drawSide(data.after, focus)),
+      pane("before", ["The server sent", size(data.before)], drawSide(data.before, focus)),
+      pane("after", ["The client got", size(data.after)], drawSide(data.after, focus)),
     );
   }
   draw("");
   const note = buttons.length
     ? "Changes to the text are marked. Choose a rule to see all that it touched."
     : "No rule changed anything.";
-  return section(data.bridged ? "The chat stream behind the response" : "The stream", sides, h("p.soft", `Each box is one delta, and ∅ one without text. ${note}`), buttons);
+  const title = data.is_streamed ? "The stream" : "The answer, which was not streamed";
+  return section(title + (data.bridged ? ", as chat" : ""), sides, h("p.soft", `Each box is one delta, and ∅ one without text. ${note}`), buttons);
 }
 
 function drawMends({ mends, mended, refusals }) {
@@ -76,7 +78,7 @@ export async function showRequest(main, row, get, close) {
     setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
   }
   const body = h("div", h("p.soft", "Loading…"));
-  const fail = (error) => body.replaceChildren(h("aside.failure", h("p", `Cannot show this: ${error.message}`)));
+  const fail = (error) => body.prepend(h("aside.failure", h("p", `That did not work: ${error.message}`)));
   const facts = [clock(row), row.route, row.upstream && `upstream ${row.upstream}`, row.status && `status ${row.status}`, firstToken(row)];
   const purpose = "For a bug report, or for ssefix replay. It holds the prompt and the answer, but no keys.";
   main.replaceChildren(
@@ -86,6 +88,7 @@ export async function showRequest(main, row, get, close) {
       verdict(row),
       row.has_recording && h("button.download", { onclick: () => download().catch(fail), title: purpose }, "Download recording")),
     h("p.soft", facts.filter(Boolean).join(" · ")),
+    ...row.failed_upstreams.map((name) => h("aside.failure", h("p", `Upstream ${name} was not available, so its fallback was asked.`))),
     ...row.hints.map((hint) => drawHint(row, hint)),
     body,
   );
@@ -99,6 +102,7 @@ export async function showRequest(main, row, get, close) {
     const snapshot = row.outcome === "running" && h("p.soft", "It is still running. This is what had come when you opened it.");
     if (body.isConnected) body.replaceChildren(...[snapshot, ...drawComparison(row, data)].filter(Boolean));
   } catch (error) {
+    body.replaceChildren();
     fail(error);
   }
 }

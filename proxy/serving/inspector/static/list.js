@@ -17,6 +17,8 @@ const OUTCOMES = {
 
 export function verdict(row) {
   if (row.outcome === "ok" && row.hints.length) return h("span.verdict.hint", "Needs a setting");
+  if (row.outcome === "ok" && row.failed_upstreams.length) return h("span.verdict.hint", "Fell back");
+  if (row.outcome === "ok" && row.is_unrepaired) return h("span.verdict", "Not checked");
   if (row.outcome === "ok" && row.is_fault) return h("span.verdict.repair", "Repaired");
   return h(row.is_fault ? "span.verdict.failure" : "span.verdict", OUTCOMES[row.outcome]);
 }
@@ -27,6 +29,7 @@ export const firstToken = (row) => row.first_token_seconds !== null && `first to
 
 function contents(row) {
   const tags = [
+    ...row.failed_upstreams.map((name) => h("span.tag.failure", `${name} failed`)),
     ...row.hints.map((hint) => h("span.tag.hint", `hint: ${hint.name}`)),
     ...row.mends.map((name) => h("span.tag.mend", `mend: ${name}`)),
     ...Object.keys(row.repairs).map((name) => h("span.tag.repair", name)),
@@ -44,7 +47,8 @@ export class RequestList {
   rows = new Map();
   #buttons = new Map();
   #list = byId("requests");
-  #selected = 0;
+  #open = 0;
+  #lastOpen = 0;
   #select;
 
   constructor(select) {
@@ -68,8 +72,9 @@ export class RequestList {
   }
 
   mark(number) {
-    this.#selected = number || this.#selected;
-    const stop = this.#buttons.get(this.#selected) ?? this.#buttons.values().next().value;
+    this.#open = number;
+    this.#lastOpen = number || this.#lastOpen;
+    const stop = this.#buttons.get(this.#lastOpen) ?? this.#buttons.values().next().value;
     for (const [each, button] of this.#buttons) {
       button.setAttribute("aria-current", each === number);
       button.tabIndex = button === stop ? 0 : -1;
@@ -77,7 +82,7 @@ export class RequestList {
   }
 
   focus() {
-    this.#buttons.get(this.#selected)?.focus();
+    this.#buttons.get(this.#lastOpen)?.focus();
   }
 
   get #wanted() {
@@ -94,11 +99,12 @@ export class RequestList {
   }
 
   #redraw() {
-    const current = [...this.#buttons].find(([, button]) => button.ariaCurrent === "true")?.[0] ?? 0;
+    const focused = this.#list.querySelector(":focus");
     const make = (row) => h("button", { onclick: () => this.#select(row.number) }, contents(row));
     this.#buttons = new Map(this.#wanted.map((row) => [row.number, this.#buttons.get(row.number) ?? make(row)]));
     this.#list.replaceChildren(...[...this.#buttons.values()].map((button) => h("li", button)));
-    this.mark(current || Number(new URLSearchParams(location.hash.slice(1)).get("request")));
+    focused?.focus({ preventScroll: true });
+    this.mark(this.#open);
     byId("more").hidden = true;
     byId("empty").hidden = this.#buttons.size > 0;
     byId("empty").replaceChildren(
