@@ -80,7 +80,9 @@ _rule_option = click.option(
 @_serve_option("--inspect", is_flag=True, default=None, help="Serve a page of recent requests at /_ssefix/.")
 @_serve_option("--record", type=_FILE, metavar="DIR", help="Save each exchange there, prompts included.")
 @_serve_option(
-    "--record-only", type=click.Choice(["all", "faults"]), help="faults: those with a repair, mend, hint or a failure."
+    "--record-only",
+    type=click.Choice(["all", "faults"]),
+    help="faults: those with a repair, mend, hint, fallback or failure.",
 )
 @_serve_option("--record-max-mb", type=float, metavar="MB", help="Delete the oldest beyond this. The default is 500.")
 @click.pass_context

@@ -78,18 +78,18 @@ def find_hints(
     content = str(answer.content)
     if not content.strip() and not answer.has_other_payload:
         return tuple(_about_blank(answer, stream, on, finish))
-    is_open = {name for name in RULES.keys() - chosen.keys() if name not in on or name == "text_tool_calls"}
+    hintable = {name for name in RULES.keys() - chosen.keys() if name not in on or name == "text_tool_calls"}
     if getattr(on.get("reasoning_field"), "name", "") == "content":  # the block is the proxy's own
-        is_open -= {"think_tags", "stop_strings"}
+        hintable -= {"think_tags", "stop_strings"}
     elif chosen.get("think_tags") is not False and "starts_inside" not in as_object(chosen.get("think_tags")):
-        is_open.add("starts_inside")
+        hintable.add("starts_inside")
     return tuple(
-        Hint(name, symptom, name, choice) for name, symptom, choice in _about_text(answer, content, stream, is_open)
+        Hint(name, symptom, name, choice) for name, symptom, choice in _about_text(answer, content, stream, hintable)
     )
 
 
 def _about_text(
-    answer: Answer, content: str, stream: Stream, is_open: set[str]
+    answer: Answer, content: str, stream: Stream, hintable: set[str]
 ) -> Iterator[tuple[str, str, bool | Json]]:
     openers = _CALL_OPENERS.findall(content) if stream.request.tools and not answer.names else []
     texts = {  # no more than it takes, since this runs on the event loop
@@ -99,26 +99,26 @@ def _about_text(
         "text_tool_calls": content if 0 < len(openers) <= _MAX_OPENERS else "",
     }
     for name, symptom in _TRIED_ON_TEXT.items():
-        if texts[name] and name in is_open and _changes(name, stream, _chunk({"content": texts[name]})):
+        if texts[name] and name in hintable and _changes(name, stream, _chunk({"content": texts[name]})):
             yield name, symptom, True
         elif (
             name == "think_tags"
-            and "starts_inside" in is_open
+            and "starts_inside" in hintable
             and not answer.has_reasoning
             and _closes_unopened_block(content)
         ):
             yield name, "has its reasoning in the answer, up to a closing tag", {"starts_inside": True}
-    if "cumulative_content" in is_open and _snowballs(content):
+    if "cumulative_content" in hintable and _snowballs(content):
         yield "cumulative_content", "restates all of its text in each delta", True
     is_replayed = len(answer.closing_delta) >= _SHORTEST_REPLAY and content == answer.closing_delta * 2
-    if "final_replay" in is_open and is_replayed:
+    if "final_replay" in hintable and is_replayed:
         yield "final_replay", "sends its whole answer again at the end", True
     calls = [
         {"index": position, "function": {"name": name, "arguments": arguments}}
         for position, (index, name) in enumerate(answer.names.items())
         if re.search(r'"\s*[\[{]', arguments := str(answer.arguments[index]))
     ]
-    if "argument_types" in is_open and calls and _changes("argument_types", stream, _chunk({"tool_calls": calls})):
+    if "argument_types" in hintable and calls and _changes("argument_types", stream, _chunk({"tool_calls": calls})):
         yield "argument_types", "sends an array or object in a call's arguments as a string", True
 
 

@@ -48,10 +48,8 @@ class Report:
 
     @property
     def is_fault(self) -> bool:
-        return bool(self.repairs or self.mends or self.hints or self.failed_upstreams) or self.outcome not in (
-            "ok",
-            "client_left",
-        )
+        has_failed = self.outcome not in ("ok", "client_left")
+        return has_failed or bool(self.repairs or self.mends or self.hints or self.failed_upstreams)
 
     @property
     def error(self) -> str:
@@ -75,9 +73,8 @@ class Report:
 class Observer:
     """Override what you want to hear. All but `finished` may be called from a worker thread."""
 
-    needs_chunks = (
-        False  # set this to hear of every chunk in `decoded`, `changed` and `sent`; that rules out the fast path
-    )
+    # Set this to hear of every chunk in `decoded`, `changed` and `sent`. That rules out the fast path.
+    needs_chunks = False
 
     def routed(self, attempt: "Attempt", now: float) -> None:
         """An upstream takes the request."""

@@ -14,7 +14,7 @@ from proxy.core.failure import Failure, bad_request, internal_error
 from proxy.serving import access, metrics
 from proxy.serving.chat import serve_chat
 from proxy.serving.context import RequestContext
-from proxy.serving.inspector.routes import Inspector, is_inspectors, page_address
+from proxy.serving.inspector.routes import Inspector, is_inspector_path, page_address
 from proxy.serving.log import log
 from proxy.serving.models import serve_models
 from proxy.serving.passthrough import pass_through
@@ -38,7 +38,7 @@ class App:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # cors_origins never opens the inspector to another origin.
-        await (self._routes.serve if is_inspectors(scope["path"]) else self._routes.asgi)(scope, receive, send)
+        await (self._routes.serve if is_inspector_path(scope["path"]) else self._routes.asgi)(scope, receive, send)
 
     def switch_to(self, config: Config) -> None:
         self._routes = Routes(config, self.services, self._inspector)
@@ -102,7 +102,7 @@ class Routes:
         try:
             access.check_host(context, is_probe=path in _PROBES)
             access.check_loop(context)
-            if path not in _PROBES and not is_inspectors(path):  # that has a token of its own
+            if path not in _PROBES and not is_inspector_path(path):  # that has a token of its own
                 access.check_key(context)
             access.check_path(context)
             routed = {**scope, "path": path, "app": self, "context": context}

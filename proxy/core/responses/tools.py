@@ -67,9 +67,8 @@ class Toolbox:
         kind, name = as_text(tool.get("type")), as_text(tool.get("name"))
         if not kind or (kind in _OWN and not name):
             raise bad_request("each of 'tools' needs a 'type', and a function a 'name' beside it", param="tools")
-        if kind in _RUN_BY_CLIENT and not as_text(as_object(tool.get("environment")).get("type")).startswith(
-            "container"
-        ):
+        is_in_container = as_text(as_object(tool.get("environment")).get("type")).startswith("container")
+        if kind in _RUN_BY_CLIENT and not is_in_container:
             raise cannot_express("tools", f"a tool of type {kind!r}; offer it as a function")
         if kind not in _OWN:
             self.hosted.append(kind)

@@ -37,7 +37,7 @@ _IS_OFF = (
 )
 
 
-def is_inspectors(path: str) -> bool:
+def is_inspector_path(path: str) -> bool:
     return path.rstrip("/") == "/_ssefix" or path.startswith("/_ssefix/inspector/")
 
 
