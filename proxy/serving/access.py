@@ -8,6 +8,8 @@ import ipaddress
 import socket
 from collections.abc import Iterable
 
+from starlette.types import Scope
+
 from proxy.config.endpoint import climbs
 from proxy.config.schema import Config, Server, Upstream
 from proxy.core.failure import Failure, bad_request
@@ -15,6 +17,7 @@ from proxy.serving.context import RequestContext
 
 _LOCAL_NAMES = {"localhost", "host.docker.internal", "host.containers.internal", socket.gethostname().lower()}
 KEY_HEADERS = ("authorization", "x-api-key", "api-key")
+AMBIGUOUS_FRAMING = "ambiguous_framing"
 
 
 @functools.lru_cache(maxsize=16)
@@ -23,6 +26,20 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
+
+
+def has_ambiguous_framing(scope: Scope) -> bool:
+    """Whether two readers could disagree on where the body ends (RFC 9112, 6.1). The HTTP server refuses the rest."""
+    names = {name for name, _ in scope["headers"]}
+    if b"transfer-encoding" not in names:
+        return False
+    return b"content-length" in names or scope["http_version"] == "1.0"
+
+
+def check_framing(context: RequestContext) -> None:
+    if has_ambiguous_framing(context.request.scope):
+        message = "the body's length is ambiguous: Transfer-Encoding cannot go with Content-Length or HTTP 1.0"
+        raise bad_request(message, AMBIGUOUS_FRAMING)
 
 
 def check_host(context: RequestContext, is_probe: bool) -> None:

@@ -37,8 +37,11 @@ class App:
         self.switch_to(config)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # cors_origins never opens the inspector to another origin.
-        await (self._routes.serve if is_inspector_path(scope["path"]) else self._routes.asgi)(scope, receive, send)
+        # cors_origins never opens the inspector to another origin, nor answers a preflight that must be refused.
+        if is_inspector_path(scope["path"]) or access.has_ambiguous_framing(scope):
+            await self._routes.serve(scope, receive, send)
+        else:
+            await self._routes.asgi(scope, receive, send)
 
     def switch_to(self, config: Config) -> None:
         self._routes = Routes(config, self.services, self._inspector)
@@ -100,6 +103,7 @@ class Routes:
         context = RequestContext(self._config, self._services, self.state, scope, receive, send)
         path, report = context.path.rstrip("/") or "/", context.report
         try:
+            access.check_framing(context)
             access.check_host(context, is_probe=path in _PROBES)
             access.check_loop(context)
             if path not in _PROBES and not is_inspector_path(path):  # that has a token of its own
@@ -108,7 +112,7 @@ class Routes:
             routed = {**scope, "path": path, "app": self, "context": context}
             await self._router(routed, receive, context.writer.asgi_send)
         except Failure as failure:
-            await context.refuse(failure, {"www-authenticate": "Bearer"} if failure.status == 401 else {})
+            await context.refuse(failure, _refusal_headers(failure))
         except HTTPException as error:
             message = "the proxy's own routes are its inspector, health, ready and metrics, and take GET"
             code = "not_found" if error.status_code == 404 else "method_not_allowed"
@@ -134,3 +138,11 @@ class Routes:
 
     async def _metrics(self, _: Request) -> Response:
         return Response(self._services.metrics.render(), media_type=metrics.CONTENT_TYPE)
+
+
+def _refusal_headers(failure: Failure) -> dict[str, str]:
+    if failure.status == 401:
+        return {"www-authenticate": "Bearer"}
+    if failure.code == access.AMBIGUOUS_FRAMING:
+        return {"connection": "close"}  # nobody can tell where the next request begins
+    return {}
