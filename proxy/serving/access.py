@@ -88,7 +88,13 @@ def refuse_origin(context: RequestContext, because: str) -> Failure:
 
 
 def is_preflight(context: RequestContext) -> bool:
-    return context.request.method == "OPTIONS" and {"origin", "access-control-request-method"} <= set(context.headers)
+    """A browser's has no body. A server that expects none would take one for a request, which has shown no key."""
+    headers = context.headers
+    if context.request.method != "OPTIONS":
+        return False
+    if "transfer-encoding" in headers or int(headers.get("content-length", 0)):
+        return False
+    return "origin" in headers and "access-control-request-method" in headers
 
 
 def is_own_key(header_value: str, server: Server) -> bool:

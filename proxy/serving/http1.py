@@ -1,4 +1,8 @@
-"""One HTTP/1.1 connection to an upstream, on asyncio and httptools. It carries one exchange at a time."""
+"""One HTTP/1.1 connection to an upstream. It carries one exchange at a time.
+
+h11 writes the request, and httptools reads the response. The next exchange may be another client's, so the connection
+is kept only if both messages have ended cleanly, and nothing of the request can be left unread at the server.
+"""
 
 import asyncio
 import contextlib
@@ -7,12 +11,14 @@ import os
 from collections.abc import AsyncIterable, AsyncIterator, Callable
 from typing import cast
 
+import h11
 import httptools
 import httpx
 
 _MAX_HEAD_BYTES = 2**18
 _BUFFER_BYTES = 2**16
 _LINGER_SECONDS = 0.05
+_METHODS_WITH_A_BODY = ("POST", "PUT", "PATCH")
 
 
 class Disconnected(ConnectionError):
@@ -90,6 +96,39 @@ class Body(httpx.AsyncByteStream):
         self.on_readable()
 
 
+class RequestWriter:
+    """One request as bytes. Each method raises `h11.LocalProtocolError` rather than break the request's framing."""
+
+    def __init__(self, method: str) -> None:
+        self.method = method
+        self._h11 = h11.Connection(h11.CLIENT)
+        self._has_body = False
+
+    def head(self, target: bytes, headers: list[tuple[bytes, bytes]]) -> list[bytes]:
+        return self._write(h11.Request(method=self.method, target=target, headers=headers))
+
+    def body(self, data: bytes) -> list[bytes]:
+        self._has_body = self._has_body or bool(data)
+        return self._write(h11.Data(data))
+
+    def end(self) -> list[bytes]:
+        return self._write(h11.EndOfMessage())
+
+    def was_read_whole(self, status: int) -> bool:
+        """Whether a server that answers with this status has surely read all of the request.
+
+        One that refuses a request, or expects no body with its method, may take that body for the next request.
+        """
+        if self._h11.our_state is not h11.DONE:
+            return False
+        if not self._has_body:
+            return True
+        return self.method in _METHODS_WITH_A_BODY and status < 300
+
+    def _write(self, event: h11.Event) -> list[bytes]:
+        return self._h11.send_with_data_passthrough(event) or []
+
+
 class State(enum.Enum):
     IDLE = enum.auto()
     HEAD = enum.auto()
@@ -118,21 +157,16 @@ class Connection(asyncio.Protocol):
     async def exchange(self, request: httpx.Request) -> httpx.Response:
         """Send the request, and return when the response's head has come."""
         self.close_after(None)
-        self.state, self._is_head = State.HEAD, request.method == "HEAD"
+        self._writer = RequestWriter(request.method)
+        try:
+            self._start_sending(request)
+        except h11.LocalProtocolError:
+            self.transport.abort()
+            raise httpx.LocalProtocolError("the request is not valid HTTP") from None
+        self.state = State.HEAD
         head = self._head = self._loop.create_future()
         self._headers: list[tuple[bytes, bytes]] = []
         self._since_progress = 0
-        lines = [
-            b"%b %b HTTP/1.1" % (request.method.encode(), request.url.raw_path),
-            *map(b": ".join, request.headers.raw),
-        ]
-        start = b"\r\n".join(lines) + b"\r\n\r\n"
-        if isinstance(request.stream, httpx.ByteStream):
-            self.transport.writelines((start, *request.stream))
-        else:  # the server may answer before it has taken all of an upload
-            self.transport.write(start)
-            parts = cast(AsyncIterable[bytes], request.stream)
-            self._upload = self._loop.create_task(self._send(parts, "content-length" not in request.headers))
         try:
             response = await head  # by then the response may be whole, and the connection another request's
         except asyncio.CancelledError:
@@ -150,15 +184,29 @@ class Connection(asyncio.Protocol):
             self._timer.cancel()
         self._timer = None if seconds is None else self._loop.call_later(seconds, self.transport.abort)
 
-    async def _send(self, parts: AsyncIterable[bytes], is_chunked: bool) -> None:
+    def _start_sending(self, request: httpx.Request) -> None:
+        head = self._writer.head(request.url.raw_path, request.headers.raw)
+        if isinstance(request.stream, httpx.ByteStream):
+            body = self._writer.body(request.read())
+            self.transport.writelines(head + body + self._writer.end())
+            return
+        # The server may answer before it has taken all of an upload.
+        self.transport.writelines(head)
+        self._upload = self._loop.create_task(self._send(cast(AsyncIterable[bytes], request.stream)))
+
+    async def _send(self, parts: AsyncIterable[bytes]) -> None:
         try:
             async for part in parts:
-                if part:
-                    self.transport.write(b"%x\r\n%b\r\n" % (len(part), part) if is_chunked else part)
-                    await self._writable.wait()
-            self.transport.write(b"0\r\n\r\n" if is_chunked else b"")
-        except Exception:  # the client has left, and the server must not take half an upload for a whole one
+                self.transport.writelines(self._writer.body(part))
+                await self._writable.wait()
+            self.transport.writelines(self._writer.end())
+        except Exception:  # the server must not take a broken upload for a whole one
             self.transport.abort()
+
+    def _can_be_reused(self) -> bool:
+        if self.transport.is_closing() or self.transport.get_write_buffer_size():
+            return False
+        return self._parser.should_keep_alive() and self._writer.was_read_whole(self._parser.get_status_code())
 
     def _read_rest(self) -> None:
         """A server that refuses an upload and closes makes a write fail, while its answer is still in the socket."""
@@ -235,7 +283,7 @@ class Connection(asyncio.Protocol):
         coding = response.headers.get("transfer-encoding", "").lower()
         self._has_length = "content-length" in response.headers or "chunked" in coding
         self._answer(response)
-        if self._is_head:  # the parser would wait for the body that its length promises
+        if self._writer.method == "HEAD":  # the parser would wait for the body that its length promises
             self._end(is_broken=False)
             self.transport.abort()
 
@@ -248,8 +296,7 @@ class Connection(asyncio.Protocol):
         if self.state is not State.BODY:
             return
         self._end(is_broken=False)
-        is_sent = (self._upload is None or self._upload.done()) and not self.transport.get_write_buffer_size()
-        if is_sent and self._parser.should_keep_alive() and not self.transport.is_closing():
+        if self._can_be_reused():
             self.state = State.IDLE
             self.transport.resume_reading()
             self._on_idle(self)

@@ -129,18 +129,28 @@ class UpstreamClient:
         timeout = {"timeout": {"connect": upstream.table.connect_timeout_seconds}}
         try:
             address = _parse_url(url)
-            headers = [(b"host", address.netloc), *headers, (b"via", self.via.encode())]
-            if not isinstance(body, bytes):
+            headers = [*_framed(method, address, headers, body), (b"via", self.via.encode())]
+            if isinstance(body, bytes):  # with a ready stream, httpx does not go through the headers again and again
+                stream = httpx.ByteStream(body)
+                request = httpx.Request(method, address, headers=headers, stream=stream, extensions=timeout)
+            else:  # httpx sends it in chunks, unless the client has stated its length
                 request = httpx.Request(method, address, headers=headers, content=body, extensions=timeout)
-            else:  # with a ready stream, httpx does not go through the headers again and again
-                headers = [header for header in headers if header[0] != b"content-length"]
-                headers += [(b"content-length", b"%d" % len(body))] if body or method not in ("GET", "HEAD") else []
-                request = httpx.Request(
-                    method, address, headers=headers, stream=httpx.ByteStream(body), extensions=timeout
-                )
             return Reply(upstream, await self._client.send(request, stream=True))
         except httpx.ConnectError as error:
             cause = str(error)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             cause = type(error).__name__  # its text may hold the URL
         raise Failure(f"cannot reach {upstream}: {cause}", "upstream_unreachable", unavailable=True)
+
+
+def _framed(method: str, address: httpx.URL, given: Headers, body: bytes | AsyncIterator[bytes]) -> Headers:
+    """The headers with one Host, and with at most one statement of the body's length."""
+    headers = [header for header in given if header[0] != b"transfer-encoding"]
+    if all(name != b"host" for name, _ in headers):
+        headers.insert(0, (b"host", address.netloc))
+    if not isinstance(body, bytes):
+        return headers
+    headers = [header for header in headers if header[0] != b"content-length"]
+    if body or method not in ("GET", "HEAD"):
+        headers.append((b"content-length", b"%d" % len(body)))
+    return headers

@@ -144,6 +144,14 @@ def test_requests_that_9222_refuses_are_answered_with_no_config(llamacpp, serve)
             assert choice.message.content.strip() == WHOLE
 
 
+def test_a_body_that_6441_leaves_unread_reaches_no_other_client(llamacpp, behind):
+    """It reads 4,096 bytes at a time, and takes what is left of an OPTIONS body for the next request."""
+    proxy = behind(llamacpp(6441, "reasoning"))
+    for padding in range(3900, 4050):
+        proxy.request("OPTIONS", "/v1/x", b"x" * padding + b"GET /props HTTP/1.1\r\nx-rest: ")
+        assert proxy.request("GET", "/health").json == {"status": "ok"}
+
+
 def test_the_raw_route_is_mended_too(llamacpp, behind):
     proxy = behind(llamacpp(9222, "reasoning", is_strict=True), GRANITE)
     assert sdk.deltas(proxy, **REFUSED["System message must be"]) == ANSWER
