@@ -164,11 +164,35 @@ def test_an_error_before_any_output_gets_the_status_that_it_implies(error, statu
         "The decoder prompt (length 5000) is longer than the maximum model length of 4096.",
         "Trying to keep the first 5000 tokens when context the overflows.",
         "Requested tokens (5000) exceed context window of 4096",
+        "Error: the model is loaded with a context length that is too small. Try to load the model with a larger one.",
+        "Failed to create completion: context size has been exceeded",
     ],
 )
 def test_a_context_overflow_has_one_status_and_code(message, status):
     failure = errors.from_value({"error": {"message": message, "code": status}}, status)
     assert (failure.status, failure.code, failure.message) == (400, "context_length_exceeded", message)
+
+
+@pytest.mark.parametrize(("status", "given"), [(500, 500), (400, 400), (None, 502)])
+@pytest.mark.parametrize(
+    "cause",
+    [
+        "failed to load model",
+        "error loading model",
+        "could not load model: rpc error",
+        "Unable to load the model",
+        "Model load failed",
+        "Loading qwen3 failed",
+        "the model could not be loaded",
+        "failed to initialize the context",
+        "failed to allocate buffer for kv cache",
+        "CUDA out of memory",
+        "model requires more system memory (9 GiB) than is available (4 GiB)",
+    ],
+)
+def test_a_failed_load_that_mentions_the_context_is_no_overflow(cause, status, given):
+    failure = errors.from_value({"error": {"message": f"{cause}: the context size exceeds what fits"}}, status)
+    assert (failure.status, failure.code) == (given, None)
 
 
 def test_a_real_status_and_code_stay():

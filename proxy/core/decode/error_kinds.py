@@ -18,6 +18,14 @@ _OVERFLOW = re.compile(
     r"|tokens to keep from the initial prompt",
     re.IGNORECASE,
 )
+# Such an error often names the context that did not fit into memory, and no shorter prompt would help.
+_FAILED_LOAD = re.compile(
+    r"\b(fail\w*|error|unable|cannot|(could|can)( not|n?.t))( \w+){0,2} (load|loading|allocate)\b"
+    r"|\b(load|loading|allocation)( \S+){0,2} (failed|failure|error)"
+    r"|\b(not|never) be loaded|(fail\w*|unable) to (init\w*|create|start) (the |a |new )?(\w+ )?(context|model|engine)"
+    r"|out.?of.?(device.?)?memory|\boom\b|(insufficient|not enough|requires more|available|free) (\w+ )?(memory|v?ram)",
+    re.IGNORECASE,
+)
 # In the order in which they are tried, on an error's code, type and status, and then on its message.
 _STATUSES = {
     502: r"(cuda|rocm|metal|vulkan) error|(error loading|failed to load) model",  # whatever else it says
@@ -45,9 +53,15 @@ def classify(error: Json, message: str, status: int | None) -> tuple[int, str | 
     texts = [text[:_MAX_SEARCHED] for text in (*names, message)]
     stated = status or next(filter(None, (_as_status(error.get(key)) for key in ("code", "status", "status_code"))), 0)
     implied = next((each for text in texts for each, pattern in _PATTERNS.items() if pattern.search(text)), 502)
-    if stated not in _NOT_ABOUT_SIZE and implied not in (429, 504) and any(map(_OVERFLOW.search, texts)):
+    if stated not in _NOT_ABOUT_SIZE and implied not in (429, 504) and _is_overflow(texts):
         return 400, CONTEXT_OVERFLOW
     return stated or implied, code
+
+
+def _is_overflow(texts: list[str]) -> bool:
+    if any(map(_FAILED_LOAD.search, texts)):
+        return False
+    return any(map(_OVERFLOW.search, texts))
 
 
 def _as_status(value: object) -> int:
