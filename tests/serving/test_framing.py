@@ -209,13 +209,17 @@ def test_a_connection_is_kept_only_if_the_server_has_read_the_request(careless, 
     assert (careless.ports[0] == careless.ports[1]) is is_kept
 
 
-def test_a_connection_is_not_used_again_during_its_upload(careless, proxy):
-    client = proxy(careless)
-    upload = Plan("POST", "early", "length", b"x" * 100_000, is_cut=False).as_bytes("first")
-    with socket.create_connection(("127.0.0.1", client.port), PATIENCE) as connection:
-        connection.sendall(upload[:1000])
-        assert b"x-client: first" in connection.recv(1000)
-        assert client.request("GET", "/v1/x", None, {"x-client": "second"}).headers["x-client"] == "second"
+def test_a_connection_is_not_used_again_during_its_upload(careless):
+    async def endless_upload():
+        yield b"x"
+        await asyncio.Event().wait()
+
+    async def ask_twice():
+        async with httpx.AsyncClient(transport=Transport()) as client, asyncio.timeout(PATIENCE):
+            await client.post(f"{careless.url}/early", content=endless_upload(), headers={"content-length": "999"})
+            return await client.get(careless.url, headers={"x-client": "second"})
+
+    assert serving.run(ask_twice()).headers["x-client"] == "second"
     assert careless.ports[0] != careless.ports[1]
 
 
