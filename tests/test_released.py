@@ -1,4 +1,4 @@
-"""What users stored, or wrote, with an earlier release. The files come from commit 67ec2cb."""
+"""What users stored, or wrote, with an earlier release. A file comes from the commit in its name, or else 67ec2cb."""
 
 import pytest
 
@@ -30,6 +30,27 @@ def test_config_1_loads():
 def test_recording_1_replays(name, repair):
     outcome = replay(read_recording((RELEASED / f"recording-1-{name}.jsonl").read_text()))
     assert outcome.after.content == "".join(stand_ins.ANSWER) and outcome.repairs[repair] and not outcome.after.failure
+
+
+def test_the_second_releases_config_loads():
+    config = Source(RELEASED / "4d9d4cb-config-1.toml").load()
+    assert config.limits.max_json_values == 2_000_000
+    assert config.first.policy.mends == {"developer_role": True}
+    assert list(config.first.variants) == ["granite-4*"]
+
+
+@pytest.mark.parametrize("name", ["mended", "learnt-mends"])
+def test_the_second_releases_mends_replay_as_they_ran(name):
+    outcome = replay(read_recording((RELEASED / f"4d9d4cb-recording-1-{name}.jsonl").read_text()))
+    assert outcome.mends == ("system_first", "tool_names", "reasoning_effort")
+    assert outcome.request.body["reasoning_effort"] == "low"
+    assert outcome.after.calls[0]["name"] == "mcp__" + "harbour_" * 9
+
+
+def test_the_second_releases_bridged_recording_replays():
+    outcome = replay(read_recording((RELEASED / "4d9d4cb-recording-1-bridged.jsonl").read_text()))
+    assert outcome.after.content == "Noon"
+    assert b"event: response.completed" in outcome.body
 
 
 def test_the_guides_rule_still_works(monkeypatch):
