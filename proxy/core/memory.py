@@ -1,4 +1,7 @@
-"""What is known of each upstream and model from earlier requests. The least recently written is forgotten first."""
+"""What earlier requests have shown of each upstream and model. Each fact expires by itself.
+
+Of too many models, the least recently written is forgotten first.
+"""
 
 import threading
 from collections import OrderedDict
@@ -10,6 +13,7 @@ if TYPE_CHECKING:
     from proxy.core.apis import Api
 
 
+KEEP_SECONDS = 3600  # a server may be upgraded, or load another model under the same name
 MAX_MODELS = 1024  # their names come from clients
 _MAX_HINTS = 64
 _MAX_NAME_LENGTH = 256
@@ -26,13 +30,10 @@ class Route(NamedTuple):
 @dataclass(frozen=True)
 class Learnt:
     route: Route | None = None
-    route_until: float = 0
     recoveries: int = 0  # from empty streams, in a row
     doubles_first_token: bool | None = None
     doubled_word: str = ""  # by the latest answer of a model that counts as healthy
     mends: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each with its details
-    mends_until: float = 0
-    hints: frozenset[str] = frozenset()  # that the log has given
 
     def after_opening(self, repeats: bool, word: str) -> "Learnt":
         """`word` is what an answer's first two deltas repeat, if that is evidence of the fault."""
@@ -44,30 +45,70 @@ class Learnt:
         return self if is_known else replace(self, doubles_first_token=verdict, doubled_word=word)
 
 
-_NOTHING = Learnt()
+class _Fact(NamedTuple):
+    value: Any
+    until: float
+
+
+@dataclass
+class _Notes:
+    """All that is noted of one model."""
+
+    facts: dict[str, _Fact] = field(default_factory=dict)  # by their names in `Learnt`
+    mends: dict[str, _Fact] = field(default_factory=dict)
+    hints: set[str] = field(default_factory=set)  # that the log has given
 
 
 class Memory:
     def __init__(self) -> None:
-        self._learnt: OrderedDict[tuple[str, str], Learnt] = OrderedDict()
+        self._notes: OrderedDict[tuple[str, str], _Notes] = OrderedDict()
         self._lock = threading.Lock()  # a session with much to do runs in a thread
 
     def recall(self, upstream: str, model: str, now: float) -> Learnt:
-        learnt = self._learnt.get((upstream, model[:_MAX_NAME_LENGTH]), _NOTHING)
-        learnt = replace(learnt, mends={}) if learnt.mends and now >= learnt.mends_until else learnt
-        return replace(learnt, route=None) if learnt.route and now >= learnt.route_until else learnt
-
-    def note(self, upstream: str, model: str, **facts: Any) -> None:
-        key = upstream, model[:_MAX_NAME_LENGTH]
         with self._lock:
-            self._learnt[key] = replace(self._learnt.get(key, _NOTHING), **facts)
-            self._learnt.move_to_end(key)
-            if len(self._learnt) > MAX_MODELS:
-                self._learnt.popitem(last=False)
+            notes = self._notes.get(_key(upstream, model))
+            if notes is None:
+                return Learnt()
+            learnt = Learnt(mends=_unexpired(notes.mends, now))
+            return replace(learnt, **_unexpired(notes.facts, now))
+
+    def note(self, upstream: str, model: str, until: float, **facts: Any) -> None:
+        with self._lock:
+            notes = self._notes_to_write(upstream, model)
+            for name, value in facts.items():
+                notes.facts[name] = _Fact(value, until)
+
+    def note_mends(self, upstream: str, model: str, until: float, mends: Mapping[str, tuple[str, ...]]) -> None:
+        with self._lock:
+            notes = self._notes_to_write(upstream, model)
+            for name, details in mends.items():
+                notes.mends[name] = _Fact(details, until)
+
+    def forget_mends(self, upstream: str, model: str) -> None:
+        with self._lock:
+            self._notes_to_write(upstream, model).mends.clear()
 
     def is_news(self, upstream: str, hint: str, model: str = "") -> bool:
         """True the first time that it is asked."""
-        given = self.recall(upstream, model, 0).hints
-        if is_new := hint not in given and len(given) < _MAX_HINTS:
-            self.note(upstream, model, hints=given | {hint})
-        return is_new
+        with self._lock:
+            given = self._notes_to_write(upstream, model).hints
+            if hint in given or len(given) >= _MAX_HINTS:
+                return False
+            given.add(hint)
+            return True
+
+    def _notes_to_write(self, upstream: str, model: str) -> _Notes:
+        key = _key(upstream, model)
+        notes = self._notes.setdefault(key, _Notes())
+        self._notes.move_to_end(key)
+        if len(self._notes) > MAX_MODELS:
+            self._notes.popitem(last=False)
+        return notes
+
+
+def _key(upstream: str, model: str) -> tuple[str, str]:
+    return upstream, model[:_MAX_NAME_LENGTH]
+
+
+def _unexpired(facts: dict[str, _Fact], now: float) -> dict[str, Any]:
+    return {name: fact.value for name, fact in facts.items() if now < fact.until}

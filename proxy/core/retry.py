@@ -4,7 +4,6 @@ Each `after_…` method hears how the present attempt is going, and may plan the
 """
 
 import enum
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -13,7 +12,7 @@ from proxy.core.apis import Call
 from proxy.core.apis.ollama_request import think_setting
 from proxy.core.failure import End, Ending, Failure
 from proxy.core.limits import Limits
-from proxy.core.memory import Learnt, Memory, Route
+from proxy.core.memory import KEEP_SECONDS, Learnt, Memory, Route
 from proxy.core.mends.mender import Mender
 from proxy.core.observe import Report
 from proxy.core.profiles import Opening, Policy, Settings
@@ -23,7 +22,6 @@ from proxy.core.target import Target
 
 _RECOVERIES_IN_A_ROW = 2
 _KEEP_ROUTE_SECONDS = 600
-_KEEP_MENDS_SECONDS = 3600  # a server may be upgraded, or load another model under the same name
 _DOUBLES = "sends its first token twice, so the copy is dropped; rules.first_token_echo = true or false settles it"
 _NO_LONGER_DOUBLES = "has answered without doubling its first token, so first_token_echo drops nothing for it"
 
@@ -137,7 +135,7 @@ class Retry:
         report.profile, report.api = self._recognised or target.policy.profile, attempt.settings.api
         report.mends = attempt.mends
         if self._mender.doubts_memory:
-            self._memory.note(target.name, attempt.stream.request.model, mends={})
+            self._memory.forget_mends(target.name, attempt.stream.request.model)
         if (report.finish or report.first_token_seconds is not None) and self._mender.lessons:
             self._learn_mends(now)
         if self._recoveries:
@@ -237,7 +235,7 @@ class Retry:
         known = self._memory.recall(target.name, model, now)
         needs_native_route = self._recoveries if settings.api == "ollama" else self.attempt.stream.request.tools
         if self._recognised == "ovai" and needs_native_route and not self._learnt.route:
-            self._memory.note(target.name, model, route=Route(profile="ovai"), route_until=math.inf)
+            self._memory.note(target.name, model, now + KEEP_SECONDS, route=Route(profile="ovai"))
             hint = 'is OVAI, whose /v1 loses text and calls; profile = "ovai" saves the first try'
             yield from [f"{target} {hint}"] if self._memory.is_news(target.name, hint) else []
         elif not self.request.stream:
@@ -246,12 +244,12 @@ class Retry:
             # A route is forgotten when it was asked and failed, and not when this request could not take it.
             failed = self._learnt.route and settings.api != self._first_api
             if failed or (known.recoveries and not self._learnt.route):
-                self._memory.note(target.name, model, route=None, recoveries=0)
+                self._memory.note(target.name, model, now + KEEP_SECONDS, route=None, recoveries=0)
         elif known.recoveries + 1 < _RECOVERIES_IN_A_ROW:
-            self._memory.note(target.name, model, recoveries=known.recoveries + 1)
+            self._memory.note(target.name, model, now + KEEP_SECONDS, recoveries=known.recoveries + 1)
         else:
             route = Route(api=settings.api, unset_think=settings.for_ovai)
-            self._memory.note(target.name, model, route=route, route_until=now + _KEEP_ROUTE_SECONDS, recoveries=0)
+            self._memory.note(target.name, model, now + _KEEP_ROUTE_SECONDS, route=route, recoveries=0)
             setting = 'profile = "ovai"' if settings.for_ovai else f'api = "{settings.api}"'
             yield (
                 f"{target} streamed nothing twice in a row for model {model[:200]!r}, so that goes through"
@@ -260,16 +258,21 @@ class Retry:
 
     def _learn_mends(self, now: float) -> None:
         name, model = self.attempt.target.name, self.attempt.stream.request.model
-        mends = {**self._memory.recall(name, model, now).mends, **self._mender.lessons}
-        self._memory.note(name, model, mends=mends, mends_until=now + _KEEP_MENDS_SECONDS)
+        self._memory.note_mends(name, model, now + KEEP_SECONDS, self._mender.lessons)
 
     def _learn_opening(self, now: float) -> Iterator[str]:
         target, stream = self.attempt.target, self.attempt.stream
-        known = self._memory.recall(target.name, model := stream.request.model, now)
-        if stream.opening is None or (learnt := known.after_opening(*stream.opening)) is known:
+        if stream.opening is None:
             return
+        repeats, word = stream.opening
+        model = stream.request.model
+        known = self._memory.recall(target.name, model, now)
+        learnt = known.after_opening(repeats, word)
         is_faulty = learnt.doubles_first_token
-        self._memory.note(target.name, model, doubles_first_token=is_faulty, doubled_word=learnt.doubled_word)
+        until = now + KEEP_SECONDS
+        self._memory.note(target.name, model, until, doubled_word=learnt.doubled_word)
+        if word or not repeats:  # a repeat such as "1", "1" is no evidence, so it renews no verdict
+            self._memory.note(target.name, model, until, doubles_first_token=is_faulty)
         if bool(is_faulty) != bool(known.doubles_first_token):
             yield f"{target}: model {model[:200]!r} {_DOUBLES if is_faulty else _NO_LONGER_DOUBLES}"
 

@@ -1,6 +1,5 @@
 """Reads a file that `serve --record` wrote."""
 
-import math
 import re
 
 from proxy.config import checking
@@ -65,11 +64,9 @@ def _exchange(record: Json) -> Exchange:
     policy = Policy(table.profile, table.api, rule_choices(record["rules"], "recording.rules"), mends)
     learnt = Learnt(
         route=Route(**record["detour"]) if record["detour"] else None,
-        route_until=math.inf,
         doubles_first_token=record.get("doubles_first_token"),
         doubled_word=record.get("doubled_word", ""),
         mends={name: tuple(details) for name, details in record.get("learnt_mends", {}).items()},
-        mends_until=math.inf,
     )
     limits = checking.struct(Limits, record["limits"], "recording.limits")
     request = ChatRequest(record["request"], dropped=record["drop"])

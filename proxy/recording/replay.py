@@ -76,7 +76,7 @@ class Outcome:
 def replay(exchange: Exchange, policy: Policy | None = None) -> Outcome:
     """Raises a `Failure` if the policy's API cannot express the request."""
     policy, request, memory = policy or exchange.policy, exchange.request, Memory()
-    memory.note("replay", request.model, **vars(exchange.learnt))
+    memory.note("replay", request.model, math.inf, **vars(exchange.learnt))
     retry = Retry(
         request, [Target("replay", "recorded", policy)], memory, exchange.limits, exchange.seed, exchange.created
     )

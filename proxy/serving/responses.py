@@ -26,7 +26,9 @@ _PATH, _CHAT_PATH = "/v1/responses", "/v1/chat/completions"
 
 async def serve_responses(context: RequestContext) -> None:
     config, routes = context.config, context.state.responses_routes
-    if not (config.routes_by_model or config.first.variants) and routes.known(config.first) == "native":
+    has_stored = context.services.store.size > 0
+    has_one_route = not (config.routes_by_model or config.first.variants)
+    if has_one_route and routes.known(config.first) == "native" and not has_stored:
         await pass_through(context, _own_path(context, config.first))
         return
     sent = body = await context.read_body(decompress=False)
@@ -36,8 +38,9 @@ async def serve_responses(context: RequestContext) -> None:
     chain = config.chain(await context.state.catalog.route(model), model)
     routed = chain[0]
     access.check_origin(context, chain)
-    if chain[1:] and context.services.store.size and await _continues_bridged(context, body):
-        await _bridge(context, body, chain, routed)  # it began at a fallback, and the upstream's own route lacks it
+    # A conversation may have begun at a fallback, or before the server had a route of its own.
+    if has_stored and routes.known(routed) != "bridge" and await _continues_bridged(context, body):
+        await _bridge(context, body, chain, routed)
         return
     while True:
         upstream = chain[0]
@@ -51,7 +54,11 @@ async def serve_responses(context: RequestContext) -> None:
             continue
         if mode == "bridge" or reroute:
             await _bridge(context, body, chain, routed)
-        if reroute and context.report.upstream == upstream.name and context.report.first_token_seconds is not None:
+        # Only an answer shows that the route was not missing because the server was still starting.
+        has_answered = context.report.upstream == upstream.name and context.report.first_token_seconds is not None
+        # Behind a gateway, llama.cpp shows only in its answers, so each one renews what is known.
+        is_llamacpp = mode == "bridge" and context.report.profile == "llamacpp"
+        if has_answered and (reroute or is_llamacpp):
             routes.note_bridged(upstream)
         return
 

@@ -1,13 +1,19 @@
-"""Finds out, once for each upstream, whether its own `/v1/responses` is to be used. No generation is spent on that."""
+"""Finds out, for each upstream and for an hour, whether its own `/v1/responses` is to be used.
+
+No generation is spent on that.
+"""
 
 import asyncio
 import re
+import time
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from proxy.config.schema import Upstream
 from proxy.core import jsonio
 from proxy.core.decode import errors
 from proxy.core.failure import Failure
+from proxy.core.memory import KEEP_SECONDS
 from proxy.serving.upstream import Headers, Reply, UpstreamClient
 
 Mode: TypeAlias = Literal["bridge", "native"]
@@ -27,11 +33,19 @@ _PATH = re.compile(r"/\S*|request.id", re.IGNORECASE)
 _NAMES_SOMETHING = re.compile(r"model|deployment|previous|\bitems?\b|\bid\b|vector|\b(resp|conv|vs|file)[_-]", re.I)
 
 
+@dataclass
+class _Finding:
+    """What is known of one upstream's own route."""
+
+    mode: Mode | None = None
+    lookup: asyncio.Task[bool | None] | None = None
+    since: float = field(default_factory=time.monotonic)
+
+
 class ResponsesRoutes:
     def __init__(self, client: UpstreamClient) -> None:
         self._client = client
-        self._modes: dict[str, Mode] = {}
-        self._lookups: dict[str, asyncio.Task[bool | None]] = {}
+        self._findings: dict[str, _Finding] = {}
 
     def known(self, upstream: Upstream) -> Mode | None:
         policy, chosen = upstream.policy, upstream.table.responses
@@ -41,16 +55,16 @@ class ResponsesRoutes:
             return "native"
         if policy.profile in _BRIDGED_PROFILES or policy.api in ("ollama", "llamacpp-raw"):
             return "bridge"
-        return self._modes.get(upstream.name)
+        return self._finding(upstream).mode
 
     async def find(self, upstream: Upstream, headers: Headers) -> Mode | None:
         """None if only the upstream's answer to a real request can tell."""
         if not self.known(upstream):
-            lookup = self._lookups.get(upstream.name)
-            if lookup is None or (lookup.done() and lookup.result() is None):
-                lookup = self._lookups[upstream.name] = asyncio.create_task(self._has_sign(upstream, headers))
-            if await asyncio.shield(lookup):
-                self._modes[upstream.name] = "bridge"
+            finding = self._finding(upstream)
+            if finding.lookup is None or (finding.lookup.done() and finding.lookup.result() is None):
+                finding.lookup = asyncio.create_task(self._has_sign(upstream, headers))
+            if await asyncio.shield(finding.lookup):
+                self.note_bridged(upstream)
         return self.known(upstream)
 
     async def is_missing(self, upstream: Upstream, reply: Reply) -> bool:
@@ -58,16 +72,23 @@ class ResponsesRoutes:
         is_stream = reply.headers.get("content-type", "").startswith("text/event-stream")
         if not (reply.status < 300 and is_stream) and _says_no_route(reply, await reply.peek()):
             return True
-        lookup = self._lookups.get(upstream.name)
+        finding = self._finding(upstream)
+        lookup = finding.lookup
         if reply.status < 300 and _is_llamacpp(reply):  # behind a gateway, such as llama-swap
-            self._modes[upstream.name] = "bridge"
+            self.note_bridged(upstream)
         elif reply.status < 300 and lookup and lookup.done() and lookup.result() is False:
-            self._modes.setdefault(upstream.name, "native")
+            finding.mode = finding.mode or "native"
         return False
 
     def note_bridged(self, upstream: Upstream) -> None:
-        """Chat has answered where the own route was missing, so that was no server that is still starting."""
-        self._modes[upstream.name] = "bridge"
+        self._findings[upstream.name] = _Finding("bridge")
+
+    def _finding(self, upstream: Upstream) -> _Finding:
+        finding = self._findings.get(upstream.name)
+        if finding is None or time.monotonic() - finding.since >= KEEP_SECONDS:
+            finding = _Finding()
+            self._findings[upstream.name] = finding
+        return finding
 
     async def _has_sign(self, upstream: Upstream, headers: Headers) -> bool | None:
         """None if the server could not say."""

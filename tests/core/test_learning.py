@@ -97,3 +97,11 @@ def test_localais_sign_needs_null_content(content, heard):
         repaired(chunk({"role": "assistant", "content": content}, **zero) + text(*"1100", **zero) + finish()).content
         == heard
     )
+
+
+def test_a_verdict_expires_an_hour_after_its_latest_evidence():
+    model = Model()
+    model.says("Sure|Sure", now=0)
+    model.says("Yes|Yes", now=3000)
+    assert model.says("1|1", now=6000) == ["1"]
+    assert model.says("1|1", now=6601) == ["11"]

@@ -116,6 +116,14 @@ def test_a_request_that_cannot_take_the_learnt_route_does_not_erase_it():
     assert Script(memory=memory).calls[0].path == "/api/chat"
 
 
+def test_ovais_route_expires_though_it_is_in_use():
+    memory = Memory()
+    Script(memory=memory).head().feed(OVAI_OPENS).head().feed(ollama_line("Noon", True))
+    within_the_hour = Script(memory=memory, now=3599).head().feed(ollama_line("Noon", True))
+    assert within_the_hour.calls[0].path == "/api/chat"
+    assert Script(memory=memory, now=3600).calls[0].path is None
+
+
 def test_a_learnt_route_that_fails_is_forgotten():
     memory = Memory()
     Script(memory=memory).head().feed(OVAI_OPENS).head().feed(ollama_line("Noon", True))
@@ -126,7 +134,7 @@ def test_a_learnt_route_that_fails_is_forgotten():
 def test_the_memory_is_bounded():
     memory = Memory()
     for number in range(MAX_MODELS + 1):
-        memory.note("u", str(number), recoveries=1)
+        memory.note("u", str(number), 1, recoveries=1)
     assert [memory.recall("u", model, 0).recoveries for model in ("0", "1")] == [0, 1]
 
 

@@ -113,6 +113,20 @@ def test_a_conversation_that_began_at_a_bridged_fallback_stays_bridged(upstream,
     assert len(main.requests[-1].json["messages"]) == 3 and client.request("POST", PATH, ASK).body == NATIVE.encode()
 
 
+def test_what_is_known_of_a_route_expires_and_a_bridged_conversation_outlasts_it(upstream, proxy, monkeypatch):
+    server = upstream(server_with(missing))
+    client = proxy(server)
+    first = read_events(client.request("POST", PATH, ASK).body)
+    server.script = server_with(native)
+    assert answer(client.request("POST", PATH, ASK)) == "Noon"
+
+    monkeypatch.setattr("proxy.serving.responses_routes.KEEP_SECONDS", 0)
+    assert client.request("POST", PATH, ASK).body == NATIVE.encode()
+    monkeypatch.undo()
+    assert client.request("POST", PATH, ASK).body == NATIVE.encode()
+    assert answer(client.request("POST", PATH, ASK | {"previous_response_id": first["id"]})) == "Noon"
+
+
 def test_a_conversation_goes_on_for_its_own_key_alone(upstream, proxy):
     client, key = proxy(server := upstream(NOON), 'responses = "bridge"'), {"authorization": "Bearer one"}
     first = read_events(client.request("POST", PATH, ASK | {"instructions": "Only now."}, key).body)

@@ -34,8 +34,9 @@ class FirstTokenEcho(Rule):
 
     Can be wrong: If a healthy model's first answer really opens with "Tom", "Tom", it loses one, and so may a repeat
     such as "1", "1" until it gives an ordinary answer. A faulty model keeps its doubled digits and lower-case words
-    until it has doubled a capitalised word, and in a script without case it keeps them all. What is learnt is lost at
-    a restart or reload, and replicas learn each for themselves. Where the copy always goes, so does a real repeat.
+    until it has doubled a capitalised word, and in a script without case it keeps them all. What is learnt holds for
+    all clients of the model. It is lost an hour after its latest evidence, and at a restart or reload, and replicas
+    learn each for themselves. Where the copy always goes, so does a real repeat.
     """
 
     name = "first_token_echo"
