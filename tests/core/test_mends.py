@@ -1,4 +1,5 @@
 import copy
+import itertools
 import json
 import re
 
@@ -200,6 +201,43 @@ def test_the_nearest_effort(asked, sent):
     cut_copy = "...raise_exception('Unexpected reasoning effort ' ~ effort ~ '. Supported types are xh...\nError: "
     said = f"{cut_copy}Unexpected reasoning effort {asked}. Supported types are xhigh (default), medium, and low."
     assert mended(said, reasoning_effort=asked, n=1).get("reasoning_effort") == sent
+
+
+@pytest.mark.parametrize(
+    ("asked", "said", "sent"),
+    [
+        ("x-high", "Unsupported reasoning effort: 'x-high'", None),
+        ("max", "Unsupported reasoning effort: 'max'", None),
+        ("minimal", "Invalid reasoning effort: use 'low' or 'high', not 'minimal'", "low"),
+        ("xhigh", 'invalid reasoning value: \'xhigh\' (must be "high", "low", or "none"); got xhigh', "high"),
+        ("medium", "Unsupported reasoning effort. Use low, or extra-high.", "low"),
+    ],
+)
+def test_the_effort_that_a_refusal_quotes_is_not_one_that_the_server_takes(asked, said, sent):
+    assert mended(said, reasoning_effort=asked, n=1).get("reasoning_effort") == sent
+
+
+def test_of_two_efforts_the_one_that_the_server_takes_stays():
+    said = "Unexpected reasoning effort high. Supported types are low and medium."
+    body = mended(said, reasoning_effort="low", chat_template_kwargs={"reasoning_effort": "high"})
+    assert body == {"reasoning_effort": "low", "chat_template_kwargs": {"reasoning_effort": "medium"}}
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(["type", "loc", "msg"])))
+@pytest.mark.parametrize("indent", [None, 2])
+def test_only_a_loc_whose_own_fault_is_a_forbidden_field_counts(order, indent):
+    faults = [
+        {"type": "dict_type", "loc": ["body", "stream_options"], "msg": "Input should be a valid dictionary"},
+        {"type": "extra_forbidden", "loc": ["body", "store"], "msg": "Extra inputs are not permitted"},
+        {"type": "string_type", "loc": ["body", "user"], "msg": "Input should be a valid string"},
+    ]
+    said = json.dumps([{key: fault[key] for key in order} for fault in faults], indent=indent)
+    assert Refusal(Failure(said, None)).fields == {"store"}
+
+
+def test_a_forbidden_member_of_a_call_is_not_one_of_its_message():
+    fault = {"type": "extra_forbidden", "loc": ["body", "messages", 1, "assistant", "tool_calls", 0, "reasoning"]}
+    assert not mended(json.dumps([fault]), messages=[{"role": "assistant", "reasoning": "Hm"}])
 
 
 def test_a_schema_loses_only_what_was_refused():

@@ -5,7 +5,8 @@ from proxy.core.mends.base import Details, Example, Mend, without
 from proxy.core.mends.refusal import Refusal
 
 _SCALE = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
-_PHRASE = re.compile(r"(?:unexpected|unsupported|invalid) reasoning.(?:effort|value):? ?\w*(?=(.{0,200}))", re.DOTALL)
+_PHRASE = re.compile(r"(?:unexpected|unsupported|invalid) reasoning.(?:effort|value)(?=(.{0,250}))", re.DOTALL)
+_WORD = re.compile(r"(?<![=\w-])[\w-]+")
 _NESTED = {"reasoning": "effort", "chat_template_kwargs": "reasoning_effort"}
 
 
@@ -30,7 +31,11 @@ class ReasoningEffort(Mend):
         # The last, since llama.cpp first prints a cut copy of the template's line.
         if not (rests := _PHRASE.findall(refusal.text)):
             return None
-        return tuple(effort for effort in _SCALE if effort in re.findall(r"(?<![=\w])\w+", rests[-1]))
+        words = _WORD.findall(rests[-1])
+        asked = _efforts(body)
+        # A refusal quotes the value that it does not take. Of several in one request, that is the first one named.
+        refused = next((word for word in words if word in asked), None)
+        return tuple(effort for effort in _SCALE if effort in words and effort != refused)
 
     def lasting(self, details: Details) -> Details | None:
         return details or None  # else other values may be fine
@@ -38,6 +43,11 @@ class ReasoningEffort(Mend):
     def apply(self, body: Json, details: Details) -> Json:
         nested = {name: _fitted(body[name], key, details) for name, key in _NESTED.items() if as_object(body.get(name))}
         return _fitted(body | nested, "reasoning_effort", details)
+
+
+def _efforts(body: Json) -> list[object]:
+    nested = [as_object(body.get(name)).get(key) for name, key in _NESTED.items()]
+    return [body.get("reasoning_effort"), *nested]
 
 
 def _fitted(members: Json, key: str, known: Details) -> Json:

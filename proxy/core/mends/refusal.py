@@ -11,10 +11,13 @@ _ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|(\\n)")
 _QUOTES = dict.fromkeys(b"\\\"'`")
 _PATH = r"([\w.\[\]]{1,200})"
 _FORBIDDEN = r"(?:extra inputs are|extra fields) not permitted"
-_LOCATION = re.compile(r"\bloc: ?[\[(]([\w, \n]{1,300})[\])]")
+# pydantic lists faults of all kinds together. A `loc` counts only if the member beside it says that it is forbidden.
+_LOCATION = r"loc: ?[\[(]([\w,\s]{1,300})[\])]"
+_VERDICT = rf"(?:type: ?(?:extra_forbidden|value_error\.extra)|(?:msg|message): ?{_FORBIDDEN})"
+_FORBIDDEN_LOCATION = re.compile(rf"\b{_VERDICT},\s*{_LOCATION}|\b{_LOCATION},\s*{_VERDICT}")
 _NAMED = re.compile(
     rf"unknown (?:name|field|parameter):? {_PATH}|property {_PATH} is unsupported|unsupported parameter: {_PATH}"
-    rf"|(?<![\w.\[\]]){_PATH}:\s+{_FORBIDDEN}"
+    rf"|(?<![\w.\[\]])(?!msg:|message:){_PATH}:\s+{_FORBIDDEN}"
 )
 _OF_A_MESSAGE = re.compile(r"messages\.\d+ ?: property (\w{1,200}) is unsupported")
 _LISTED = re.compile(r"(?:unrecognized request arguments? supplied: |extra parameters \[)([\w, ]{1,300})")
@@ -33,7 +36,13 @@ class Refusal:
         paths = ["".join(groups) for groups in _NAMED.findall(self.text)]
         paths += [name for names in _LISTED.findall(self.text) for name in names.split(",")]
         paths += [f"messages.{name}" for name in _OF_A_MESSAGE.findall(self.text)]
-        if re.search(f"extra_forbidden|{_FORBIDDEN}", self.text):
-            paths += _LOCATION.findall(self.text)
-        steps = [[step for step in re.findall(r"\w+", path) if step != "body"] for path in paths]
-        return {f"messages.{each[-1]}" if each[0] == "messages" else ".".join(each) for each in steps if each}
+        paths += ["".join(groups) for groups in _FORBIDDEN_LOCATION.findall(self.text)]
+        return {_field(path) for path in paths} - {""}
+
+
+def _field(path: str) -> str:
+    steps = [step for step in re.findall(r"\w+", path) if step != "body"]
+    is_in_a_messages_list = sum(step.isdigit() for step in steps) > 1  # such as its parts or its calls
+    if steps[:1] == ["messages"] and not is_in_a_messages_list:
+        return f"messages.{steps[-1]}"
+    return ".".join(steps)
