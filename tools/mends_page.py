@@ -15,7 +15,10 @@ from proxy.core.request import ChatRequest
 
 def page() -> str:
     template = Template(Path(__file__).with_suffix(".md").read_text(encoding="utf-8"))
-    return template.substitute(mends="\n\n".join(map(_section, MENDS.values())))
+    ahead = [f"`{name}`" for name, mend in MENDS.items() if mend.keeps_meaning(mend.example.request, ())]
+    forgotten = [f"`{name}`" for name, mend in MENDS.items() if not mend.is_remembered]
+    sections = map(_section, MENDS.values())
+    return template.substitute(ahead=", ".join(ahead), forgotten=", ".join(forgotten), mends="\n\n".join(sections))
 
 
 def _section(mend: Mend) -> str:

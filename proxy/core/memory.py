@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 KEEP_SECONDS = 3600  # a server may be upgraded, or load another model under the same name
 MAX_MODELS = 1024  # their names come from clients
 _MAX_HINTS = 64
+_MAX_LESSONS = 128  # for each model; the fields that they name come from clients
 _MAX_NAME_LENGTH = 256
 
 
@@ -34,6 +35,7 @@ class Learnt:
     doubles_first_token: bool | None = None
     doubled_word: str = ""  # by the latest answer of a model that counts as healthy
     mends: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each with its details
+    trusted_mends: tuple[str, ...] = ()  # only in a replay: those that ran ahead when it was recorded
 
     def after_opening(self, repeats: bool, word: str) -> "Learnt":
         """`word` is what an answer's first two deltas repeat, if that is evidence of the fault."""
@@ -50,12 +52,19 @@ class _Fact(NamedTuple):
     until: float
 
 
+class _Lesson(NamedTuple):
+    """A mend, or one of its details. Each expires by itself, so that a sound one does not keep an odd one alive."""
+
+    mend: str
+    details: tuple[str, ...]
+
+
 @dataclass
 class _Notes:
     """All that is noted of one model."""
 
     facts: dict[str, _Fact] = field(default_factory=dict)  # by their names in `Learnt`
-    mends: dict[str, _Fact] = field(default_factory=dict)
+    lessons: dict[_Lesson, float] = field(default_factory=dict)  # with their ends; the oldest first
     hints: set[str] = field(default_factory=set)  # that the log has given
 
 
@@ -69,8 +78,12 @@ class Memory:
             notes = self._notes.get(_key(upstream, model))
             if notes is None:
                 return Learnt()
-            learnt = Learnt(mends=_unexpired(notes.mends, now))
-            return replace(learnt, **_unexpired(notes.facts, now))
+            mends: dict[str, tuple[str, ...]] = {}
+            for lesson, until in notes.lessons.items():
+                if now < until:
+                    mends[lesson.mend] = mends.get(lesson.mend, ()) + lesson.details
+            facts = {name: fact.value for name, fact in notes.facts.items() if now < fact.until}
+        return replace(Learnt(mends=mends), **facts)
 
     def note(self, upstream: str, model: str, until: float, **facts: Any) -> None:
         with self._lock:
@@ -79,14 +92,19 @@ class Memory:
                 notes.facts[name] = _Fact(value, until)
 
     def note_mends(self, upstream: str, model: str, until: float, mends: Mapping[str, tuple[str, ...]]) -> None:
+        news = [_Lesson(name, ()) for name, details in mends.items() if not details]
+        news += [_Lesson(name, (detail,)) for name, details in mends.items() for detail in details]
         with self._lock:
-            notes = self._notes_to_write(upstream, model)
-            for name, details in mends.items():
-                notes.mends[name] = _Fact(details, until)
+            lessons = self._notes_to_write(upstream, model).lessons
+            for lesson in news:
+                lessons.pop(lesson, None)
+                lessons[lesson] = until
+            while len(lessons) > _MAX_LESSONS:
+                del lessons[next(iter(lessons))]
 
     def forget_mends(self, upstream: str, model: str) -> None:
         with self._lock:
-            self._notes_to_write(upstream, model).mends.clear()
+            self._notes_to_write(upstream, model).lessons.clear()
 
     def is_news(self, upstream: str, hint: str, model: str = "") -> bool:
         """True the first time that it is asked."""
@@ -108,7 +126,3 @@ class Memory:
 
 def _key(upstream: str, model: str) -> tuple[str, str]:
     return upstream, model[:_MAX_NAME_LENGTH]
-
-
-def _unexpired(facts: dict[str, _Fact], now: float) -> dict[str, Any]:
-    return {name: fact.value for name, fact in facts.items() if now < fact.until}

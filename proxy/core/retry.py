@@ -65,7 +65,7 @@ class Retry:
         self._recoveries = 0  # from an empty stream
         self._may_recover = self._may_mend = True
         self._refusal: Failure | None = None  # which stands if the way around it does not exist
-        self._first_api: str | None = None
+        self._first: Attempt | None = None  # at the present upstream
 
     @property
     def has_next(self) -> bool:
@@ -136,8 +136,8 @@ class Retry:
         report.mends = attempt.mends
         if self._mender.doubts_memory:
             self._memory.forget_mends(target.name, attempt.stream.request.model)
-        if (report.finish or report.first_token_seconds is not None) and self._mender.lessons:
-            self._learn_mends(now)
+        if report.finish or report.first_token_seconds is not None:
+            yield from self._learn_mends(now)
         if self._recoveries:
             report.repairs["empty_stream"] += self._recoveries
         if report.first_token_seconds is not None:
@@ -160,7 +160,7 @@ class Retry:
         request = self.request.rewritten(target.rewrite, target.real_name(self.request.model))
         self._learnt = self._memory.recall(target.name, request.model, now)
         self._stream = Stream(request, self._limits, self._seed, self._created, self._learnt)
-        self._mender = Mender(request, target.policy.allowed_mends, self._learnt.mends)
+        self._mender = Mender(request, target.policy.allowed_mends, self._learnt.mends, self._learnt.trusted_mends)
         route = self._learnt.route
         route = route if route and (request.stream or route.profile) else None
         self._recognised = route.profile if route else None
@@ -171,7 +171,7 @@ class Retry:
             self._plan(settings, replace(settings, api="openai-unstreamed"))
         else:
             self._plan(settings)
-        self._first_api = self._planned.settings.api if self._planned else None
+        self._first = self._planned
 
     def _plan(self, settings: Settings, *alternatives: Settings) -> None:
         assert self._stream is not None
@@ -242,7 +242,7 @@ class Retry:
             return
         elif not self._recoveries:
             # A route is forgotten when it was asked and failed, and not when this request could not take it.
-            failed = self._learnt.route and settings.api != self._first_api
+            failed = self._learnt.route and self._first and settings.api != self._first.settings.api
             if failed or (known.recoveries and not self._learnt.route):
                 self._memory.note(target.name, model, now + KEEP_SECONDS, route=None, recoveries=0)
         elif known.recoveries + 1 < _RECOVERIES_IN_A_ROW:
@@ -256,9 +256,20 @@ class Retry:
                 f" {settings.api} for ten minutes; {setting} makes it permanent"
             )
 
-    def _learn_mends(self, now: float) -> None:
-        name, model = self.attempt.target.name, self.attempt.stream.request.model
-        self._memory.note_mends(name, model, now + KEEP_SECONDS, self._mender.lessons)
+    def _learn_mends(self, now: float) -> Iterator[str]:
+        target = self.attempt.target
+        model = self.attempt.stream.request.model
+        if lessons := self._mender.lessons:
+            self._memory.note_mends(target.name, model, now + KEEP_SECONDS, lessons)
+        for name in self._mender.never_ahead:
+            cost_a_round_trip = self._first and name not in self._first.mends
+            if cost_a_round_trip and self._memory.is_news(target.name, f"mend {name}", model):
+                setting = target.setting_for(model[:200], f"mends.{name} = true")
+                yield (
+                    f"{target}: model {model[:200]!r} refused a request until it was mended with {name}."
+                    " That can change the answer, so each request is first asked as it is;"
+                    f" to save that round trip, put in {setting}"
+                )
 
     def _learn_opening(self, now: float) -> Iterator[str]:
         target, stream = self.attempt.target, self.attempt.stream

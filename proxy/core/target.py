@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from proxy.core import jsonio
 from proxy.core.profiles import Policy
 from proxy.core.request import Rewrite
 from proxy.core.secrets import Secrets
@@ -24,3 +25,11 @@ class Target:
 
     def real_name(self, model: str) -> str:
         return self.aliases.get(model, model)
+
+    def setting_for(self, model: str, line: str) -> str:
+        """For advice: where a config line goes, and how it reads there, to hold for this model."""
+        if self.glob:
+            return f"the table per_model.{jsonio.write_text(self.glob)}: {line}"
+        if model:
+            return f"the upstream's table: per_model.{jsonio.write_text(model)}.{line}"
+        return f"the upstream's table: {line}"

@@ -1,6 +1,7 @@
 """Reads a file that `serve --record` wrote."""
 
 import re
+from dataclasses import replace
 
 from proxy.config import checking
 from proxy.config.checking import ConfigError
@@ -80,6 +81,8 @@ def _add(exchange: Exchange, record: Json, is_open: bool) -> bool:
         exchange.token_lengths.append(list(map(int, record["lengths"])))
         return is_open
     if kind == "ask":
+        if not replies:  # which remembered mends may run ahead differs from release to release
+            exchange.learnt = replace(exchange.learnt, trusted_mends=tuple(record.get("mends", ())))
         replies.append(Capture())
     elif kind == "reply":
         replies[-1].status = int(record["status"])

@@ -76,8 +76,8 @@ def test_refusals_chain_and_what_worked_is_remembered_for_that_model_and_an_hour
         talk(check, memory=memory, messages=messages, **more).asked
         for more in ({}, {}, {"model": "other"}, {"now": 3601})
     ]
-    assert list(map(len, asks)) == [4, 1, 4, 4] and asks[0][-1] == asks[1][0]
-    assert asks[1][0]["messages"] == [{"role": "user", "content": "When?\n\nBe brief."}]
+    assert list(map(len, asks)) == [4, 2, 4, 4] and asks[0][-1] == asks[1][-1]
+    assert asks[1][-1]["messages"] == [{"role": "user", "content": "When?\n\nBe brief."}]
     assert talk(check, memory=memory, messages=[ASK]).report.mends == ()
 
 
@@ -89,14 +89,12 @@ def test_what_did_not_work_is_not_remembered_and_the_servers_error_stands():
 
 
 def test_a_learnt_mend_gives_way_when_the_server_changes():
-    def refuses(body):
-        return "reasoning_content" in body["messages"][0] and "property 'reasoning_content' is unsupported"
+    def refusing(field):
+        return lambda body: field in body and f"property '{field}' is unsupported"
 
-    def requires(body):
-        return "reasoning_content" not in body["messages"][0] and "must be passed back to the API"
-
-    memory, turn = Memory(), {"role": "assistant", "reasoning_content": "Hm"}
-    scripts = [talk(check, memory=memory, messages=[turn]) for check in (refuses, requires, requires)]
+    memory = Memory()
+    checks = [refusing("max_completion_tokens"), refusing("max_tokens"), refusing("max_tokens")]
+    scripts = [talk(check, memory=memory, max_completion_tokens=9) for check in checks]
     assert [(len(each.asked), each.report.outcome) for each in scripts] == [(2, "ok"), (2, "ok"), (1, "ok")]
 
 
@@ -151,7 +149,7 @@ def test_a_limit_is_dropped_only_where_it_does_not_fit():
         [body.get("max_tokens") for body in talk(check, memory=memory, max_tokens=limit, prompt=prompt).asked]
         for limit, prompt in ((6000, 3000), (6000, 10), (9000, 10), (100, 9000))
     ]
-    assert limits == [[6000, None], [6000], [None], [100]]
+    assert limits == [[6000, None], [6000], [9000, None], [100]]
 
 
 @pytest.mark.parametrize("form", ["call", "text", "unstreamed"])

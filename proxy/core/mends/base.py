@@ -24,6 +24,7 @@ class Mend(Documented):
     name: ClassVar[str]
     phrases: ClassVar[str] = "(?!)"  # a pattern for `Refusal.text`
     reads_fields: ClassVar[bool] = False  # it goes by `Refusal.fields`
+    is_remembered: ClassVar[bool] = True  # else only a refusal in its own words brings it on
     example: ClassVar[Example]
 
     def read(self, refusal: Refusal, body: Json) -> Details | None:
@@ -34,9 +35,12 @@ class Mend(Documented):
         """Leaves `body` as it is. Without details, the config has asked for it. Applied twice, it does no more."""
         raise NotImplementedError
 
-    def lasting(self, details: Details) -> Details | None:
-        """The details for later requests, or None if those should be asked as they are."""
-        return details
+    def keeps_meaning(self, body: Json, details: Details) -> bool:
+        """Whether `apply` only spells this request differently.
+
+        Only then may it run ahead of a refusal, from memory: what was learnt may come from another client's mistake.
+        """
+        return False
 
 
 def messages(body: Json) -> list[Json]:

@@ -24,6 +24,9 @@ class CallIds(Mend):
         {"messages": [call_turn("call_1"), {"role": "tool", "tool_call_id": "call_1", "content": "12:00"}]},
     )
 
+    def keeps_meaning(self, body: Json, details: Details) -> bool:
+        return True
+
     def apply(self, body: Json, details: Details) -> Json:
         body = with_calls(body, lambda call: _hashed(call, "id"))
         return with_messages(body, lambda message: _hashed(message, "tool_call_id"))

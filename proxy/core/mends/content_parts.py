@@ -1,5 +1,5 @@
 from proxy.core.jsonio import Json, as_list, as_object, as_text
-from proxy.core.mends.base import Details, Example, Mend, with_messages
+from proxy.core.mends.base import Details, Example, Mend, messages, with_messages
 
 
 class ContentParts(Mend):
@@ -10,7 +10,7 @@ class ContentParts(Mend):
     Parts that have more than text, such as `cache_control`, stay. Some gateways blank such a list without a word; for
     those, set this mend to `true`.
 
-    Gives up: The boundary between the parts, which becomes a line break.
+    Gives up: The boundary between the parts, which becomes a line break. Of a single part, nothing.
     """
 
     name = "content_parts"
@@ -19,6 +19,10 @@ class ContentParts(Mend):
         "Message content as a list is only supported for user messages.",
         {"messages": [{"role": "assistant", "content": [{"type": "text", "text": "At noon."}]}]},
     )
+
+    def keeps_meaning(self, body: Json, details: Details) -> bool:
+        changed = [message for message in messages(body) if _flattened(message) is not message]
+        return all(len(message["content"]) <= 1 for message in changed)
 
     def apply(self, body: Json, details: Details) -> Json:
         return with_messages(body, _flattened)

@@ -18,5 +18,8 @@ class DeveloperRole(Mend):
     )
     example = Example("Unexpected message role.", {"messages": [{"role": "developer", "content": "Be brief."}]})
 
+    def keeps_meaning(self, body: Json, details: Details) -> bool:
+        return True
+
     def apply(self, body: Json, details: Details) -> Json:
         return with_messages(body, lambda each: each | {"role": "system"} if each.get("role") == "developer" else each)

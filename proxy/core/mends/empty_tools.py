@@ -16,6 +16,9 @@ class EmptyTools(Mend):
     phrases = r"must not be an empty array|tools must be set|tools: empty array|only allowed when tools are specified"
     example = Example("`tools` must not be an empty array.", {"tools": [], "tool_choice": "auto"})
 
+    def keeps_meaning(self, body: Json, details: Details) -> bool:
+        return True
+
     def apply(self, body: Json, details: Details) -> Json:
         if body.get("tools") or body.get("tool_choice") not in (None, "auto", "none"):
             return body

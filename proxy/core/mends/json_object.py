@@ -14,6 +14,9 @@ class JsonObject(Mend):
     phrases = r"response_format.type must be json_schema"
     example = Example("'response_format.type' must be 'json_schema'", {"response_format": {"type": "json_object"}})
 
+    def keeps_meaning(self, body: Json, details: Details) -> bool:
+        return True
+
     def apply(self, body: Json, details: Details) -> Json:
         if (form := as_object(body.get("response_format"))).get("type") != "json_object":
             return body

@@ -16,28 +16,24 @@ class LimitTooLarge(Mend):
 
     Refusal: `maximum context length is N tokens. However, you requested M output tokens`
 
-    The room that is left is below the limit anyway. If the prompt alone is too long, the error stands. Later requests
-    keep their limit, unless it is as large as the whole context. With `true`, every limit is dropped.
+    The room that is left is below the limit anyway. If the prompt alone is too long, the error stands. With `true`,
+    every limit is dropped.
 
     Gives up: Nothing, on a server whose default limit is the room that is left, such as vLLM.
     """
 
     name = "limit_too_large"
+    is_remembered = False
     example = Example(
         "This model's maximum context length is 8000 tokens. However, you requested 6000 output tokens.",
         {"max_tokens": 6000},
     )
 
     def read(self, refusal: Refusal, body: Json) -> Details | None:
-        """The limits from which on one is dropped: now, and for any prompt."""
         window, prompt = _WINDOW.search(refusal.text), _PROMPT.search(refusal.text)
         if not window or not _BLAMES_LIMIT.search(refusal.text) or (prompt and int(prompt[1]) >= int(window[1])):
             return None
-        return "0", window[1]
+        return ()
 
     def apply(self, body: Json, details: Details) -> Json:
-        limit = ChatRequest(body).max_tokens
-        return without(body, *_LIMITS) if limit and limit >= min(map(int, details), default=0) else body
-
-    def lasting(self, details: Details) -> Details:
-        return tuple(limit for limit in details if limit != "0")
+        return without(body, *_LIMITS) if ChatRequest(body).max_tokens else body

@@ -20,6 +20,9 @@ class MaxCompletionTokens(Mend):
     def read(self, refusal: Refusal, body: Json) -> Details | None:
         return () if self.name in refusal.fields else None
 
+    def keeps_meaning(self, body: Json, details: Details) -> bool:
+        return body.get("max_tokens") in (None, body.get(self.name))
+
     def apply(self, body: Json, details: Details) -> Json:
         limit = body.get(self.name)
         return without(body, self.name) | ({} if limit is None else {"max_tokens": limit})

@@ -1,6 +1,11 @@
-"""Chooses the mends for one request at one upstream: those that are set, those that worked before, and new ones."""
+"""Chooses the mends for one request at one upstream: those that are set, those that worked before, and new ones.
 
-from collections.abc import Mapping
+What worked before was learnt from other clients' requests, which may have been odd. So a remembered mend runs ahead
+of a refusal only if it keeps the request's meaning. Any other waits until this request is itself refused.
+"""
+
+from collections.abc import Collection, Mapping
+from functools import cached_property
 from typing import TypeAlias
 
 from proxy.core.decode.error_kinds import CONTEXT_OVERFLOW
@@ -14,21 +19,33 @@ from proxy.core.request import ChatRequest
 
 MAX_ROUNDS = 8
 _REFUSING = (400, 422, 500)
+_BLAMING = (400, 422)  # the request is at fault, whatever the words; a 500 may be a passing one
 _MAX_DETAILS = 64
 
 Chosen: TypeAlias = Mapping[str, Details]
 
 
 class Mender:
-    def __init__(self, request: ChatRequest, choices: Mapping[str, bool | None], learnt: Chosen) -> None:
-        """`choices` has every mend that may be used: True from the start, None after a refusal."""
+    def __init__(
+        self, request: ChatRequest, choices: Mapping[str, bool | None], learnt: Chosen, trusted: Collection[str] = ()
+    ) -> None:
+        """`choices` has every mend that may be used: True from the start, None after a refusal.
+
+        Of the `learnt` ones, those that are `trusted` run ahead whatever they give up.
+        """
         self._original = request
         self._choices = choices
         self._rounds = 0
         self._set: Chosen = {name: () for name, on in choices.items() if on}
-        self._new: set[str] = set()
-        self._recalled = {name: details for name, details in learnt.items() if name in choices}
+        self._new: dict[str, Details] = {}  # what this request's own refusals have named
+        self._recalled: dict[str, Details] = {}  # from memory, and in use
+        self._waiting: dict[str, Details] = {}  # from memory, until a refusal
         self.doubts_memory = False  # a request that was changed from memory has been refused
+        for name in learnt.keys() & choices.keys():
+            if name in self._set or name in trusted or self._keeps_meaning(name, learnt[name]):
+                self._recalled[name] = learnt[name]
+            else:
+                self._waiting[name] = learnt[name]
         self._use({**self._set, **self._recalled})
 
     def hear(self, failure: Failure) -> bool:
@@ -36,18 +53,23 @@ class Mender:
         if self._rounds >= MAX_ROUNDS or not self._choices or not self._is_well_formed:
             return False
         self._rounds += 1
-        refusal, before = Refusal(failure), self.request.body
-        heard = {name: found for name in self._choices if (found := MENDS[name].read(refusal, before)) is not None}
-        # A server that names fields often quotes the request too, where any phrase may stand.
-        for by_fields in (True, False):
-            for name in [name for name in heard if MENDS[name].reads_fields is by_fields]:
-                self._try(name, heard[name])
-            if self.request.body is not before:
-                return True
-        if failure.status in _REFUSING and failure.code != CONTEXT_OVERFLOW and self._recalled.keys() & self.applied:
+        refusal = Refusal(failure)
+        before = self.request.body
+        heard = self._read(refusal)
+        if used := self._try_heard(heard):
+            if used & self._waiting.keys():  # it has been refused as others were, so what followed then is likely
+                self._try_waiting()
+            return True
+        if failure.status not in _REFUSING or failure.code == CONTEXT_OVERFLOW:
+            return False
+        if failure.status in _BLAMING and self._try_waiting():
+            return True
+        if self._recalled.keys() & self.applied:
             self.doubts_memory = True
             if heard or refusal.fields:  # it is about the request's shape, so the server may have changed its ways
-                self._recalled, self._new = {}, set()
+                self._recalled = {}
+                self._waiting = {}
+                self._new = {}
                 self._use(self._set)
                 return self.request.body != before
         return False
@@ -55,8 +77,13 @@ class Mender:
     @property
     def lessons(self) -> dict[str, Details]:
         """What this request's refusals have shown that holds for later ones."""
-        lasting = {name: MENDS[name].lasting(self._chosen[name]) for name in self._new}
-        return {name: details for name, details in lasting.items() if details is not None}
+        return {name: details for name, details in self._new.items() if MENDS[name].is_remembered}
+
+    @property
+    def never_ahead(self) -> list[str]:
+        """The new mends for which the next request like this one will have to be refused too."""
+        new = [name for name in self.applied if name in self._new and name not in self._set]
+        return [name for name in new if not self._keeps_meaning(name, self._chosen[name])]
 
     @property
     def sent_names(self) -> dict[str, str]:
@@ -64,15 +91,43 @@ class Mender:
         names = self._original.tool_names if ToolNames.name in self.applied else []
         return {name: short for name in names if (short := short_name(name)) != name}
 
-    @property
+    @cached_property
     def _is_well_formed(self) -> bool:
         return all(isinstance(message, dict) for message in messages(self._original.body))
 
-    def _try(self, name: str, details: Details) -> None:
-        details = tuple(dict.fromkeys((*details, *self._chosen.get(name, ()))))[:_MAX_DETAILS]
-        if self._mended(chosen := {**self._chosen, name: details})[0] != self.request.body:
-            self._new.add(name)
-            self._use(chosen)
+    def _keeps_meaning(self, name: str, details: Details) -> bool:
+        return self._is_well_formed and MENDS[name].keeps_meaning(self._original.body, details)
+
+    def _read(self, refusal: Refusal) -> Chosen:
+        """The mends that know its words."""
+        readings = {name: MENDS[name].read(refusal, self.request.body) for name in self._choices}
+        return {name: details for name, details in readings.items() if details is not None}
+
+    def _try_heard(self, heard: Chosen) -> set[str]:
+        """The ones that have changed the request."""
+        # A server that names fields often quotes the request too, where any phrase may stand.
+        for by_fields in (True, False):
+            names = [name for name in heard if MENDS[name].reads_fields is by_fields]
+            if used := {name for name in names if self._try(name, heard[name])}:
+                self._new |= {name: _joined(heard[name], self._new.get(name, ())) for name in used}
+                return used
+        return set()
+
+    def _try_waiting(self) -> bool:
+        waiting = self._waiting
+        self._waiting = {}
+        used = {name: waiting[name] for name in MENDS if name in waiting and self._try(name, waiting[name])}
+        self._recalled |= used
+        return bool(used)
+
+    def _try(self, name: str, details: Details) -> bool:
+        """Use a mend, if that changes the request."""
+        chosen = {**self._chosen, name: _joined(details, self._chosen.get(name, ()))}
+        body, _ = self._mended(chosen)
+        if body == self.request.body:
+            return False
+        self._use(chosen)
+        return True
 
     def _use(self, chosen: Chosen) -> None:
         self._chosen = chosen
@@ -87,3 +142,7 @@ class Mender:
                 body = mended
                 applied.append(name)
         return body, tuple(applied)
+
+
+def _joined(newer: Details, older: Details) -> Details:
+    return tuple(dict.fromkeys(newer + older))[:_MAX_DETAILS]

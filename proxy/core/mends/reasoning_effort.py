@@ -22,6 +22,7 @@ class ReasoningEffort(Mend):
     """
 
     name = "reasoning_effort"
+    is_remembered = False
     example = Example(
         "Unexpected reasoning effort high. Supported types are xhigh (default), medium, and low.",
         {"reasoning_effort": "high"},
@@ -36,9 +37,6 @@ class ReasoningEffort(Mend):
         # A refusal quotes the value that it does not take. Of several in one request, that is the first one named.
         refused = next((word for word in words if word in asked), None)
         return tuple(effort for effort in _SCALE if effort in words and effort != refused)
-
-    def lasting(self, details: Details) -> Details | None:
-        return details or None  # else other values may be fine
 
     def apply(self, body: Json, details: Details) -> Json:
         nested = {name: _fitted(body[name], key, details) for name, key in _NESTED.items() if as_object(body.get(name))}

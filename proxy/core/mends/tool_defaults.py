@@ -20,6 +20,9 @@ class ToolDefaults(Mend):
         "Failed to parse tools: key 'description' not found", {"tools": [{"function": {"name": "clock"}}]}
     )
 
+    def keeps_meaning(self, body: Json, details: Details) -> bool:
+        return True
+
     def apply(self, body: Json, details: Details) -> Json:
         return body | {"tools": list(map(_filled, tools))} if (tools := as_list(body.get("tools"))) else body
 

@@ -7,6 +7,7 @@ _INERT = (
     *("prompt_cache_key", "prompt_cache_retention", "cache_prompt"),
 )
 _DEFAULTS = {"frequency_penalty": 0, "presence_penalty": 0, "n": 1, "logprobs": False, "parallel_tool_calls": True}
+_SAME_EVERYWHERE = {"store": False, "n": 1, "logprobs": False}  # other defaults differ from server to server
 _SDK_MEMBERS = ("annotations", "audio", "function_call", "parsed", "refusal", "tool_calls", "provider_specific_fields")
 _EMPTY: tuple[object, ...] = (None, [], {})
 _MAX_NAME_LENGTH = 64
@@ -22,6 +23,7 @@ class UnknownFields(Mend):
     it drops those of the first kind.
 
     Gives up: Without `stream_options`, the server may send no usage. If it does, the client gets it where it asked.
+    Of a null, `store: false`, `n: 1`, `logprobs: false` and the empty members, nothing.
     """
 
     name = "unknown_fields"
@@ -32,6 +34,9 @@ class UnknownFields(Mend):
         in_messages = [f"messages.{key}" for key in _SDK_MEMBERS if refusal.fields & {key, f"messages.{key}"}]
         named = [key for key in body if key in refusal.fields and len(key) <= _MAX_NAME_LENGTH]
         return (*(key for key in named if _is_inert(key, body[key])), *in_messages) or None
+
+    def keeps_meaning(self, body: Json, details: Details) -> bool:
+        return all(body.get(key) in (None, _SAME_EVERYWHERE.get(key)) for key in details or _INERT)
 
     def apply(self, body: Json, details: Details) -> Json:
         def in_message(message: Json) -> Json:
