@@ -97,9 +97,13 @@ def is_preflight(context: RequestContext) -> bool:
     return "origin" in headers and "access-control-request-method" in headers
 
 
-def is_own_key(header_value: str, server: Server) -> bool:
+def key_in(header_value: str) -> str:
     scheme, _, rest = header_value.strip().partition(" ")
-    offered = hashlib.sha256((rest.strip() if scheme.lower() == "bearer" else header_value).encode("latin-1")).digest()
+    return rest.strip() if scheme.lower() == "bearer" else header_value
+
+
+def is_own_key(header_value: str, server: Server) -> bool:
+    offered = hashlib.sha256(key_in(header_value).encode("latin-1")).digest()
     # Digests have one length and every key is compared, so the time taken tells nothing.
     return sum(hmac.compare_digest(offered, hashlib.sha256(key.encode()).digest()) for key in server.api_keys) > 0
 

@@ -87,7 +87,8 @@ def client_secrets(context: RequestContext) -> list[str]:
 
 def client_identity(context: RequestContext) -> bytes:
     """The client's keys, in whichever header they stand."""
-    keys = {value.rpartition(" ")[2] for name in access.KEY_HEADERS if (value := context.headers.get(name))}
+    values = [value for name in access.KEY_HEADERS for value in context.request.headers.getlist(name)]
+    keys = {access.key_in(value) for value in values if value}
     keys |= {value for name, value in context.request.query_params.multi_items() if SECRET_NAME.search(name)}
     return repr(sorted(keys)).encode()
 

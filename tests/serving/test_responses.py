@@ -137,6 +137,23 @@ def test_a_conversation_goes_on_for_its_own_key_alone(upstream, proxy):
     assert [message["content"] for message in server.requests[-1].json["messages"]] == ["When?", "Noon", "Why?"]
 
 
+@pytest.mark.parametrize(
+    ("other", "status"),
+    [
+        ({"authorization": "Bearer team b 2026"}, 400),
+        ({"authorization": "Bearer 2026"}, 400),
+        ({"authorization": "Basic team a 2026"}, 400),
+        ({}, 400),
+        ({"authorization": "bearer  team a 2026"}, 200),
+        ({"x-api-key": "team a 2026"}, 200),
+    ],
+)
+def test_an_owner_is_the_whole_key_in_whichever_header(upstream, proxy, other, status):
+    client = proxy(upstream(NOON), 'responses = "bridge"')
+    first = read_events(client.request("POST", PATH, ASK, {"authorization": "Bearer team a 2026"}).body)
+    assert client.request("POST", PATH, ASK | {"previous_response_id": first["id"]}, other).status == status
+
+
 def test_a_client_that_leaves_stops_the_server_and_may_refer_to_what_it_saw(upstream, proxy, request_log):
     server = upstream(
         lambda asked: asked.write(NOON) if len(server.requests) > 1 else (asked.write(ROLE + text("Hi")), asked.hang())
