@@ -21,6 +21,7 @@ Json: TypeAlias = dict[str, Any]
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _LONG_NUMBER = b"0" * 19  # from here on, orjson may round a number without a word
 _VALUES_IN_ONE_GO = 200_000  # a C parser keeps every other thread waiting; for this many, about 0.1 s
+_STRIDE = 2**18  # bytes that one call in C goes over
 _DEFAULT_LIMITS = Limits()
 _STAND_INS = {"-Infinity": -9999.0, "Infinity": 9999.0, "NaN": None}
 
@@ -51,8 +52,7 @@ class Spelled(float):
 
 def read(data: bytes, limits: Limits = _DEFAULT_LIMITS) -> tuple[Any, bool]:
     """Return the value, and whether `data` is strictly valid. Raise ValueError if it is not JSON at all."""
-    containers = data.count(b"[") + data.count(b"{") if len(data) > 2 * limits.max_depth else 0
-    values = containers + data.count(b",") if len(data) > min(_VALUES_IN_ONE_GO, limits.max_json_values) else 0
+    values = count_values(data) if len(data) > min(_VALUES_IN_ONE_GO, limits.max_json_values) else 0
     if values > limits.max_json_values:
         raise OverLimit("the number of values", "max_json_values")
     if values > _VALUES_IN_ONE_GO:
@@ -64,9 +64,25 @@ def read(data: bytes, limits: Limits = _DEFAULT_LIMITS) -> tuple[Any, bool]:
             value, valid = read_exactly(data.decode(errors="replace")), False
         if valid and _has_long_number(data):
             value = read_exactly(data.decode())
-    if containers > limits.max_depth:
+    if _may_nest_deeper(data, limits.max_depth):
         _check_depth(value, limits.max_depth)
     return value, valid
+
+
+def count_values(data: bytes) -> int:
+    """About how many values JSON text holds: its commas and opening brackets, outside strings."""
+    count = 0
+    first_outside = 0  # of a piece's parts between quotation marks
+    backslash = b""  # of an escape that the end of a piece has cut
+    for start in range(0, len(data), _STRIDE):
+        piece = backslash + data[start : start + _STRIDE]
+        piece = piece.replace(b"\\\\", b"").replace(b'\\"', b"")
+        backslash = b"\\" if piece.endswith(b"\\") else b""
+        parts = piece.split(b'"')
+        outside = b"".join(parts[first_outside::2])
+        count += outside.count(b",") + outside.count(b"[") + outside.count(b"{")
+        first_outside = (first_outside + len(parts) - 1) % 2
+    return count
 
 
 def is_valid(data: bytes) -> bool:
@@ -93,9 +109,10 @@ def read_object(text: str) -> Json | None:
 
 def write(value: Any) -> bytes:
     try:
-        return orjson.dumps(value, default=_spell)
+        written = orjson.dumps(value, default=_spell)
     except orjson.JSONEncodeError:  # a big integer, half a surrogate pair, or deep nesting
         return mend_surrogates(json.dumps(value, ensure_ascii=False, separators=(",", ":"))).encode()
+    return bytes(memoryview(written))  # a copy, since orjson's result holds on to a far larger buffer
 
 
 def write_text(value: Any) -> str:
@@ -149,6 +166,10 @@ def _spell(value: Any) -> orjson.Fragment:
     if isinstance(value, Spelled):
         return orjson.Fragment(value.spelling)
     raise TypeError(type(value))
+
+
+def _may_nest_deeper(data: bytes, max_depth: int) -> bool:
+    return len(data) > 2 * max_depth and data.count(b"[") + data.count(b"{") > max_depth
 
 
 def _check_depth(value: Any, max_depth: int) -> None:

@@ -1,10 +1,12 @@
 import itertools
 import json
+from unittest import mock
 
 import regex
 from hypothesis import given
 from hypothesis import strategies as st
 
+from proxy.core import jsonio
 from proxy.core.encode import pieces
 from proxy.core.rules import RULES
 from tests.core.damage import damaged, healthy, messages
@@ -104,3 +106,21 @@ def test_ill_typed_chunks_still_give_a_well_formed_stream(values, all_rules, n):
     body = "".join(event(json.loads(json.dumps(value))) for value in values) + END
     heard = repaired(body, rules=dict.fromkeys(RULES, True) if all_rules else {}, n=n, tools=TOOLS)
     assert not heard.error or heard.error["code"] != "internal"
+
+
+_JSON = st.recursive(
+    st.text('\\",[{a', max_size=6),
+    lambda inner: st.lists(inner, min_size=1) | st.dictionaries(st.text('\\",a', max_size=3), inner, min_size=1),
+    max_leaves=12,
+)
+
+
+@given(_JSON, st.integers(1, 9))
+def test_values_are_counted_outside_strings_wherever_the_text_is_cut(value, stride):
+    def members(node):
+        if isinstance(node, str):
+            return 0
+        return sum(1 + members(each) for each in (node.values() if isinstance(node, dict) else node))
+
+    with mock.patch.object(jsonio, "_STRIDE", stride):
+        assert jsonio.count_values(jsonio.write(value)) == members(value)
