@@ -11,8 +11,8 @@ from proxy.core.encode.responses import ResponsesEncoder
 from proxy.core.failure import Failure
 from proxy.core.jsonio import Json
 from proxy.core.request import parse_body
+from proxy.core.responses.conversation import Conversation, refers_back
 from proxy.core.responses.request import ResponsesRequest
-from proxy.core.responses.store import Conversation, refers_back
 from proxy.serving import access, headers
 from proxy.serving.chat import check_labelled_as_json, relay_chat
 from proxy.serving.context import LARGE_BODY_BYTES, RequestContext
@@ -26,7 +26,7 @@ _PATH, _CHAT_PATH = "/v1/responses", "/v1/chat/completions"
 
 async def serve_responses(context: RequestContext) -> None:
     config, routes = context.config, context.state.responses_routes
-    has_stored = context.services.store.size > 0
+    has_stored = not _conversation(context).is_first
     has_one_route = not (config.routes_by_model or config.first.variants)
     if has_one_route and routes.known(config.first) == "native" and not has_stored:
         await pass_through(context, _own_path(context, config.first))
@@ -97,8 +97,6 @@ async def _bridge(context: RequestContext, data: bytes, chain: list[Upstream], r
     def translate(body: Json) -> ResponsesRequest:
         request = ResponsesRequest(conversation.resolve(body, time.monotonic()))
         request.chat.size = len(data) + conversation.recalled_bytes
-        if request.chat.size < limits.max_stored_bytes:  # else it would only push out all the others
-            conversation.keep_input(request.body, time.monotonic())
         return request
 
     is_large = len(data) > LARGE_BODY_BYTES
@@ -107,14 +105,18 @@ async def _bridge(context: RequestContext, data: bytes, chain: list[Upstream], r
     hosted = dict.fromkeys(kind[:60] for kind in request.toolbox.hosted[:_MAX_NAMED_TOOLS])
     if news := [kind for kind in hosted if context.state.memory.is_news(chain[0].name, f"hosted {kind}")]:
         context.advise(f"{chain[0]} is asked through chat completions, so hosted tools are left out: {', '.join(news)}")
-    encoder = ResponsesEncoder(
-        request, limits, context.seed, created, lambda response: conversation.keep_output(response, time.monotonic())
-    )
+
+    def keep(response: Json) -> None:
+        conversation.keep(request.body, response, time.monotonic())
+
+    encoder = ResponsesEncoder(request, limits, context.seed, created, keep)
     try:
         await relay_chat(context, request.chat, encoder, chain, routed, _CHAT_PATH, created, request.body)
     finally:
         if context.report.ending is None:
             encoder.abandon()
+        if context.services.store.needs_trim(limits, time.monotonic()):
+            await asyncio.to_thread(context.services.store.trim, limits, time.monotonic())
 
 
 async def _continues_bridged(context: RequestContext, data: bytes) -> bool:

@@ -11,7 +11,6 @@ from proxy.core.failure import Failure
 from proxy.core.limits import Limits
 from proxy.core.profiles import Policy
 from proxy.core.responses.request import ResponsesRequest
-from proxy.core.responses.store import Conversation, Store
 from tests.core.damage import damaged, healthy, messages
 from tests.core.test_fast_path import EveryChunk
 from tests.core.test_properties import cut_at, cuts, randoms
@@ -299,45 +298,3 @@ def test_any_request_is_translated_or_refused(body):
         assert isinstance(chat(**body)["messages"], list)
     except Failure as refusal:
         assert refusal.status == 400
-
-
-def turn(store, number, owner=b"key", limits=Limits(), now=0, **body):  # noqa: B008
-    conversation = Conversation(store, owner, limits)
-    resolved = conversation.resolve({"input": f"Question {number}" + "?" * 1000, **body}, now)
-    conversation.keep_input(resolved, now)
-    said = {"id": f"msg_{number}", "type": "message", "role": "assistant", "status": "completed", "content": "A"}
-    conversation.keep_output({"id": f"resp_{number}", "output": [said]}, now)
-    return [*resolved["input"], said]
-
-
-@pytest.mark.parametrize("way", ["previous_response_id", "in full", "by reference"])
-def test_the_store_grows_linearly(way):
-    store, items, sizes = Store(), [], []
-    for number in range(40):
-        earlier = [
-            {"type": "item_reference", "id": each["id"]} if "id" in each and way != "in full" else each
-            for each in items
-        ]
-        whole = {"input": [*earlier, {"role": "user", "content": f"Question {number}" + "?" * 1000}]}
-        items = turn(store, number, **{way: f"resp_{number - 1}"} if number and "_" in way else whole)
-        sizes.append(store.size)
-    assert len(items) == 80 and sizes[39] < 2.05 * sizes[19]
-
-
-@pytest.mark.parametrize("reference", [{"previous_response_id": "resp_0"}, {"input": [{"id": "msg_0"}]}])
-@pytest.mark.parametrize(
-    ("first", "second"),
-    [
-        ({}, {"owner": b"other"}),
-        ({"store": False}, {}),
-        ({}, {"now": 86400}),
-        ({}, {"limits": Limits(max_stored_bytes=500)}),
-    ],
-)
-def test_a_miss_names_the_cure(reference, first, second):
-    conversation = Conversation(store := Store(), b"key", Limits())
-    conversation.keep_input(body := conversation.resolve({"input": "When?", **first}, 0), 0)
-    conversation.keep_output({"id": "resp_0", "output": [{"id": "msg_0", "content": body["input"]}]}, 0)
-    assert bool(store.size) is not ("store" in first)
-    with pytest.raises(Failure, match=r"ssefix does not have .*; send the"):
-        turn(store, 1, **reference, **second)

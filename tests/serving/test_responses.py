@@ -154,6 +154,24 @@ def test_an_owner_is_the_whole_key_in_whichever_header(upstream, proxy, other, s
     assert client.request("POST", PATH, ASK | {"previous_response_id": first["id"]}, other).status == status
 
 
+def test_a_full_store_is_trimmed_and_a_failed_request_takes_no_room(upstream, proxy):
+    def script(asked):
+        asked.answer({"error": "No."}, 400) if asked.json["model"] == "refused" else asked.write(NOON)
+
+    def is_kept(response):
+        again = ASK | {"previous_response_id": response["id"], "store": False}
+        return client.request("POST", PATH, again).status == 200
+
+    client = proxy(upstream(script), 'responses = "bridge"\n[limits]\nmax_stored_bytes = 20000')
+    first = read_events(client.request("POST", PATH, ASK).body)
+    for letter in "abc":
+        assert client.request("POST", PATH, ASK | {"model": "refused", "input": letter * 9000}).status == 400
+    assert is_kept(first)
+    for letter in "abc":
+        assert client.request("POST", PATH, ASK | {"input": letter * 9000}).status == 200
+    wait_for(lambda: not is_kept(first))
+
+
 def test_a_client_that_leaves_stops_the_server_and_may_refer_to_what_it_saw(upstream, proxy, request_log):
     server = upstream(
         lambda asked: asked.write(NOON) if len(server.requests) > 1 else (asked.write(ROLE + text("Hi")), asked.hang())

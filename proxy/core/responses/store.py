@@ -1,141 +1,102 @@
-"""Remembers conversations, for `previous_response_id` and `item_reference`.
+"""The memory in which conversations are kept, with a shelf for each owner. `conversation.py` says what is in it."""
 
-Each item is a node that points at the one before it, and is known by a hash of both. So a conversation takes its
-room once, however often a client sends its start again. Every key begins with its owner's.
-"""
-
-import hashlib
+import heapq
+import math
 import threading
 from collections import OrderedDict
-from typing import NamedTuple
 
-from proxy.core import jsonio
-from proxy.core.failure import Failure, bad_request, over_limit
-from proxy.core.jsonio import Json, as_text
+from msgspec import Struct
+
 from proxy.core.limits import Limits
-from proxy.core.responses.request import input_items
 
-_ENTRY_BYTES = 400  # what an entry takes beside its item
+ENTRY_BYTES = 400  # what an entry takes beside its item
+
+_SHELF_BYTES = 600
+_SWEEP_SECONDS = 60
+_SPARE_SHARE = 1 / 32  # is freed beyond the need, so that not every request has to go over all shelves
 
 
-class _Entry(NamedTuple):
-    parent: bytes  # of an id: the node that it stands for
+class Entry(Struct, frozen=True, gc=False):
+    parent: bytes  # the key of another entry
     item: bytes
     used: float
 
+    @property
+    def size(self) -> int:
+        return len(self.item) + ENTRY_BYTES
+
+
+class _Shelf:
+    def __init__(self) -> None:
+        self.entries: OrderedDict[bytes, Entry] = OrderedDict()  # the least recently used first
+        self.size = 0
+
 
 class Store:
-    """The least recently used goes first."""
+    """When it is full, the owner that holds the most gives way, and loses what it has used least recently.
+
+    Threads share it. Its lock is held for one entry at a time, so that the event loop never waits long.
+    """
 
     def __init__(self) -> None:
         self.size = 0
-        self._entries: OrderedDict[bytes, _Entry] = OrderedDict()
-        self._lock = threading.Lock()  # a large request is read in a thread
+        self._shelves: dict[bytes, _Shelf] = {}
+        self._swept = 0.0
+        self._lock = threading.Lock()
 
-    def get(self, key: bytes, now: float) -> _Entry | None:
-        entry = self._entries.get(key)
-        if entry:
-            self.put(key, entry.parent, entry.item, now)
-        return entry
+    def has_owner(self, owner: bytes) -> bool:
+        return owner in self._shelves
 
-    def put(self, key: bytes, parent: bytes, item: bytes, now: float) -> None:
+    def get(self, owner: bytes, key: bytes) -> Entry | None:
+        shelf = self._shelves.get(owner)
+        return shelf.entries.get(key) if shelf else None
+
+    def put(self, owner: bytes, key: bytes, entry: Entry) -> None:
         with self._lock:
-            known = self._entries.pop(key, None)
-            self.size += 0 if known else len(item) + _ENTRY_BYTES
-            self._entries[key] = _Entry(parent, known.item if known else item, now)
+            if owner not in self._shelves:
+                self._shelves[owner] = _Shelf()
+                self.size += _SHELF_BYTES
+            shelf = self._shelves[owner]
+            known = shelf.entries.pop(key, None)
+            shelf.entries[key] = entry
+            growth = entry.size - (known.size if known else 0)
+            shelf.size += growth
+            self.size += growth
+
+    def needs_trim(self, limits: Limits, now: float) -> bool:
+        is_sweep_due = self.size > 0 and now >= self._swept + _SWEEP_SECONDS
+        return is_sweep_due or self.size > limits.max_stored_bytes
 
     def trim(self, limits: Limits, now: float) -> None:
+        """This may take long."""
+        self._swept = now
+        for owner in list(self._shelves):
+            while self._drop_oldest(owner, used_by=now - limits.max_stored_seconds):
+                pass
+        if self.size > limits.max_stored_bytes:
+            self._shrink_to(limits.max_stored_bytes * (1 - _SPARE_SHARE))
+
+    def _shrink_to(self, size: float) -> None:
+        largest_first = [(-shelf.size, owner) for owner, shelf in self._shelves.copy().items()]
+        heapq.heapify(largest_first)
+        while self.size > size and largest_first:
+            _, owner = heapq.heappop(largest_first)
+            self._drop_oldest(owner)
+            if shelf := self._shelves.get(owner):
+                heapq.heappush(largest_first, (-shelf.size, owner))
+
+    def _drop_oldest(self, owner: bytes, used_by: float = math.inf) -> bool:
         with self._lock:
-            while self._entries:
-                oldest = next(iter(self._entries.values()))
-                if self.size <= limits.max_stored_bytes and now - oldest.used < limits.max_stored_seconds:
-                    return
-                self.size -= len(self._entries.popitem(last=False)[1].item) + _ENTRY_BYTES
-
-
-class Conversation:
-    """One request's view of the store."""
-
-    def __init__(self, store: Store, owner: bytes, limits: Limits) -> None:
-        self._store, self._limits = store, limits
-        self._root = hashlib.blake2s(owner).digest()
-        self._latest: bytes | None = None  # None while nothing is to be kept
-        self.recalled_bytes = 0
-
-    def resolve(self, body: Json, now: float) -> Json:
-        """The request, with its whole conversation in `input`."""
-        self._store.trim(self._limits, now)
-        given = input_items(body)
-        items = self._earlier(response_id, now) if (response_id := body.get("previous_response_id")) else []
-        items += [self._referenced(as_text(each.get("id")), now) if _is_reference(each) else each for each in given]
-        return body | {"input": items}
-
-    def keep_input(self, body: Json, now: float) -> None:
-        if body.get("store") is not False:
-            self._latest = self._root
-            for item in body["input"]:
-                self._latest = self._append(self._latest, item, now)
-            self._store.trim(self._limits, now)
-
-    def keep_output(self, response: Json, now: float) -> None:
-        """Only the first call counts."""
-        latest, self._latest = self._latest, None
-        if latest is None:
-            return
-        for item in response["output"]:
-            if "call_id" not in item or item["status"] == "completed":  # a cut call was never made
-                latest = self._append(latest, item, now)
-                self._store.put(self._key("item", item["id"]), latest, b"", now)
-        self._store.put(self._key("response", response["id"]), latest, b"", now)
-        self._store.trim(self._limits, now)
-
-    def _append(self, parent: bytes, item: Json, now: float) -> bytes:
-        (digest := hashlib.blake2s(parent)).update(data := jsonio.write(item))
-        self._store.put(digest.digest(), parent, data, now)
-        return digest.digest()
-
-    def _earlier(self, response_id: str, now: float) -> list[Json]:
-        items, entry = [], self._store.get(self._key("response", response_id), now)
-        while entry and entry.parent != self._root:
-            if entry := self._store.get(entry.parent, now):
-                items.append(self._read(entry))
-        if not entry:
-            cure = "send the whole conversation in 'input', in place of 'previous_response_id'"
-            raise _missing(
-                f"the response {response_id[:100]!r}", cure, "previous_response_not_found", "previous_response_id"
-            )
-        return items[::-1]
-
-    def _referenced(self, item_id: str, now: float) -> Json:
-        name = self._store.get(self._key("item", item_id), now)
-        if not (entry := name and self._store.get(name.parent, now)):
-            cure = (
-                "send the item itself, in place of its 'item_reference' (AI SDK: providerOptions.openai.store = false)"
-            )
-            raise _missing(f"the item {item_id[:100]!r}", cure, "item_not_found", "input")
-        return self._read(entry)
-
-    def _read(self, entry: _Entry) -> Json:
-        self.recalled_bytes += len(entry.item)
-        if self.recalled_bytes > self._limits.max_request_bytes:
-            raise over_limit("the stored conversation", self._limits, "max_request_bytes", 413)
-        return jsonio.as_object(jsonio.read(entry.item, self._limits)[0])
-
-    def _key(self, kind: str, name: str) -> bytes:
-        return hashlib.blake2s(f"{kind} {name}".encode(errors="replace"), key=self._root).digest()
-
-
-def refers_back(body: Json) -> bool:
-    return bool(body.get("previous_response_id")) or any(map(_is_reference, input_items(body)))
-
-
-def _is_reference(item: Json) -> bool:
-    return item.get("type") == "item_reference" or (item.get("type") is None and "id" in item and "role" not in item)
-
-
-def _missing(what: str, cure: str, code: str, param: str) -> Failure:
-    why = (
-        "It keeps one only in memory, for the key that made it, unless store was false, and within"
-        " limits.max_stored_bytes and limits.max_stored_seconds"
-    )
-    return bad_request(f"ssefix does not have {what}; {cure}. {why}", code, param=param)
+            shelf = self._shelves.get(owner)
+            if shelf is None:
+                return False
+            key, oldest = next(iter(shelf.entries.items()))
+            if oldest.used > used_by:
+                return False
+            del shelf.entries[key]
+            shelf.size -= oldest.size
+            self.size -= oldest.size
+            if not shelf.entries:
+                del self._shelves[owner]
+                self.size -= _SHELF_BYTES
+            return True

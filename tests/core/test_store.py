@@ -1,0 +1,120 @@
+import tracemalloc
+
+import pytest
+
+from proxy.core.failure import Failure
+from proxy.core.limits import Limits
+from proxy.core.responses.conversation import Conversation
+from proxy.core.responses.store import Store
+
+SMALL = Limits(max_stored_bytes=100_000)
+
+
+def turn(store, number, /, owner=b"key", limits=Limits(), now=0, status="completed", **body):  # noqa: B008
+    conversation = Conversation(store, owner, limits)
+    resolved = conversation.resolve({"input": f"Question {number}" + "?" * 1000, **body}, now)
+    said = {"id": f"msg_{number}", "type": "message", "role": "assistant", "status": "completed", "content": "A"}
+    conversation.keep(resolved, {"id": f"resp_{number}", "status": status, "output": [said]}, now)
+    if store.needs_trim(limits, now):
+        store.trim(limits, now)
+    return [*resolved["input"], said]
+
+
+def is_kept(store, number, owner=b"key", now=0):
+    try:
+        Conversation(store, owner, Limits()).resolve({"previous_response_id": f"resp_{number}"}, now)
+    except Failure:
+        return False
+    return True
+
+
+@pytest.mark.parametrize("way", ["previous_response_id", "in full", "by reference"])
+def test_the_store_grows_linearly(way):
+    store, items, sizes = Store(), [], []
+    for number in range(40):
+        earlier = [
+            {"type": "item_reference", "id": each["id"]} if "id" in each and way != "in full" else each
+            for each in items
+        ]
+        whole = {"input": [*earlier, {"role": "user", "content": f"Question {number}" + "?" * 1000}]}
+        items = turn(store, number, **{way: f"resp_{number - 1}"} if number and "_" in way else whole)
+        sizes.append(store.size)
+    assert len(items) == 80 and sizes[39] < 2.05 * sizes[19]
+
+
+@pytest.mark.parametrize("reference", [{"previous_response_id": "resp_0"}, {"input": [{"id": "msg_0"}]}])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({}, {"owner": b"other"}),
+        ({"store": False}, {}),
+        ({"status": "failed"}, {}),
+        ({}, {"now": 86400}),
+        ({"limits": Limits(max_stored_bytes=500)}, {}),
+    ],
+)
+def test_a_miss_names_the_cure(reference, first, second):
+    store = Store()
+    turn(store, 0, **first)
+    assert (store.size == 0) is bool(first)
+    with pytest.raises(Failure, match=r"ssefix does not have .*; send the"):
+        turn(store, 1, **reference, **second)
+
+
+@pytest.mark.parametrize(("owners", "items", "length"), [(1, 100, 40), (1, 10, 5000), (1000, 1, 1)])
+def test_its_real_memory_stays_near_its_cap(owners, items, length):
+    store, limits = Store(), Limits(max_stored_bytes=2**20)
+    tracemalloc.start()
+    for number in range(max(owners, 60)):
+        said = [{"role": "user", "content": f"{number} {each}".ljust(length)} for each in range(items)]
+        turn(store, number, b"key %d" % (number % owners), limits, input=said)
+    taken, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert 0.5 < taken / limits.max_stored_bytes < 1.1
+
+
+def test_the_key_that_holds_the_most_gives_way_first():
+    store = Store()
+    turn(store, 0, b"modest", SMALL)
+    for number in range(1, 100):
+        turn(store, number, b"greedy", SMALL, now=number / 10)
+        assert store.size <= SMALL.max_stored_bytes
+    assert is_kept(store, 0, b"modest")
+    assert [is_kept(store, number, b"greedy") for number in (1, 99)] == [False, True]
+
+
+def test_a_newcomer_gets_its_share_of_a_full_store():
+    store = Store()
+    for owner in (b"first", b"second"):
+        for number in range(50):
+            turn(store, number, owner, SMALL)
+    kept = [sum(is_kept(store, number, owner) for number in range(50)) for owner in (b"first", b"second")]
+    assert min(kept) > 10 and abs(kept[0] - kept[1]) <= 2
+
+
+def test_a_conversation_larger_than_the_store_pushes_nothing_out():
+    store = Store()
+    turn(store, 0, limits=SMALL)
+    turn(store, 1, limits=SMALL, input=[{"role": "user", "content": "a"}] * 1000)
+    assert [is_kept(store, number) for number in (0, 1)] == [True, False]
+
+
+def test_use_renews_a_conversation_and_what_has_expired_is_freed():
+    store = Store()
+    turn(store, 0, b"idle")
+    turn(store, 1)
+    assert is_kept(store, 1, now=80_000)
+    store.trim(Limits(), 100_000)
+    assert Conversation(store, b"idle", Limits()).is_first
+    assert is_kept(store, 1, now=100_000)
+    assert store.needs_trim(Limits(), 200_000)
+    store.trim(Limits(), 200_000)
+    assert store.size == 0
+
+
+@pytest.mark.parametrize("limit", [{"max_request_bytes": 5000}, {"max_json_values": 300}])
+def test_references_cannot_stand_for_more_than_a_request_may_hold(limit):
+    store = Store()
+    turn(store, 0)
+    with pytest.raises(Failure, match=f"the stored conversation exceeds ssefix's limits.{next(iter(limit))}"):
+        turn(store, 1, limits=Limits(**limit), input=[{"id": "msg_0"}] * 100)
