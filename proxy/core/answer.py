@@ -1,4 +1,7 @@
-"""What the first choice has said, as it leaves the rules. Of a long text, only the start and the end are kept."""
+"""What the first choice has said, as it leaves the rules. Of a long text, only the start and the end are kept.
+
+Of the calls' arguments only the start is kept, of all together, so that the search for hints stays short.
+"""
 
 from collections import defaultdict, deque
 
@@ -22,6 +25,9 @@ class _Text:
             self._end.append(text[max(self._room, len(text) - _MAX_KEPT_CHARS // _LAST_PIECES, 0) :])
         self._room -= len(text)
 
+    def __len__(self) -> int:
+        return min(_MAX_KEPT_CHARS - self._room, _MAX_KEPT_CHARS)
+
     def __str__(self) -> str:
         return "".join([*self._start, *self._end])
 
@@ -32,7 +38,12 @@ class Answer:
         self.closing_delta = ""  # the text that came with the finish
         self.has_reasoning = self.has_other_payload = False
         self.names: dict[str, str] = {}  # of the calls, by index
-        self.arguments: defaultdict[str, _Text] = defaultdict(_Text)
+        self.arguments: defaultdict[str, list[str]] = defaultdict(list)  # in pieces
+        self._arguments_size = 0
+
+    @property
+    def size(self) -> int:
+        return len(self.content) + self._arguments_size
 
     def add(self, chunk: Chunk) -> None:
         if chunk.index != 0:
@@ -45,4 +56,6 @@ class Answer:
         for entry in map(as_object, as_list(chunk.delta.get("tool_calls"))):
             function, index = as_object(entry.get("function")), str(entry.get("index"))
             self.names.setdefault(index, as_text(function.get("name")))
-            self.arguments[index].add(as_text(function.get("arguments")))
+            if piece := as_text(function.get("arguments"))[: _MAX_KEPT_CHARS - self._arguments_size]:
+                self.arguments[index].append(piece)
+                self._arguments_size += len(piece)

@@ -92,7 +92,7 @@ def _about_text(
     answer: Answer, content: str, stream: Stream, hintable: set[str]
 ) -> Iterator[tuple[str, str, bool | Json]]:
     openers = _CALL_OPENERS.findall(content) if stream.request.tools and not answer.names else []
-    texts = {  # no more than it takes, since this runs on the event loop
+    texts = {  # no more than it takes, since the answer's end waits for this
         "think_tags": "" if content[:1].isalnum() else content[:_EDGE],
         "special_tokens": content[-_EDGE:] if content.rstrip().endswith(">") else "",
         "stop_strings": content if stream.request.stop_strings else "",
@@ -116,7 +116,7 @@ def _about_text(
     calls = [
         {"index": position, "function": {"name": name, "arguments": arguments}}
         for position, (index, name) in enumerate(answer.names.items())
-        if re.search(r'"\s*[\[{]', arguments := str(answer.arguments[index]))
+        if re.search(r'"\s*[\[{]', arguments := "".join(answer.arguments[index]))
     ]
     if "argument_types" in hintable and calls and _changes("argument_types", stream, _chunk({"tool_calls": calls})):
         yield "argument_types", "sends an array or object in a call's arguments as a string", True

@@ -1,10 +1,13 @@
 import itertools
+import json
 import tomllib
 
 import pytest
 
 from proxy.config.layers import rules_from_flags
 from proxy.config.loading import build
+from proxy.core.answer import Answer
+from proxy.core.chunk import Chunk
 from proxy.core.profiles import Policy
 from tests.core.test_learning import Model
 from tests.core.test_text_rules import HERMES, LOOK_ALIKES
@@ -88,3 +91,10 @@ def test_the_log_says_it_once_for_each_model():
     assert [
         f'per_model."{name}".rules.think_tags = true' in each for name, each in zip("ab", model.advice, strict=True)
     ] == [True] * 2
+
+
+def test_hints_are_sought_in_a_bounded_share_of_all_arguments():
+    answer = Answer()
+    for index in range(10):
+        answer.add(Chunk(json.loads(call(index, f"c{index}", "route", "x" * 30_000).removeprefix("data: "))))
+    assert answer.size == sum(len(piece) for pieces in answer.arguments.values() for piece in pieces) == 2**16
