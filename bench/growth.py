@@ -67,7 +67,7 @@ def _once(reads: list[bytes], policy: Policy) -> float:
     session.receive_head(200, {}, 0)
     for data in (ROLE, *reads, END):
         session.receive_body(data, 0)
-    while session.state is State.PACING:
+    while session.state is not State.DONE:
         session.tick(session.deadline)
     if report.outcome != "ok":
         raise SystemExit(f"the stream did not end well: {report.ending}")

@@ -13,6 +13,7 @@ from proxy.core.encode.chat import Output
 from proxy.core.failure import End, Ending, Failure
 from proxy.core.fast_path import FastPath
 from proxy.core.hints import Hint, find_hints
+from proxy.core.load import load_of_json
 from proxy.core.observe import Observer
 from proxy.core.pipeline import Pipeline
 from proxy.core.profiles import Opening
@@ -56,8 +57,18 @@ class Repair:
         return SILENCE_AFTER_FINISH_SECONDS if self.stream.all_finished else None
 
     @property
-    def unparsed_bytes(self) -> int:
-        return self._reader.framer.unparsed_bytes
+    def load(self) -> int:
+        """What the next read may set off. Each choice has rules of its own."""
+        request = self.stream.request
+        # Until the model speaks, the request may be mended. After that the rules read only its tools.
+        request_size = request.tools_size if self.progress is Progress.ANSWERING else request.size
+        of_a_choice = load_of_json(request_size) + self.stream.most_held
+        return self._reader.framer.unparsed_bytes + of_a_choice * request.choices
+
+    @property
+    def kept_size(self) -> int:
+        """The characters in which hints are looked for."""
+        return self._pipeline.answer.size
 
     @property
     def repairs(self) -> Counter[str]:

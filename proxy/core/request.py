@@ -28,6 +28,7 @@ class ChatRequest:
         self._raw = raw
         self.sent_names: Mapping[str, str] = {}  # the tools that the server knows by another name
         self.size = len(raw or b"")
+        self.tools_size = len(jsonio.write(body.get("tools")))
         options = as_object(body.get("stream_options"))
         self.model = as_text(body.get("model"))
         self.stream = body.get("stream") is True

@@ -17,6 +17,7 @@ from proxy.core.decode import errors
 from proxy.core.encode.chat import Encoder
 from proxy.core.encode.pacing import TIMER_RESOLUTION, Pacer
 from proxy.core.failure import End, Ending, Failure, internal_error
+from proxy.core.load import HEAVY, load_of_json
 from proxy.core.observe import Observer, Report
 from proxy.core.repair import Repair
 from proxy.core.retry import Progress, Retry
@@ -24,9 +25,6 @@ from proxy.core.rules.split_content import Lump
 
 MAX_ERROR_BYTES = 2**20
 ERROR_BODY_SECONDS = 2.0
-HEAVY_BYTES = 2**15  # more than this may take long enough to hold other streams up
-
-_LIGHTER = 16  # going over what has been parsed, against parsing it
 
 _log = logging.getLogger("ssefix")
 
@@ -38,18 +36,21 @@ class State(enum.Enum):
     REPAIRING = enum.auto()  # the reply passes the rules
     PASSING = enum.auto()  # the reply goes to the client as it is
     PACING = enum.auto()  # the reply is over, and pieces of a lump still wait for their turn
+    ENDING = enum.auto()  # all has been sent but the end, which goes over the whole answer
     DONE = enum.auto()
 
 
 _READING = (State.BUFFERING, State.REPAIRING, State.PASSING)
-_OPEN = (State.ASKING, *_READING, State.PACING)
+AFTER_THE_REPLY = (State.PACING, State.ENDING)
+_OPEN = (State.ASKING, *_READING, *AFTER_THE_REPLY)
 _MOVES = {
     State.NEW: {State.ASKING, State.DONE},
     State.ASKING: {State.ASKING, *_READING, State.PACING, State.DONE},
     State.BUFFERING: {State.ASKING, State.PACING, State.DONE},
     State.REPAIRING: {State.ASKING, State.PACING, State.DONE},
     State.PASSING: {State.DONE},
-    State.PACING: {State.DONE},
+    State.PACING: {State.ENDING, State.DONE},
+    State.ENDING: {State.DONE},
     State.DONE: set(),
 }
 
@@ -89,6 +90,13 @@ class Done(NamedTuple):
 Event: TypeAlias = bytes | Ask | Tokenize | Respond | Done
 
 
+class Skipped(NamedTuple):
+    """What the fast path has made of a read."""
+
+    output: bytes  # to be sent
+    rest: bytes  # for `receive_body`
+
+
 class Heartbeats(NamedTuple):
     first: float = math.inf  # while no upstream has accepted the request, since a heartbeat commits to status 200
     later: float = math.inf
@@ -105,7 +113,6 @@ class Session:
     ) -> None:
         self.state = State.NEW
         self.deadline = math.inf  # may be early, since a token on the fast path does not move it
-        self.load = retry.request.size // _LIGHTER  # what the next input may set off, in bytes to parse
         self.has_responded = False
         self._retry, self._encoder, self._report, self._observers = retry, encoder, report, observers
         self._heartbeats, self._heartbeat_seconds = heartbeats, heartbeats.first
@@ -117,8 +124,20 @@ class Session:
         self._now = self._heard_at = self._sent_at = 0.0
         self._status, self._content_type = 0, ""
         self._body = bytearray()  # of a reply that is buffered, or that an unstreamed request may get as it came
-        self._backlog = retry.request.size  # bytes taken in since the client last got all that there was
+        self._backlog = 0  # bytes of the reply since the client last got all that there was
         self._ending: Ending = End.DONE
+
+    @property
+    def load(self) -> int:
+        """Of the work that the next input may set off, beside reading that input. See load.py."""
+        if self.state is State.NEW:
+            return load_of_json(self._retry.request.size)
+        if self.state in (State.PASSING, State.DONE):
+            return 0
+        load = load_of_json(self._backlog + self._encoder.kept_size)
+        if self.state is State.ENDING:
+            return load + load_of_json(self._retry.request.size) + self._repair.kept_size
+        return load + self._repair.load
 
     def start(self, now: float) -> list[Event]:
         self._sent_at = now
@@ -127,19 +146,26 @@ class Session:
     def receive_head(self, status: int, headers: Mapping[str, str], now: float) -> list[Event]:
         return self._step((State.ASKING,), now, self._head, status, headers)
 
+    def skip_rules(self, data: bytes, now: float) -> Skipped:
+        """Take the events at the start of a read that fit the fast path. That is quick, whatever the load."""
+        if not self._fast_path:
+            return Skipped(b"", data)
+        output, end = self._fast_path(data)
+        if end:
+            self._note_read(data[:end], now)
+        if output:
+            self._sent_at = now
+        return Skipped(output, data[end:])
+
     def receive_body(self, data: bytes, now: float) -> bytes | list[Event]:
         """Mere bytes are to be sent, and leave the state as it was."""
-        for observer in self._body_observers:
-            observer.received(data, now)
-        self._heard_at = now
-        if self._fast_path:
-            output, end = self._fast_path(data)
-            if output and end == len(data):
-                self._sent_at = now
-                return output
-            self._send(output)
-            data = data[end:]
-        return self._step(_READING, now, self._read, data)
+        output, rest = self.skip_rules(data, now)
+        if output and not rest:
+            return output
+        self._note_read(rest, now)
+        self._now = now
+        self._send(output)
+        return self._step(_READING, now, self._read, rest)
 
     def receive_end(self, failure: Failure | None, now: float) -> list[Event]:
         """The reply is over, or never began."""
@@ -168,6 +194,11 @@ class Session:
         """The upstream is still taking the request's body, so its silence means nothing."""
         self._heard_at = now
 
+    def _note_read(self, data: bytes, now: float) -> None:
+        self._heard_at = now
+        for observer in self._body_observers:
+            observer.received(data, now)
+
     def _step(self, expected: tuple[State, ...], now: float, action: Callable[..., None], *given: Any) -> list[Event]:
         if self.state not in expected:
             raise IllegalMove(f"this input is not expected while {self.state.name}")
@@ -180,7 +211,8 @@ class Session:
         except Exception as error:
             self._fail(error)
         self.deadline = min(self._pacer.next_time, self._heartbeat_time(), self._heard_at + self._read_timeout())
-        self.load = self._backlog // _LIGHTER + (self._repair.unparsed_bytes if self.state is State.REPAIRING else 0)
+        if self.state is State.ENDING:
+            self.deadline = now
         self._fast_path = self._find_fast_path()
         events, self._events = self._events, []
         return events
@@ -231,7 +263,6 @@ class Session:
         elif self._is_verbatim and not self._repair.needs_chunks and not self._must_read_error(status):
             self._move(State.PASSING)
             self._report.is_unrepaired |= bool(self._retry.request.body) and status < 300
-            self._backlog = 0
             self._respond(Respond(status, None))
         elif 300 <= status < 400:
             self._end_reply(errors.redirected(attempt.target, headers))
@@ -306,7 +337,7 @@ class Session:
 
     def _abort(self, failure: Failure) -> None:
         self._retry.give_up()
-        if self.state is not State.PACING:
+        if self.state not in AFTER_THE_REPLY:
             self._status, self._body = 0, bytearray()  # the abort is the cause, whatever was being read
             self._end_reply(failure)
         self._pacer.stop_pacing()
@@ -315,7 +346,7 @@ class Session:
         if not isinstance(error, Failure):
             _log.error("a request failed inside the proxy", exc_info=error)
         failure = error.detached() if isinstance(error, Failure) else internal_error()
-        if self.state in (State.NEW, State.PASSING, State.PACING):
+        if self.state in (State.NEW, State.PASSING, *AFTER_THE_REPLY):
             self._end(failure)
         else:
             self._close(failure)
@@ -338,6 +369,9 @@ class Session:
     def _deliver(self) -> None:
         if self.state is State.DONE:
             return
+        if self.state is State.ENDING:
+            self._end(self._ending)
+            return
         for item in self._repair.take():
             if isinstance(item, Chunk):
                 self._report.note_chunk(item, self._now)
@@ -349,7 +383,9 @@ class Session:
                 observer.sent(due, self._now)
             self._send(self._encoder.encode(due))
         if self._pacer.is_idle and self.state is State.PACING:
-            self._end(self._ending)
+            self._move(State.ENDING)
+            if self.load < HEAVY:  # else it is a step of its own, which the caller knows to be heavy
+                self._end(self._ending)
         elif lump := self._pacer.needs_tokens:
             self._events.append(Tokenize(lump, self._repair.stream.request.model))
         elif self._is_due(self._heartbeat_time()):

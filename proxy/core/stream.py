@@ -21,12 +21,16 @@ class Stream:
     opening: tuple[bool, str] | None = None
     all_finished: bool = False
     usage: Json | None = None
+    most_held: int = 0  # the most characters that one rule has held back or remembered, and may parse in one go
     _ids_made: int = 0
 
     def note_opening(self, repeats: bool, word: str = "") -> None:
         """Of several choices, the first to open speaks for the answer."""
         if self.opening is None:
             self.opening, self.learnt = (repeats, word), self.learnt.after_opening(repeats, word)
+
+    def note_held(self, characters: int) -> None:
+        self.most_held = max(self.most_held, characters)
 
     def envelope(self) -> Json:
         """For an upstream that sends none."""

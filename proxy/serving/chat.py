@@ -1,6 +1,5 @@
 """`POST …/chat/completions`: checks and routes the request, and relays its session."""
 
-import asyncio
 import functools
 import math
 import time
@@ -10,12 +9,13 @@ from proxy.config.schema import Upstream
 from proxy.core.apis import Call
 from proxy.core.encode.chat import Encoder, chat_encoder
 from proxy.core.jsonio import Json
+from proxy.core.load import load_of_json
 from proxy.core.request import ChatRequest
 from proxy.core.retry import Retry
 from proxy.core.session import Heartbeats, Session
 from proxy.recording.format import Recording
-from proxy.serving import access, headers
-from proxy.serving.context import LARGE_BODY_BYTES, RequestContext
+from proxy.serving import access, headers, workers
+from proxy.serving.context import RequestContext
 from proxy.serving.inspector.history import MAX_RECORDING_BYTES
 from proxy.serving.relay import Relay
 from proxy.serving.upstream import Reply
@@ -24,8 +24,7 @@ from proxy.serving.upstream import Reply
 async def serve_chat(context: RequestContext) -> None:
     check_labelled_as_json(context)
     body, limits = await context.read_body(), context.config.limits
-    is_large = len(body) > LARGE_BODY_BYTES
-    request = await asyncio.to_thread(ChatRequest.parse, body, limits) if is_large else ChatRequest.parse(body, limits)
+    request = await workers.run(load_of_json(len(body)), ChatRequest.parse, body, limits)
     context.report.model = request.model
     upstreams = context.config.chain(await context.state.catalog.route(request.model), request.model)
     access.check_origin(context, upstreams)

@@ -16,7 +16,9 @@ from proxy.config.schema import Config
 from proxy.core.decode.inflate import Inflater
 from proxy.core.encode.chat import Encoder
 from proxy.core.failure import Failure, bad_request, over_limit
+from proxy.core.load import load_of_json
 from proxy.core.observe import Observer, Report
+from proxy.serving import workers
 from proxy.serving.inspector.history import Entry
 from proxy.serving.log import RequestLog
 from proxy.serving.services import Services
@@ -24,8 +26,6 @@ from proxy.serving.writer import ResponseWriter, State
 
 if TYPE_CHECKING:
     from proxy.serving.state import ConfigState
-
-LARGE_BODY_BYTES = 2**18  # a larger one is parsed in a thread
 
 _ORIGIN_IN_TARGET = re.compile(r"^https?://[^/]*")  # as a client writes it that takes this for a forward proxy
 _SANE_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
@@ -87,7 +87,7 @@ class RequestContext:
                         await asyncio.sleep(0)  # a small body may inflate for a long time
         except ValueError as error:
             raise bad_request(f"cannot read the request body: {error}") from None
-        return await asyncio.to_thread(b"".join, body) if size > LARGE_BODY_BYTES else b"".join(body)
+        return await workers.run(load_of_json(size), b"".join, body)
 
     async def wait_for_disconnect(self) -> None:
         await self._body_read.wait()

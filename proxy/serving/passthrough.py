@@ -1,6 +1,5 @@
 """Every route that is not repaired. Bytes go through as they come, in both directions."""
 
-import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -12,10 +11,11 @@ from proxy.config.schema import Upstream
 from proxy.core.apis import Call
 from proxy.core.encode.chat import Encoder
 from proxy.core.failure import Failure
+from proxy.core.load import load_of_json
 from proxy.core.retry import PassThrough
 from proxy.core.session import Session
-from proxy.serving import access, headers
-from proxy.serving.context import LARGE_BODY_BYTES, RequestContext
+from proxy.serving import access, headers, workers
+from proxy.serving.context import RequestContext
 from proxy.serving.relay import Relay, Reroute
 from proxy.serving.upstream import Reply
 
@@ -132,4 +132,4 @@ async def model_in(body: bytes) -> str:
             return msgspec.json.decode(body, type=_Named).model
         return ""
 
-    return await asyncio.to_thread(read) if len(body) > LARGE_BODY_BYTES else read()
+    return await workers.run(load_of_json(len(body)), read)

@@ -1,6 +1,7 @@
 """Runs a session on real sockets: it carries out the session's events, and brings it the next input."""
 
 import asyncio
+import functools
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -8,14 +9,16 @@ from typing import Any, TypeVar
 from proxy.core.apis import Call
 from proxy.core.encode.pacing import TIMER_RESOLUTION
 from proxy.core.failure import Failure, internal_error
-from proxy.core.session import HEAVY_BYTES, Ask, Done, Event, Respond, Session, State, Tokenize
-from proxy.serving import headers
+from proxy.core.session import AFTER_THE_REPLY, Ask, Done, Event, Respond, Session, State, Tokenize
+from proxy.serving import headers, workers
 from proxy.serving.alarm import Alarm
 from proxy.serving.context import RequestContext
 from proxy.serving.log import log
 from proxy.serving.upstream import Caller, Headers, Reply
 
 T = TypeVar("T")
+
+_MAX_FORWARDED_BYTES = 2**15  # of one read, in the socket's own callback
 
 
 class Reroute(Exception):
@@ -34,6 +37,7 @@ class Relay:
         self._asking: asyncio.Task[Reply | Failure | Reroute] | None = None
         self._reply: Reply | None = None
         self._reply_headers: Headers = []
+        self._unread = b""  # of the reply: what the fast path has left
         self._client_left = False
 
     async def run(self) -> None:
@@ -45,8 +49,8 @@ class Relay:
             watching.cancel()
             self._drain.alarms.discard(self._alarm)
             self._alarm.close()
-            self._session.cancel(time.monotonic())
             await self._drop_reply()
+            await self._tell(self._session.cancel)
 
     async def _loop(self) -> None:
         events = await self._tell(self._session.start)
@@ -66,48 +70,48 @@ class Relay:
             return await self._tell(session.abort, _shutting_down())
         if self._asking and self._asking.done():
             return await self._take_reply(self._asking.result())
-        if self._reply and session.state is State.PACING:
+        if self._reply and session.state in AFTER_THE_REPLY:
             await self._drop_reply()
-        if self._reply and (data := self._reply.read_nowait()) is not None:
+        if self._reply and (data := self._read(self._reply)) is not None:
             if not data:
                 return await self._tell(session.receive_end, None)
             result = await self._tell(session.receive_body, data, size=len(data))
             return [result] if isinstance(result, bytes) else result
         if session.deadline <= time.monotonic() + TIMER_RESOLUTION:
             return await self._tell(session.tick)
-        return await self._sleep()
+        await self._sleep()
+        return []
 
-    async def _sleep(self) -> list[Event]:
+    def _read(self, reply: Reply) -> bytes | None:
+        unread = self._unread
+        self._unread = b""
+        return unread or reply.read_nowait()
+
+    async def _sleep(self) -> None:
         """Until there is something to do. Meanwhile tokens go from socket to socket, and wake no task."""
         session, writer, ring = self._session, self._context.writer, self._alarm.ring
-        events: list[Event] = []
         if self._reply is None:
             await self._alarm.sleep(session.deadline)
-            return events
+            return
         body = self._reply.body
 
         def forward() -> None:
-            if 0 < body.size < HEAVY_BYTES - session.load and writer.can_write_now():
-                result = session.receive_body(body.read_nowait() or b"", time.monotonic())
-                if not isinstance(result, bytes):
-                    events.extend(result)
-                else:
-                    writer.write_now(result)
-                    if not body.has_ended:
-                        return
+            if 0 < body.size < _MAX_FORWARDED_BYTES and writer.can_write_now():
+                output, self._unread = session.skip_rules(body.read_nowait() or b"", time.monotonic())
+                if output:
+                    writer.write_now(output)
+                if not self._unread and not body.has_ended:
+                    return
             body.on_readable = ring
             ring()
 
         body.on_readable = ring if self._reply.encoding else forward
         await self._alarm.sleep(session.deadline)
         body.on_readable = ring
-        return events
 
     async def _tell(self, give: Callable[..., T], *given: Any, size: int = 0) -> T:
-        """Work that may take long runs in a thread, so that the other streams keep flowing."""
-        if self._session.load + size < HEAVY_BYTES:
-            return give(*given, time.monotonic())
-        return await asyncio.to_thread(give, *given, time.monotonic())
+        step = functools.partial(give, *given, time.monotonic())
+        return await workers.run(self._session.load + size, step)
 
     async def _carry_out(self, event: Event, events: list[Event]) -> None:
         context = self._context
@@ -162,10 +166,11 @@ class Relay:
     async def _drop_reply(self) -> None:
         """Closing a reply before its end tells the server to stop generating."""
         asking, reply, self._asking, self._reply = self._asking, self._reply, None, None
+        self._unread = b""
         if asking and not asking.cancel() and isinstance(result := asking.result(), Reply):
             reply = result
         if reply:
-            if self._session.state is State.PACING or self._context.report.outcome == "ok":
+            if self._session.state in AFTER_THE_REPLY or self._context.report.outcome == "ok":
                 reply.body.linger()
             await reply.close()
 

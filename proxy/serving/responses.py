@@ -1,6 +1,5 @@
 """`POST /v1/responses`: passed to the upstream's own route, or bridged to its chat completions."""
 
-import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Awaitable
@@ -10,12 +9,13 @@ from proxy.core.decode import errors
 from proxy.core.encode.responses import ResponsesEncoder
 from proxy.core.failure import Failure
 from proxy.core.jsonio import Json
+from proxy.core.load import HEAVY, load_of_json
 from proxy.core.request import parse_body
 from proxy.core.responses.conversation import Conversation, refers_back
 from proxy.core.responses.request import ResponsesRequest
-from proxy.serving import access, headers
+from proxy.serving import access, headers, workers
 from proxy.serving.chat import check_labelled_as_json, relay_chat
-from proxy.serving.context import LARGE_BODY_BYTES, RequestContext
+from proxy.serving.context import RequestContext
 from proxy.serving.passthrough import model_in, pass_through, relay_unchanged
 from proxy.serving.relay import Reroute
 from proxy.serving.upstream import Reply
@@ -99,9 +99,12 @@ async def _bridge(context: RequestContext, data: bytes, chain: list[Upstream], r
         request.chat.size = len(data) + conversation.recalled_bytes
         return request
 
-    is_large = len(data) > LARGE_BODY_BYTES
-    body = await asyncio.to_thread(parse_body, data, limits) if is_large else parse_body(data, limits)
-    request = await asyncio.to_thread(translate, body) if is_large or refers_back(body) else translate(body)
+    load = load_of_json(len(data))
+    body = await workers.run(load, parse_body, data, limits)
+    if load >= HEAVY or refers_back(body):  # how much a reference stands for shows only in the store
+        request = await workers.in_thread(translate, body)
+    else:
+        request = translate(body)
     hosted = dict.fromkeys(kind[:60] for kind in request.toolbox.hosted[:_MAX_NAMED_TOOLS])
     if news := [kind for kind in hosted if context.state.memory.is_news(chain[0].name, f"hosted {kind}")]:
         context.advise(f"{chain[0]} is asked through chat completions, so hosted tools are left out: {', '.join(news)}")
@@ -114,15 +117,15 @@ async def _bridge(context: RequestContext, data: bytes, chain: list[Upstream], r
         await relay_chat(context, request.chat, encoder, chain, routed, _CHAT_PATH, created, request.body)
     finally:
         if context.report.ending is None:
-            encoder.abandon()
+            await workers.run(load_of_json(request.chat.size + encoder.kept_size), encoder.abandon)
         if context.services.store.needs_trim(limits, time.monotonic()):
-            await asyncio.to_thread(context.services.store.trim, limits, time.monotonic())
+            await workers.in_thread(context.services.store.trim, limits, time.monotonic())
 
 
 async def _continues_bridged(context: RequestContext, data: bytes) -> bool:
     conversation = _conversation(context)
     with contextlib.suppress(Failure):
-        await asyncio.to_thread(lambda: conversation.resolve(parse_body(data, context.config.limits), time.monotonic()))
+        await workers.in_thread(lambda: conversation.resolve(parse_body(data, context.config.limits), time.monotonic()))
         return conversation.recalled_bytes > 0
     return False
 

@@ -14,6 +14,7 @@ from proxy.core.apis import Call
 from proxy.core.failure import Failure
 from proxy.core.jsonio import as_list, as_object
 from proxy.core.rules.split_content import Lump
+from proxy.serving import workers
 from proxy.serving.log import log
 from proxy.serving.upstream import Caller
 
@@ -43,7 +44,7 @@ class Tokenizers:
                 if name == "upstream":
                     return await _from_upstream(lump.content, model, upstream, call)
                 tokenizer = await asyncio.shield(self._loaded[name])
-                return await asyncio.to_thread(_from_file, tokenizer, lump.content) if tokenizer else None
+                return await workers.in_thread(_from_file, tokenizer, lump.content) if tokenizer else None
         except (TimeoutError, Failure, ValueError, TypeError, KeyError):
             return None
 

@@ -16,6 +16,7 @@ import httpx
 import pytest
 
 from proxy.core.request import ChatRequest
+from proxy.core.responses.conversation import Conversation
 from proxy.serving import transport
 from tests.support.events import END, NOON, ROLE, text
 from tests.support.sockets import CHAT, PATIENCE, chat_body, free_port, read_until, wait_for
@@ -289,3 +290,43 @@ def test_a_heavy_step_runs_beside_the_event_loop(upstream, proxy, monkeypatch):
     assert client.hear(size=1).content == "x"
     served.set()
     assert len(Heard(heavy.getresponse().read()).content) == 10**6
+
+
+def test_short_work_does_not_wait_for_a_thread_behind_long_work(upstream, proxy, monkeypatch):
+    """Each large request is parsed until the stored turn has been served."""
+    began, served = threading.Semaphore(0), threading.Event()
+
+    def parse(body, limits):
+        began.release()
+        assert served.wait(PATIENCE)
+        return ChatRequest(chat_body())
+
+    monkeypatch.setattr(ChatRequest, "parse", parse)
+    client = proxy(upstream(NOON), 'responses = "bridge"')
+    turn = {"model": "m", "input": "When?"}
+    first = client.request("POST", "/v1/responses", turn).json
+    large = [client.open(padding="x" * 2**18) for _ in range(40)]
+    assert began.acquire(timeout=PATIENCE)
+    assert client.request("POST", "/v1/responses", turn | {"previous_response_id": first["id"]}).status == 200
+    served.set()
+    assert [connection.getresponse().status for connection in large] == [200] * 40
+
+
+@pytest.mark.parametrize("leaves", [False, True], ids=["its end", "a client that leaves"])
+def test_the_last_work_on_a_long_answer_runs_beside_the_event_loop(upstream, proxy, monkeypatch, leaves):
+    threads = []
+    monkeypatch.setattr(Conversation, "keep", lambda *_: threads.append(threading.current_thread().name))
+
+    def script(asked):
+        asked.write(ROLE + text(*["x" * 1000] * 200) + text("last"))
+        was_read.wait(PATIENCE)
+        asked.hang() if leaves else asked.write(END)
+
+    was_read = threading.Event()
+    client = proxy(upstream(script), 'responses = "bridge"')
+    connection = client.send("POST", "/v1/responses", {"model": "m", "input": "When?", "stream": True})
+    response = connection.getresponse()
+    read_until(response, b'"last"')
+    was_read.set()
+    connection.close() if leaves else response.read()
+    assert wait_for(lambda: threads)[0].startswith("worker")

@@ -72,6 +72,8 @@ class Script:
         self.events += (events := [result] if isinstance(result, bytes) else result)
         if any(isinstance(event, Tokenize) for event in events):
             self.tell("receive_tokens", None)
+        if self.session.state is State.ENDING:
+            self.tell("tick")
         return self
 
     def head(self, status=200, **headers):

@@ -27,6 +27,11 @@ class Encoder:
     def is_full(self) -> bool:
         return False
 
+    @property
+    def kept_size(self) -> int:
+        """About how many bytes it keeps of what has been sent, to write them again later."""
+        return 0
+
     def recode(self, events: bytes) -> bytes:
         """Like `encode`, but it never raises."""
         return events

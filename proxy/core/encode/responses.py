@@ -55,6 +55,10 @@ class ResponsesEncoder(Encoder):
     def is_full(self) -> bool:
         return self._size > self._limits.max_event_bytes
 
+    @property
+    def kept_size(self) -> int:
+        return self._size
+
     def encode(self, output: Sequence[Output]) -> bytes:
         for item in output:
             if isinstance(item, bytes):

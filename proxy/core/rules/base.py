@@ -69,5 +69,6 @@ class Rule(Documented):
         return ending
 
     def check_held(self, characters: int) -> None:
+        self.stream.note_held(characters)
         if characters > self.stream.limits.max_held_chars:
             raise over_limit(f"the text held by rule {self.name}", self.stream.limits, "max_held_chars")

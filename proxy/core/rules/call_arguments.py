@@ -36,6 +36,7 @@ class Arguments:
         self.started = False
         self.complete = False  # one whole JSON value has been sent
         self.held = 0  # characters
+        self.size = 0  # the characters that have been sent
         self._budget = budget
         self._sent = budget.new_list()
         self._brackets = Brackets()
@@ -101,10 +102,13 @@ class Arguments:
 
     def _is_repeat(self, text: str) -> bool:
         value = jsonio.read_object(_decoded(text))
-        return value is not None and value in ({}, jsonio.read_object(self._whole()))
+        if value is None:
+            return False
+        return not value or value == jsonio.read_object(self._whole())
 
     def _remember(self, text: str) -> str:
         if text:
+            self.size += len(text)
             self._budget.keep(text, self._sent)
         return text
 

@@ -125,6 +125,7 @@ class ToolCalls(Rule):
                     self._placeholder.text = ""
                 call.placeholder, self._placeholder = False, None
             fragment.text = call.arguments.feed(entry.text)
+            self.stream.note_held(call.arguments.size)  # a repeat is told by parsing them
             self._holding = {each for each in (*self._holding, call) if each.arguments.held}
             self.check_held(sum(each.arguments.held for each in self._holding))
         if not call.settled:

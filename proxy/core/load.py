@@ -1,0 +1,13 @@
+"""How long a piece of work may take, judged before it is done. Its load is the characters that rules may have to read.
+
+The hardest text takes about 10 µs a character, so work below `HEAVY` holds other streams up for less than 0.1 s.
+"""
+
+HEAVY = 2**13
+
+_JSON_BYTES_PER_CHARACTER = 16
+
+
+def load_of_json(size: int) -> int:
+    """For JSON of this many bytes, which is read in C, and then gone over by its values."""
+    return size // _JSON_BYTES_PER_CHARACTER

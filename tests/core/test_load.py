@@ -1,0 +1,70 @@
+"""A session says beforehand that its next step may take long, so that it runs beside the event loop."""
+
+import pytest
+
+from proxy.core.load import HEAVY
+from proxy.core.profiles import Policy
+from proxy.core.session import State
+from tests.support.events import END, END_CALLS, ROLE, TOOLS, call, cut_into, text, tool
+from tests.support.offline import Script
+
+LONG = "[1]," * 50_000
+AGENT = {"tools": TOOLS, "messages": [{"role": "user", "content": LONG}]}
+
+
+def sized(script):
+    """A script's request has no bytes of its own."""
+    script.retry.request.size = len(script.retry.request.encode())
+    return script
+
+
+def arguments(whole):
+    return [call(0, "c1", "tide", ""), *(call(0, arguments=piece) for piece in cut_into(whole, 1000))]
+
+
+def test_a_short_exchange_is_light_throughout():
+    script = Script(tools=TOOLS).head()
+    for read in (ROLE, text("Noon"), *arguments('{"port":"Hull"}')):
+        assert script.feed(read).session.load < HEAVY
+    script.session.receive_body(END_CALLS.encode(), 0)
+    assert script.session.state is State.DONE
+
+
+def test_a_long_conversation_is_heavy_only_until_the_model_speaks():
+    script = sized(Script(**AGENT)).head().feed(ROLE)
+    assert script.session.load >= HEAVY
+    assert script.feed(text(*["tide"] * 5000)).session.load < HEAVY
+
+
+@pytest.mark.parametrize(
+    ("settings", "reads"),
+    [
+        ({"tools": TOOLS}, [*map(text, cut_into('<tool_call>{"name":"tide","a":[' + LONG, 1000)), ": ping\n\n"]),
+        ({"tools": TOOLS}, arguments(f'{{"days":[{LONG}1]}}')),
+        ({"tools": [tool(f"f{number}") for number in range(2000)]}, [text("Noon")]),
+        ({"tools": [tool(f"f{number}") for number in range(20)], "n": 100}, [text("Noon")]),
+        ({"bridged": {"input": "When?"}}, list(map(text, cut_into(LONG, 1000)))),
+    ],
+    ids=["held text", "arguments", "many tools", "many choices", "a bridged answer"],
+)
+def test_what_is_held_or_kept_makes_the_next_step_heavy(settings, reads):
+    assert Script(Policy(), **settings).head().feed(ROLE, *reads).session.load >= HEAVY
+
+
+@pytest.mark.parametrize("request_members", [{}, AGENT], ids=["a long answer", "a long request"])
+def test_a_heavy_end_is_a_step_of_its_own(request_members):
+    said = ["Noon"] if request_members else cut_into(LONG, 1000)
+    session = sized(Script(**request_members)).head().feed(ROLE, *map(text, said)).session
+    assert session.load < HEAVY
+
+    (sent,) = session.receive_body(END.encode(), 5)
+    assert b'"stop"' in sent and b"[DONE]" not in sent
+    assert (session.state, session.deadline) == (State.ENDING, 5)
+    assert session.load >= HEAVY
+    assert session.tick(5)[-1].data == b"data: [DONE]\n\n"
+
+
+def test_the_fast_path_takes_what_it_can_and_leaves_the_rest():
+    session = Script().head().feed(ROLE, *map(text, "abcdefgh")).session
+    assert session.skip_rules((text("i", "j") + END).encode(), 0) == (text("i", "j").encode(), END.encode())
+    assert session.state is State.REPAIRING
