@@ -13,11 +13,12 @@ from collections.abc import Awaitable, Callable
 
 import click
 
-from bench import contenders, disconnects, growth, load
+from bench import contenders, disconnects, growth, heavy_inputs, load, stalls
 from bench.contenders import Contender
 from bench.shapes import RESPONSES, SHAPES
 from bench.wire import Rig, warmed_up
 
+_PARTS = ["shapes", "responses", "compare", "crowd", "leaving", "stalls", "scaling"]
 _ROUNDS = 5
 _CROWDS = {1000: (200, 50), 10_000: (50, 2)}  # streams: their tokens, and the rate
 _SPARE_FILES = 20
@@ -123,6 +124,13 @@ async def leaving() -> None:
     print(f"\nThe proxy had {before} before these {_DISCONNECTS:,} disconnects, and {after} after them.")
 
 
+async def stalling() -> None:
+    table("Input", "Status", "It took", "Longest stall")
+    for name, make in heavy_inputs.CASES.items():
+        result = await stalls.measure(make)
+        row(name, result.status, f"{result.total_seconds:.1f} s", f"{result.stall_seconds:.2f} s")
+
+
 def scaling() -> None:
     table("Input", "Size", "Time", "Ten times the size takes")
     for name, (make, size, policy) in growth.CASES.items():
@@ -131,7 +139,7 @@ def scaling() -> None:
 
 
 @click.command()
-@click.argument("parts", nargs=-1, type=click.Choice(["shapes", "responses", "compare", "crowd", "leaving", "scaling"]))
+@click.argument("parts", nargs=-1, type=click.Choice(_PARTS))
 @click.option("--litellm", default=shutil.which("litellm"), help="LiteLLM's program, if it is not on PATH.")
 @click.option("--against", help="The program of another build of ssefix, to measure beside this one.")
 def main(parts: tuple[str, ...], litellm: str | None, against: str | None) -> None:
@@ -150,6 +158,7 @@ def main(parts: tuple[str, ...], litellm: str | None, against: str | None) -> No
         "compare": lambda: asyncio.run(compare(field | others)),
         "crowd": lambda: asyncio.run(crowd()),
         "leaving": lambda: asyncio.run(leaving()),
+        "stalls": lambda: asyncio.run(stalling()),
         "scaling": scaling,
     }
     for part in parts or runs:

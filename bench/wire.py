@@ -96,7 +96,7 @@ class Rig:
 async def warmed_up(contender: Contender | None) -> AsyncIterator[Rig]:
     rig = Rig()
     rig.script = tokens(3, 1000)
-    server = await asyncio.start_server(rig.serve, "127.0.0.1", 0, backlog=16384)
+    server = await asyncio.start_server(rig.serve, "127.0.0.1", 0, backlog=16384, limit=2**20)
     with contextlib.closing(server), started(contender, server.sockets[0].getsockname()[1]) as rig.proxy:
         served = 0
         async with asyncio.timeout(_START_SECONDS):
