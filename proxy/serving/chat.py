@@ -20,6 +20,8 @@ from proxy.serving.inspector.history import MAX_RECORDING_BYTES
 from proxy.serving.relay import Relay
 from proxy.serving.upstream import Reply
 
+_MAX_CLIENT_SECRETS = 512  # each is sought in all of a recording; a cookie counts twice
+
 
 async def serve_chat(context: RequestContext) -> None:
     check_labelled_as_json(context)
@@ -72,10 +74,14 @@ def _record(context: RequestContext, upstreams: list[Upstream], path: str, bridg
     recorder, entry = context.state.recorder, context.inspected
     if not recorder and not entry:
         return
+    client_secrets = set(headers.client_secrets(context))
+    if len(client_secrets) > _MAX_CLIENT_SECRETS:
+        context.advise(f"request {context.report.id} is not recorded: it has too many keys and cookies to mask")
+        return
     keys = [*context.config.server.api_keys, *(key for upstream in upstreams for key in upstream.secrets.keys)]
     room = recorder.max_recording_bytes if recorder else MAX_RECORDING_BYTES
     save = functools.partial(recorder.save, context.seed) if recorder else None
-    recording = Recording(context.report, path, bridged, keys + headers.client_secrets(context), room, save)
+    recording = Recording(context.report, path, bridged, [*keys, *client_secrets], room, save)
     context.observers.append(recording)
     if entry:
         entry.recording = recording

@@ -93,3 +93,17 @@ def test_each_change_is_marked_with_its_rule_on_both_sides():
         ("stop", ["tool_calls"]),
     ]
     assert marks["after"] == [("So", []), ("clock {}", ["text_tool_calls"]), ("tool_calls", ["tool_calls"])]
+
+
+@pytest.mark.parametrize(("cookies", "is_recorded"), [(200, True), (300, False)])
+def test_a_request_with_more_cookies_than_can_be_masked_is_not_recorded(
+    upstream, proxy, caplog, tmp_path, cookies, is_recorded
+):
+    client = proxy(upstream(NOON), server=f'record = "{tmp_path}"')
+    cookie = "; ".join(f"c{number}=secret{number:04}" for number in range(cookies))
+    assert client.chat({"cookie": cookie}, user="secret0199").status == 200
+    client.chat(user="last")
+    wait_for(lambda: any('"last"' in file.read_text() for file in tmp_path.glob("*.jsonl")))
+    recordings = [file.read_text() for file in tmp_path.glob("*.jsonl")]
+    assert len(recordings) == 1 + is_recorded and "secret" not in "".join(recordings)
+    assert ("too many keys and cookies" in caplog.text) is not is_recorded
