@@ -94,7 +94,7 @@ class ChatRequest:
             return {} if choice == "none" else self.tools
         listed = as_object(choice.get("allowed_tools")) or choice
         allowed = as_list(listed.get("tools")) if choice.get("type") == "allowed_tools" else [choice]
-        names = [as_object(as_object(tool).get("function") or tool).get("name") for tool in allowed]
+        names = {as_text(as_object(as_object(tool).get("function") or tool).get("name")) for tool in allowed}
         return self._as_sent({name: schema for name, schema in self._tools.items() if name in names})
 
     @property

@@ -4,6 +4,7 @@ A parser is a plain generator that does `yield from scanner.step(...)`. A step p
 ambiguous, so the result does not depend on where the text was cut. After `close`, no step pauses.
 """
 
+import bisect
 import functools
 import re
 from collections.abc import Callable, Generator, Iterable
@@ -25,6 +26,10 @@ class Markers:
     def __init__(self, markers: Iterable[str]) -> None:
         self.all = sorted(set(markers) - {""}, key=lambda marker: (-len(marker), marker))
         self.longest = len(self.all[0]) if self.all else 0
+        # A request may have thousands of tools, so no look-up goes over them all.
+        self._set = frozenset(self.all)
+        self._alphabetical = sorted(self.all)
+        self._lengths = sorted({len(marker) for marker in self.all}, reverse=True)
 
     @functools.cached_property
     def pattern(self) -> re.Pattern[str]:
@@ -39,7 +44,15 @@ class Markers:
         return re.compile("|".join(f"{re.escape(first)}(?={rest})" for first, rest in seconds.items()) or "(?!)")
 
     def could_grow(self, text: str) -> bool:
-        return any(len(marker) > len(text) and marker.startswith(text) for marker in self.all)
+        """Whether a longer marker begins with this text."""
+        following = bisect.bisect_right(self._alphabetical, text)
+        return following < len(self._alphabetical) and self._alphabetical[following].startswith(text)
+
+    def longest_at(self, text: str, start: int) -> str | None:
+        for length in self._lengths:
+            if (found := text[start : start + length]) in self._set:
+                return found
+        return None
 
     def unfinished_from(self, text: str, start: int) -> int:
         """Where an unfinished marker begins at the end of `text`; the text's length if none does."""
@@ -100,11 +113,9 @@ class Scanner:
         """Take a marker that stands right here."""
         while not self.closed and markers.could_grow(self._text[self._at : self._at + markers.longest]):
             yield
-        for marker in markers.all:
-            if self._text.startswith(marker, self._at):
-                self._at += len(marker)
-                return marker
-        return None
+        marker = markers.longest_at(self._text, self._at)
+        self._at += len(marker or "")
+        return marker
 
     def span(self, characters: re.Pattern[str] = SPACE) -> Step[str]:
         """Take a run of characters. The pattern has the form `[...]*`."""

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from proxy.core import jsonio
 from proxy.core.encode import pieces
 from proxy.core.rules import RULES
+from proxy.core.scanner import Markers
 from tests.core.damage import damaged, healthy, messages
 from tests.core.test_text_rules import ALL_MARKER_RULES, FAULTS, LOOK_ALIKES, REQUEST
 from tests.support.events import END, ENVELOPE, ROLE, TOOLS, event, text
@@ -124,3 +125,10 @@ def test_values_are_counted_outside_strings_wherever_the_text_is_cut(value, stri
 
     with mock.patch.object(jsonio, "_STRIDE", stride):
         assert jsonio.count_values(jsonio.write(value)) == members(value)
+
+
+@given(st.lists(st.text("ab", max_size=4)), st.text("ab", max_size=5))
+def test_markers_are_looked_up_as_a_search_of_all_would_find_them(words, said):
+    markers = Markers(words)
+    assert markers.could_grow(said) == any(word != said and word.startswith(said) for word in words)
+    assert markers.longest_at(said, 0) == max((word for word in words if word and said.startswith(word)), default=None)

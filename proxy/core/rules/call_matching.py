@@ -1,10 +1,12 @@
 """Decides which tool call a delta's entry belongs to, when its index, id and name cannot be trusted."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from proxy.core import jsonio
 from proxy.core.jsonio import Json, as_list, as_object, as_text
 from proxy.core.rules.call_arguments import Arguments, Budget
+from proxy.core.scanner import Markers
 from proxy.core.stream import Stream
 
 
@@ -57,9 +59,13 @@ class Matcher:
         self._by_index: dict[str | None, Call] = {}
         self._by_index_and_id: dict[tuple[str | None, str], Call] = {}
 
-    @property
+    @cached_property
     def _tools(self) -> dict[str, Json]:
         return self._request.tools  # not read at the start, since most answers have no call
+
+    @cached_property
+    def _names(self) -> Markers:
+        return Markers(self._tools)
 
     def match(self, entry: Entry) -> Call | None:
         """None for an entry that is only filler."""
@@ -81,7 +87,7 @@ class Matcher:
         return call
 
     def is_whole_name(self, name: str) -> bool:
-        return name in self._tools and not any(other != name and other.startswith(name) for other in self._tools)
+        return name in self._tools and not self._names.could_grow(name)
 
     def declared_name(self, name: str) -> str:
         """Parsers leak markup into names: gpt-oss's channels, or GLM's closing tags."""
@@ -134,7 +140,7 @@ class Matcher:
         if call.settled or call.complete:
             return False
         joined = entry.name if entry.name.startswith(call.name) and not other_id else call.name + entry.name
-        if any(name.startswith(joined) for name in self._tools):
+        if joined in self._tools or self._names.could_grow(joined):
             return True
         return call.name not in self._tools and not other_id
 
