@@ -1,6 +1,7 @@
 """Makes one message of several, and keeps all that they say."""
 
 import itertools
+from collections import defaultdict
 from typing import Any
 
 from proxy.core.chunk import REASONING_KEYS
@@ -14,10 +15,14 @@ def merge(run: list[Json]) -> Json:
         return run[0]
     speaker, merged = run[0].get("name"), dict[str, Any]()
     run = [each if each.get("name") in (None, speaker) else _signed(each) for each in run]
-    for key in dict.fromkeys(key for message in run for key in message):
-        values = [message[key] for message in run if message.get(key)]
+    given: defaultdict[str, list[Any]] = defaultdict(list)
+    for message in run:
+        for key, value in message.items():
+            given[key].append(value)
+    for key, all_values in given.items():
+        values = [value for value in all_values if value]
         if not values:
-            merged[key] = next(message[key] for message in run if key in message)
+            merged[key] = all_values[0]
         elif key in ("content", "refusal", *REASONING_KEYS) or isinstance(values[0], list):
             merged[key] = _joined(values)
         else:
