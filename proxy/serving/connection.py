@@ -13,6 +13,8 @@ from proxy.serving.log import log
 
 MAX_HEADER_BYTES = 2**17
 
+_MAX_LINES_AT_ONCE = 2**12  # h11 takes some microseconds for each header or chunk
+_SLICE_BYTES = 2**14
 _CHECKS = 10  # within the time that a client may stall
 
 
@@ -27,11 +29,25 @@ class GuardedConnection(H11Protocol):
         self.app_state = {"connection": weakref.ref(self)}  # becomes each request's scope["state"]
         self.is_writable = True
         self._progress = 0  # grows with each piece of a body, and each write that the client has taken
+        self._unread = b""  # waits for the next turn of the event loop
         self._watch(None, self.loop.time())
 
     def data_received(self, data: bytes) -> None:
-        super().data_received(data)
+        """A body in tiny chunks is read a slice at a time, so that other clients have their turns."""
+        data = self._unread + data
+        size = _SLICE_BYTES if data.count(b"\n") > _MAX_LINES_AT_ONCE else len(data)
+        self._unread = data[size:]
+        super().data_received(data[:size])
         self._progress += self.conn.their_state is not h11.IDLE  # a head that trickles in gains no time
+        if self._unread and not self.transport.is_closing():
+            self.transport.pause_reading()
+            self.flow.read_paused = False  # else uvicorn would end this pause together with its own
+            self.loop.call_soon(self._read_on)
+
+    def _read_on(self) -> None:
+        if self._unread and not self.transport.is_closing():
+            self.transport.resume_reading()
+            self.data_received(b"")
 
     def pause_writing(self) -> None:
         super().pause_writing()

@@ -13,6 +13,7 @@ import httpx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from proxy.serving import server as serving
 from proxy.serving.transport import Transport
@@ -252,3 +253,17 @@ def test_a_body_that_differs_from_its_length_breaks_the_connection(careless, par
     with pytest.raises(httpx.ConnectError):
         serving.run(ask())
     assert wait_for(lambda: careless.uploads) in ([b""], [b"{"])
+
+
+@pytest.mark.parametrize("chunk_size", [1, 40])
+def test_a_body_in_tiny_chunks_is_read_in_slices_and_arrives_whole(careless, proxy, monkeypatch, chunk_size):
+    reads = []
+    receive = H11Protocol.data_received
+    monkeypatch.setattr(H11Protocol, "data_received", lambda self, data: (reads.append(data), receive(self, data)))
+    parts = [(b"%d" % (number % 7)) * chunk_size for number in range(30_000)]
+    chunks = b"".join(b"%x\r\n%b\r\n" % (chunk_size, part) for part in parts)
+    head = b"POST /v1/patient HTTP/1.1\r\nhost: localhost\r\n" + CHUNKED + b"\r\n"
+    last = b"GET /v1/x HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n"
+    replies = until_closed(proxy(careless), head + chunks + b"0\r\n\r\n" + last)
+    assert replies.count(b"HTTP/1.1 200") == 2 and careless.uploads == [b"".join(parts)]
+    assert max(read.count(b"\n") for read in reads) < 6000
