@@ -27,6 +27,7 @@ from proxy.serving.writer import ResponseWriter, State
 if TYPE_CHECKING:
     from proxy.serving.state import ConfigState
 
+_INFLATED_AT_ONCE = 2**14  # compressed bytes
 _ORIGIN_IN_TARGET = re.compile(r"^https?://[^/]*")  # as a client writes it that takes this for a forward proxy
 _SANE_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 _PRINTABLE_ASCII = bytes(range(0x21, 0x7F)).replace(b"#", b"")
@@ -80,11 +81,9 @@ class RequestContext:
         try:
             inflater = Inflater.for_encoding(self.headers.get("content-encoding")) if decompress else None
             async for part in parts or self.body_parts():
-                for piece in inflater.feed(part) if inflater else (part,):
+                async for piece in _inflated(part, inflater):
                     body.append(piece)
                     self._check_size(size := size + len(piece))
-                    if inflater:
-                        await asyncio.sleep(0)  # a small body may inflate for a long time
         except ValueError as error:
             raise bad_request(f"cannot read the request body: {error}") from None
         return await workers.run(load_of_json(size), b"".join, body)
@@ -109,3 +108,15 @@ class RequestContext:
     def _check_size(self, size: int) -> None:
         if size > self.config.limits.max_request_bytes:
             raise over_limit("the request body", self.config.limits, "max_request_bytes", 413)
+
+
+async def _inflated(data: bytes, inflater: Inflater | None) -> AsyncIterator[bytes]:
+    """Other requests have their turns meanwhile: a small body may inflate for long, to much or to nothing."""
+    if inflater is None:
+        yield data
+        return
+    for start in range(0, len(data), _INFLATED_AT_ONCE):
+        for piece in inflater.feed(data[start : start + _INFLATED_AT_ONCE]):
+            yield piece
+            await asyncio.sleep(0)
+        await asyncio.sleep(0)
