@@ -1,6 +1,7 @@
 """The config's keys and their defaults. `config.example.toml` explains each."""
 
 import fnmatch
+import hashlib
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any, Literal
@@ -20,7 +21,7 @@ _Timeout = Annotated[float, Meta(gt=0, le=10**7)]
 _Name = Annotated[str, Meta(min_length=1)]
 
 
-class Server(Struct, frozen=True):
+class Server(Struct, frozen=True, dict=True):
     host: _Name = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 8787
     api_keys: tuple[str, ...] = ()
@@ -35,6 +36,10 @@ class Server(Struct, frozen=True):
     record: str = ""
     record_only: Literal["all", "faults"] = "all"
     record_max_mb: Annotated[float, Meta(gt=0, le=10**9)] = 500
+
+    @cached_property
+    def api_key_digests(self) -> frozenset[bytes]:
+        return frozenset(hashlib.sha256(key.encode()).digest() for key in self.api_keys)
 
 
 class UpstreamTable(Struct, frozen=True):

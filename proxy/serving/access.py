@@ -3,7 +3,6 @@
 import fnmatch
 import functools
 import hashlib
-import hmac
 import ipaddress
 import socket
 from collections.abc import Iterable
@@ -104,8 +103,7 @@ def key_in(header_value: str) -> str:
 
 def is_own_key(header_value: str, server: Server) -> bool:
     offered = hashlib.sha256(key_in(header_value).encode("latin-1")).digest()
-    # Digests have one length and every key is compared, so the time taken tells nothing.
-    return sum(hmac.compare_digest(offered, hashlib.sha256(key.encode()).digest()) for key in server.api_keys) > 0
+    return offered in server.api_key_digests  # the time that this takes tells of a digest, and nothing of a key
 
 
 def warnings(config: Config) -> list[str]:
