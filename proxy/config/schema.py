@@ -20,6 +20,8 @@ _Seconds = Annotated[float, Meta(ge=0, le=10**7)]
 _Timeout = Annotated[float, Meta(gt=0, le=10**7)]
 _Name = Annotated[str, Meta(min_length=1)]
 
+_MAX_MATCHED_NAME = 4096  # characters of a client's model name that a glob sees
+
 
 class Server(Struct, frozen=True, dict=True):
     host: _Name = "127.0.0.1"
@@ -80,12 +82,14 @@ class Upstream(Target):
 
     def for_model(self, model: str) -> "Upstream":
         """A glob may fit the client's name or the server's. As in Ollama, ":latest" may be left out."""
+        model = model[:_MAX_MATCHED_NAME]
         plain = {name.removesuffix(":latest") for name in (model, self.real_name(model))} if self.variants else set()
         names = [*plain, *(f"{name}:latest" for name in plain if ":" not in name)]
         fitting = (each for glob, each in self.variants.items() if glob in names or fnmatch.filter(names, glob))
         return next(fitting, self)
 
     def names(self, model: str) -> bool:
+        model = model[:_MAX_MATCHED_NAME]
         globs = self.table.models or ()
         return model in self.table.aliases or model in globs or any(fnmatch.fnmatchcase(model, glob) for glob in globs)
 
