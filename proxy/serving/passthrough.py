@@ -8,10 +8,13 @@ from urllib.parse import quote, unquote
 import msgspec
 
 from proxy.config.schema import Upstream
+from proxy.core import jsonio
 from proxy.core.apis import Call
 from proxy.core.encode.chat import Encoder
 from proxy.core.failure import Failure
+from proxy.core.limits import Limits
 from proxy.core.load import load_of_json
+from proxy.core.request import parse_body
 from proxy.core.retry import PassThrough
 from proxy.core.session import Session
 from proxy.serving import access, headers, workers
@@ -21,6 +24,7 @@ from proxy.serving.upstream import Reply
 
 _MODEL_PATH = "/v1/models/"
 _SMALL_BODY_BYTES = 2**16  # up to here a body is read whole, so that it can be sent again on a stale connection
+_MAX_RAW_MEMBERS = 100_000
 _USE_CHAT = "for repairs, set the client to an OpenAI-compatible provider, which uses /v1/chat/completions"
 _CURES = {  # the routes that generate
     "/v1/responses": 'for repairs, use --responses bridge, or responses = "bridge"',
@@ -57,7 +61,7 @@ async def relay_unchanged(
     request_headers = headers.to_upstream(context, upstream, with_credentials, new_body=False)
     if (real_name := upstream.real_name(model)) != model:
         if isinstance(body, bytes) and await model_in(body):
-            body = msgspec.json.encode(msgspec.json.decode(body, type=dict[str, msgspec.Raw]) | {"model": real_name})
+            body = await workers.run(load_of_json(len(body)), _with_model, body, real_name, context.config.limits)
         path = _MODEL_PATH + quote(real_name) if _model_in_path(context) == model else path
         query = "&".join(
             f"model={quote(real_name)}" if pair.startswith("model=") else pair for pair in query.split("&")
@@ -77,6 +81,14 @@ async def relay_unchanged(
         return Reroute(reroute.failure)
     _note_generation(context, upstream, path.rstrip("/"))
     return None
+
+
+def _with_model(body: bytes, model: str, limits: Limits) -> bytes:
+    """The other members keep their bytes, unless there may be too many to read in one call in C."""
+    if body.count(b":") > _MAX_RAW_MEMBERS:
+        return jsonio.write(parse_body(body, limits) | {"model": model})
+    members = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
+    return msgspec.json.encode(members | {"model": model})
 
 
 def _note_generation(context: RequestContext, upstream: Upstream, path: str) -> None:

@@ -173,3 +173,11 @@ def test_a_stale_keep_alive_connection_is_retried(upstream, proxy):
 def test_a_new_connection_that_is_closed_is_not_asked_twice(upstream, proxy):
     server = upstream(lambda asked: asked.cut())
     assert (proxy(server).chat().status, [seen.path for seen in server.requests]) == (502, [CHAT])
+
+
+@pytest.mark.parametrize("members", [3, 100_001])
+def test_an_alias_is_renamed_in_a_body_of_any_size(upstream, proxy, members):
+    server = upstream(lambda asked: asked.answer({}))
+    rest = {f"k{number}": number for number in range(members)}
+    proxy(server, 'aliases = { mini = "real" }').request("POST", "/v1/embeddings", {"model": "mini", **rest})
+    assert server.requests[-1].json == {"model": "real", **rest}
