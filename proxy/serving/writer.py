@@ -1,5 +1,6 @@
 """Sends every byte that a client gets."""
 
+import asyncio
 import enum
 
 from starlette.types import Message, Scope, Send
@@ -7,6 +8,8 @@ from starlette.types import Message, Scope, Send
 from proxy.core.observe import Report
 from proxy.serving.connection import GuardedConnection
 from proxy.serving.upstream import Headers
+
+_SLICE_BYTES = 2**20  # the HTTP server copies what it is given, on the event loop
 
 
 class State(enum.Enum):
@@ -36,7 +39,7 @@ class ResponseWriter:
 
     async def write(self, data: bytes) -> None:
         self._move(State.STARTED, State.STARTED)
-        await self._send({"type": "http.response.body", "body": data, "more_body": True})
+        await self._send_body(data, more_body=True)
 
     def can_write_now(self) -> bool:
         return self._chunks is not None and self._chunks.is_writable and not self._chunks.transport.is_closing()
@@ -50,7 +53,7 @@ class ResponseWriter:
     async def close(self, data: bytes) -> None:
         self._move(State.STARTED, State.CLOSED)
         self._chunks = None
-        await self._send({"type": "http.response.body", "body": data})
+        await self._send_body(data, more_body=False)
 
     async def asgi_send(self, message: Message) -> None:
         """For Starlette's responses."""
@@ -58,6 +61,16 @@ class ResponseWriter:
             await self.start(message["status"], message["headers"])
         else:
             await (self.write if message.get("more_body") else self.close)(message.get("body", b""))
+
+    async def _send_body(self, data: bytes, more_body: bool) -> None:
+        start = 0
+        while len(data) - start > _SLICE_BYTES:
+            await self._send(
+                {"type": "http.response.body", "body": data[start : start + _SLICE_BYTES], "more_body": True}
+            )
+            await asyncio.sleep(0)
+            start += _SLICE_BYTES
+        await self._send({"type": "http.response.body", "body": data[start:], "more_body": more_body})
 
     def _move(self, before: State, after: State) -> None:
         if self.state is not before:
