@@ -87,9 +87,11 @@ def many_tools() -> Case:
 
 
 def ring_of_schemas() -> Case:
-    schema = {"$ref": "#/$defs/a", "$defs": {"a": {"anyOf": [{"$ref": "#/$defs/a"}] * 5000}}}
+    ring = {"$ref": "#/$defs/a"}
+    schema = ring | {"$defs": {"a": {"anyOf": [ring] * 5000, "additionalProperties": ring}}}
     tools = [{"function": {"name": "f", "parameters": schema}}]
-    return Case(chat(tools=tools), streamed(*call('{"rows":"[]"' + ',"a":[1]' * 500 + "}")))
+    arguments = '{"rows":"[]"' + ',"a":1' * 800 + "}"
+    return Case(chat(tools=tools), streamed(*call(arguments)), config="rules.argument_types = true")
 
 
 def refused(count: int) -> Case:

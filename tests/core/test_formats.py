@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proxy.core.formats import FORMATS
+from proxy.core.formats.schema import Schema
 from tests.core.test_properties import cut_at, cuts
 from tests.core.test_text_rules import HERMES, HULL, heard_in_every_form
 from tests.core.writers import M3, WRITERS
@@ -260,3 +261,10 @@ def test_argument_types_releases_a_cut_string():
 def test_reasoning_into_a_think_block(events, content):
     heard = repaired(ROLE + events + END, rules={"reasoning_field": {"name": "content"}})
     assert (heard.content, heard.reasoning) == (content, "")
+
+
+def test_a_ring_of_references_is_followed_once_and_a_members_schema_is_made_once():
+    ring = {"$ref": "#/$defs/a"}
+    schema = Schema.of(ring | {"$defs": {"a": {"anyOf": [ring, {"type": "array"}], "additionalProperties": ring}}})
+    assert (len(schema.options), schema.types) == (4, {"array"})
+    assert schema.member("one") is schema.member("another")

@@ -1,13 +1,15 @@
 """What a tool's JSON Schema says of the type of a value."""
 
-import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
 from proxy.core.jsonio import Json, as_list, as_object, as_text
 
-_MAX_OPTIONS = 256  # references may form a ring
+# A schema comes from a client, and is consulted for every value, so the work on it is bounded.
+_MAX_OPTIONS = 256
+_MAX_TYPES = 16
+_MAX_REFERENCE_STEPS = 32
 _IMPLIED_TYPES = {"items": "array", "properties": "object"}
 _TYPE_NAMES = {"float": "number", "double": "number", "int": "integer", "bool": "boolean", "str": "string"}
 _TYPE_NAMES |= {"list": "array", "dict": "object"}
@@ -22,18 +24,20 @@ _PYTHON_TYPES = {
 
 
 class Schema:
-    def __init__(self, schemas: Iterable[Any], root: Json) -> None:
+    def __init__(self, schemas: list[Json], root: Json) -> None:
         """A value may follow any of `schemas`. `root` is where a `$ref` starts."""
         self._root = root
-        self.options = list(itertools.islice(self._alternatives(list(filter(as_object, schemas))), _MAX_OPTIONS))
+        self._inner: dict[tuple[int, ...], Schema] = {}  # by the ids of what they are made of
+        self.options = self._with_alternatives(schemas)
 
     @classmethod
     def of(cls, root: Json) -> "Schema":
-        return cls([root], root)
+        return cls([root] if root else [], root)
 
     @cached_property
     def types(self) -> set[str]:
-        stated = (kind for option in self.options for kind in as_list(option.get("type")) or [option.get("type")])
+        given = [option.get("type") for option in self.options]
+        stated = (kind for each in given for kind in as_list(each)[:_MAX_TYPES] or [each])
         implied = {kind for key, kind in _IMPLIED_TYPES.items() if any(key in option for option in self.options)}
         return implied | {_TYPE_NAMES.get(name, name) for kind in stated if (name := as_text(kind).lower())}
 
@@ -53,18 +57,36 @@ class Schema:
 
     def member(self, key: str) -> "Schema":
         found = (as_object(each.get("properties")).get(key, each.get("additionalProperties")) for each in self.options)
-        return Schema(found, self._root)
+        return self._of(found)
 
+    @cached_property
     def item(self) -> "Schema":
-        tuples = (each for option in self.options for each in as_list(option.get("prefixItems")))
-        return Schema([*tuples, *(option.get("items") for option in self.options)], self._root)
+        tuples = (each for option in self.options for each in as_list(option.get("prefixItems"))[:_MAX_OPTIONS])
+        return self._of([*tuples, *(option.get("items") for option in self.options)])
 
-    def _alternatives(self, queue: list[Json]) -> Iterator[Json]:
-        for option in queue:
-            yield option
-            queue += [as_object(each) for key in ("anyOf", "oneOf", "allOf") for each in as_list(option.get(key))]
-            if reference := as_text(option.get("$ref")):
-                target = self._root
-                for step in reference.split("/")[1:]:
-                    target = as_object(target.get(step))
-                queue.append(target or {"type": ["object", "array"]})
+    def _of(self, values: Iterable[Any]) -> "Schema":
+        schemas = list(filter(as_object, values))[:_MAX_OPTIONS]
+        key = tuple(map(id, schemas))
+        if key not in self._inner:
+            self._inner[key] = Schema(schemas, self._root)
+        return self._inner[key]
+
+    def _with_alternatives(self, schemas: list[Json]) -> list[Json]:
+        options = list(schemas)
+        followed: set[str] = set()  # references may form a ring
+        for option in options:
+            if len(options) >= _MAX_OPTIONS:
+                break
+            for key in ("anyOf", "oneOf", "allOf"):
+                options += map(as_object, as_list(option.get(key))[:_MAX_OPTIONS])
+            reference = as_text(option.get("$ref"))
+            if reference and reference not in followed:
+                followed.add(reference)
+                options.append(self._target(reference))
+        return options[:_MAX_OPTIONS]
+
+    def _target(self, reference: str) -> Json:
+        target = self._root
+        for step in reference.split("/", _MAX_REFERENCE_STEPS)[1:]:
+            target = as_object(target.get(step))
+        return target or {"type": ["object", "array"]}

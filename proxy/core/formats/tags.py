@@ -108,7 +108,7 @@ class Elements:
                 return text, children
             if not _KEY.fullmatch(key) or key.startswith("/"):
                 break
-            inner = schema.item() if key == "item" and not schema.declares(key) else schema.member(key)
+            inner = schema.item if key == "item" and not schema.declares(key) else schema.member(key)
             children.append((key, self._value(*(yield from self._content(reading, key, inner, depth + 1)), inner)))
         raise NoCall
 

@@ -119,7 +119,7 @@ def _retype(text: Scanner, schema: Schema, sink: Sink, depth: int = 0) -> Step[N
         elif mark in "}]":
             del around[-1:]
         bracket, outer = around[-1] if around else ("", schema)
-        wanted = outer.item() if bracket == "[" else outer.member(key) if mark == ":" else None
+        wanted = outer.item if bracket == "[" else outer.member(key) if mark == ":" else None
 
 
 def _decoded(text: str) -> Any:

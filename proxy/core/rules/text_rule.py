@@ -10,7 +10,7 @@ from proxy.core.scanner import Scanner, Step
 from proxy.core.stream import Stream
 
 MAX_WAITING_CHUNKS = 8192  # beyond this only their text is kept, and it leaves cut in other places
-_STRIDE = 2**14  # one search keeps every other thread waiting
+_STRIDE = 2**12  # one search keeps every other thread waiting
 
 
 class TextRule(Rule):
