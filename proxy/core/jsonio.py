@@ -21,6 +21,7 @@ Json: TypeAlias = dict[str, Any]
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _LONG_NUMBER = b"0" * 19  # from here on, orjson may round a number without a word
 _VALUES_IN_ONE_GO = 200_000  # a C parser keeps every other thread waiting; for this many, about 0.1 s
+_DEPTH_IN_ONE_GO = 200  # orjson writes no more than 255 levels
 _STRIDE = 2**18  # bytes that one call in C goes over
 _DEFAULT_LIMITS = Limits()
 _STAND_INS = {"-Infinity": -9999.0, "Infinity": 9999.0, "NaN": None}
@@ -38,6 +39,7 @@ def _too_deep() -> OverLimit:
 class Spelled(float):
     """A number that is written back exactly as it was read."""
 
+    __slots__ = ("spelling",)
     spelling: str
 
     def __new__(cls, spelling: str) -> Self:
@@ -110,8 +112,8 @@ def read_object(text: str) -> Json | None:
 def write(value: Any) -> bytes:
     try:
         written = orjson.dumps(value, default=_spell)
-    except orjson.JSONEncodeError:  # a big integer, half a surrogate pair, or deep nesting
-        return mend_surrogates(json.dumps(value, ensure_ascii=False, separators=(",", ":"))).encode()
+    except orjson.JSONEncodeError:
+        written = orjson.dumps(_writable(value), default=_spell)
     return bytes(memoryview(written))  # a copy, since orjson's result holds on to a far larger buffer
 
 
@@ -148,10 +150,12 @@ def as_text(value: Any) -> str:
 
 
 def _has_long_number(data: bytes) -> bool:
-    digits, at = data.translate(_DIGITS_AS_ZERO), -1
-    while (at := digits.find(_LONG_NUMBER, at + 1)) >= 0:
-        if data[at] != ord("0"):  # leading zeros, as in a small logprob, are no digits to lose
-            return True
+    for start in range(0, len(data), _STRIDE):
+        piece = data[start : start + _STRIDE + len(_LONG_NUMBER)]
+        digits, at = piece.translate(_DIGITS_AS_ZERO), -1
+        while (at := digits.find(_LONG_NUMBER, at + 1)) >= 0:
+            if piece[at] != ord("0"):  # leading zeros, as in a small logprob, are no digits to lose
+                return True
     return False
 
 
@@ -162,6 +166,27 @@ def _decode(decoder: json.JSONDecoder, text: str) -> Any:
         raise _too_deep() from None
 
 
+def _writable(value: Any, depth: int = 0) -> Any:
+    """Without what orjson refuses: a big integer, half a surrogate pair, or deep nesting."""
+    if isinstance(value, str):
+        return value if value.isascii() else mend_surrogates(value)
+    if type(value) is int:
+        return value if value.bit_length() < 64 else orjson.Fragment(str(value))
+    inner_depth = (depth + 1) % _DEPTH_IN_ONE_GO
+    copy: Any
+    if isinstance(value, dict):
+        copy = {}
+        for key, member in value.items():  # not a comprehension, whose frame would halve the depth that fits the stack
+            copy[_writable(key)] = _writable(member, inner_depth)
+    elif isinstance(value, list | tuple):
+        copy = []
+        for member in value:
+            copy.append(_writable(member, inner_depth))
+    else:
+        return value
+    return copy if depth else orjson.Fragment(orjson.dumps(copy, default=_spell))
+
+
 def _spell(value: Any) -> orjson.Fragment:
     if isinstance(value, Spelled):
         return orjson.Fragment(value.spelling)
@@ -169,7 +194,9 @@ def _spell(value: Any) -> orjson.Fragment:
 
 
 def _may_nest_deeper(data: bytes, max_depth: int) -> bool:
-    return len(data) > 2 * max_depth and data.count(b"[") + data.count(b"{") > max_depth
+    if len(data) <= 2 * max_depth:
+        return False
+    return len(data) > _STRIDE or data.count(b"[") + data.count(b"{") > max_depth
 
 
 def _check_depth(value: Any, max_depth: int) -> None:

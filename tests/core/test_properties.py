@@ -132,3 +132,18 @@ def test_markers_are_looked_up_as_a_search_of_all_would_find_them(words, said):
     markers = Markers(words)
     assert markers.could_grow(said) == any(word != said and word.startswith(said) for word in words)
     assert markers.longest_at(said, 0) == max((word for word in words if word and said.startswith(word)), default=None)
+
+
+@given(st.integers(0, 800), st.sampled_from([2**64, -(2**63) - 1, 2**63 - 1, True, "a\ud83d", "\ud83d\ude00"]))
+def test_what_orjson_refuses_is_written_all_the_same(depth, value):
+    nested = {"\udc00": value}
+    for level in range(depth):
+        nested = [nested] if level % 2 else {"a": nested}
+    expected = jsonio.mend_surrogates(json.dumps(nested, ensure_ascii=False, separators=(",", ":")))
+    assert jsonio.write_text(nested) == expected
+
+
+@given(st.integers(0, 60), st.integers(1, 30))
+def test_a_long_number_keeps_its_digits_wherever_the_text_is_cut(spaces, stride):
+    with mock.patch.object(jsonio, "_STRIDE", stride):
+        assert jsonio.read(b" " * spaces + b"[-9223372036854775809]")[0] == [-9223372036854775809]
