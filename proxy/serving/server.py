@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import signal
 import socket
 import sys
@@ -19,6 +18,7 @@ from proxy.config.schema import Config
 from proxy.serving import access
 from proxy.serving import log as logs
 from proxy.serving.app import App
+from proxy.serving.collector import collect_garbage
 from proxy.serving.connection import MAX_HEADER_BYTES, GuardedConnection
 from proxy.serving.log import log
 from proxy.serving.reload import Reloader
@@ -28,7 +28,6 @@ T = TypeVar("T")
 _LAST_WORDS_SECONDS = 1  # after the drain, for the error events to be written
 _CLIENT_KEEP_ALIVE_SECONDS = 75  # longer than clients and load balancers keep theirs, so that they close first
 _MAX_OPEN_FILES = 2**20
-_OBJECTS_BETWEEN_COLLECTIONS = 10_000  # a request makes about 700, and frees them itself
 _BACKLOG = 4096
 _THREAD_SWITCH_SECONDS = 0.0002  # the longest that the event loop waits for a busy worker thread, at each socket
 
@@ -51,13 +50,13 @@ async def serve(source: Source) -> None:
         watching = asyncio.create_task(Reloader(app, source).watch(stop))
         _announce(config, url)
         app.announce_inspector()
-        gc.freeze()  # the collector need not walk the imported modules again and again
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        collecting = asyncio.create_task(collect_garbage())
         await stop.wait()
         seconds = app.config.server.drain_seconds
         log.info("stopping; %d open requests have %g s to finish", len(app.services.drain.alarms), seconds)
         for number in (signal.SIGINT, signal.SIGTERM):
             _on_signal(number, lambda: app.services.drain.begin(0))
+    collecting.cancel()
     await watching
 
 
