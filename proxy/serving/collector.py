@@ -14,7 +14,7 @@ _COLLECTIONS_BETWEEN_GENERATIONS = 10  # as is Python's default
 _NEVER = 2**30
 _QUICK_BLOCKS = 2_000_000  # with no more memory blocks than this, a full collection takes about 0.1 s
 _CHECK_SECONDS = 5
-_LONGEST_DELAY_SECONDS = 600
+_LONGEST_DELAY_SECONDS = 60
 
 
 async def collect_garbage() -> None:

@@ -261,16 +261,26 @@ def test_tls_needs_a_trusted_certificate(upstream, proxy, tmp_path, monkeypatch,
     ],
     ids=["whole", "cut", "unreadable", "refused", "unanswered"],
 )
-def test_a_finished_request_is_freed_without_the_cycle_collector(upstream, proxy, stack, script):
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        (CHAT, chat_body()),
+        (CHAT, chat_body(padding="x" * 2**18)),
+        ("/v1/responses", {"model": "m", "input": "When?", "stream": True}),
+        ("/v1/responses", {"model": "m", "input": "x" * 2**18}),
+    ],
+    ids=["chat", "large chat", "bridged", "large bridged"],
+)
+def test_a_finished_request_is_freed_without_the_cycle_collector(upstream, proxy, stack, script, path, body):
     def requests():
         return sum(isinstance(each, ChatRequest | httpx.Request) for each in gc.get_objects())
 
-    client = proxy(upstream(script), "rules.think_tags = true")
+    client = proxy(upstream(script), 'rules.think_tags = true\nresponses = "bridge"')
     gc.collect()
     gc.disable()
     stack.callback(gc.enable)
     before = requests()
-    assert client.chat().body
+    assert client.request("POST", path, body).body
     wait_for(lambda: requests() <= before)
 
 

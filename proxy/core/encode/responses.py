@@ -26,6 +26,29 @@ _MAX_BLANK = 16
 _ITEM_BYTES = 500  # what an item counts for against the limit, beside its text
 
 
+class _Events:
+    """Numbers the events, and holds them until they are sent.
+
+    The items write to this and not to the encoder, since a cycle would keep the whole request in memory.
+    """
+
+    def __init__(self, is_streamed: bool) -> None:
+        self.count = 0
+        self._is_streamed = is_streamed
+        self._unsent: list[bytes] = []
+
+    def emit(self, name: str, members: Json) -> None:
+        if self._is_streamed:
+            event = jsonio.write({"type": name, "sequence_number": self.count, **members})
+            self._unsent.append(b"event: %b\ndata: %b\n\n" % (name.encode(), event))
+            self.count += 1
+
+    def take(self, last: bytes = b"") -> bytes:
+        unsent = self._unsent
+        self._unsent = []
+        return b"".join([*unsent, last])
+
+
 class ResponsesEncoder(Encoder):
     passes_chat_events = False
 
@@ -41,8 +64,7 @@ class ResponsesEncoder(Encoder):
         self._toolbox, self._limits, self._seed, self._on_end = request.toolbox, limits, seed, on_end
         self._head = {"id": f"resp_{seed}", "object": "response", "created_at": created, **request.echo()}
         self._reasoning = ReturnableReasoning if "reasoning.encrypted_content" in request.included else Reasoning
-        self._events: list[bytes] = []
-        self._sequence = 0
+        self._events = _Events(self.is_streamed)
         self._size = 0
         self._items: list[Item] = []
         self._speaking: Item | None = None  # the item that had the latest delta
@@ -70,16 +92,16 @@ class ResponsesEncoder(Encoder):
         if self._finish and self._finish not in _INCOMPLETE and not all(call.is_whole for call in self._calls.values()):
             self._finish = ""
             raise Failure("the upstream's answer ended in the middle of a tool call", "stream_cut")
-        return self._take()
+        return self._events.take()
 
     def recode(self, events: bytes) -> bytes:
         self._add_events(events)
-        return self._take()
+        return self._events.take()
 
     def heartbeat(self) -> bytes:
         self._begin()
-        self._emit("keepalive", {})  # a comment does not reset Codex's idle timer
-        return self._take()
+        self._events.emit("keepalive", {})  # a comment does not reset Codex's idle timer
+        return self._events.take()
 
     def end(self, ending: Ending) -> bytes:
         self._begin()
@@ -90,10 +112,12 @@ class ResponsesEncoder(Encoder):
         if isinstance(ending, Failure):
             # Some clients hear only the one, and some only the other. A numeric code hides the message from Codex.
             error = ending.body()["error"] | {"code": str(ending.code or ending.type)}
-            self._emit("error", {"code": error["code"], "message": ending.message, "param": None, "error": error})
+            self._events.emit(
+                "error", {"code": error["code"], "message": ending.message, "param": None, "error": error}
+            )
         response = self._failed(ending) if isinstance(ending, Failure) else self._finished()
-        self._emit(f"response.{response['status']}", {"response": response})
-        return self._take() + b"data: [DONE]\n\n"
+        self._events.emit(f"response.{response['status']}", {"response": response})
+        return self._events.take(b"data: [DONE]\n\n")
 
     def whole(self, original: bytes | None) -> bytes:
         return jsonio.write(self._finished())
@@ -105,7 +129,7 @@ class ResponsesEncoder(Encoder):
 
     def abandon(self) -> None:
         """The client has left. It may still refer to what it has seen."""
-        if self._sequence:
+        if self._events.count:
             self._ended("incomplete")
 
     def _add_events(self, events: bytes) -> None:
@@ -138,7 +162,7 @@ class ResponsesEncoder(Encoder):
     def _text_item(self, kind: type[T], text: str) -> T:
         self._size += len(text)
         if type(item := self._speaking) is not kind:
-            item = kind(self._emit, self._seed, len(self._items))
+            item = kind(self._events.emit, self._seed, len(self._items))
             self._open(item)
         return item
 
@@ -149,7 +173,9 @@ class ResponsesEncoder(Encoder):
             call_id = as_text(entry.get("id")) or f"call_{self._seed}{len(self._calls)}"
             kind = CustomCall if tool.is_custom else FunctionCall
             self._open(
-                self._calls.setdefault(key, call := kind(self._emit, self._seed, len(self._items), call_id, tool))
+                self._calls.setdefault(
+                    key, call := kind(self._events.emit, self._seed, len(self._items), call_id, tool)
+                )
             )
         self._give_way_to(call)
         if entry.get("extra_content"):
@@ -213,19 +239,9 @@ class ResponsesEncoder(Encoder):
         return {**self._head, **unset, "status": status, "output": output, "usage": _usage(self._usage)}
 
     def _begin(self) -> None:
-        if self.is_streamed and not self._sequence:
+        if self.is_streamed and not self._events.count:
             for name in ("response.created", "response.in_progress"):
-                self._emit(name, {"response": self._response("in_progress")})
-
-    def _emit(self, name: str, members: Json) -> None:
-        if self.is_streamed:
-            event = jsonio.write({"type": name, "sequence_number": self._sequence, **members})
-            self._events.append(b"event: %b\ndata: %b\n\n" % (name.encode(), event))
-            self._sequence += 1
-
-    def _take(self) -> bytes:
-        events, self._events = self._events, []
-        return b"".join(events)
+                self._events.emit(name, {"response": self._response("in_progress")})
 
 
 def _usage(usage: Json) -> Json | None:
