@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import ctypes
+import platform
 import signal
 import socket
 import sys
@@ -29,6 +31,7 @@ _LAST_WORDS_SECONDS = 1  # after the drain, for the error events to be written
 _CLIENT_KEEP_ALIVE_SECONDS = 75  # longer than clients and load balancers keep theirs, so that they close first
 _MAX_OPEN_FILES = 2**20
 _BACKLOG = 4096
+_M_ARENA_MAX = -8  # from glibc's malloc.h
 _THREAD_SWITCH_SECONDS = 0.0002  # the longest that the event loop waits for a busy worker thread, at each socket
 
 
@@ -44,6 +47,7 @@ async def serve(source: Source) -> None:
     config = source.load()
     logs.configure(config.server.log_format)
     _raise_open_file_limit()
+    _share_one_heap()
     sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
     stop = stop_on_signals()
     async with running_proxy(config) as (app, url):
@@ -159,6 +163,12 @@ def _raise_open_file_limit() -> None:
         with contextlib.suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
             return
+
+
+def _share_one_heap() -> None:
+    """glibc gives each thread a heap of its own, whose free room no other can use. That nearly doubles a full store."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def _announce(config: Config, url: str) -> None:
