@@ -11,6 +11,8 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from msgspec import Struct
+
 from proxy.core.apis import Call
 from proxy.core.chunk import Chunk
 from proxy.core.decode import errors
@@ -90,8 +92,8 @@ class Done(NamedTuple):
 Event: TypeAlias = bytes | Ask | Tokenize | Respond | Done
 
 
-class Skipped(NamedTuple):
-    """What the fast path has made of a read."""
+class Skipped(Struct, gc=False):
+    """What the fast path has made of a read. A `NamedTuple` would take microseconds of every token."""
 
     output: bytes  # to be sent
     rest: bytes  # for `receive_body`
@@ -151,7 +153,8 @@ class Session:
         if not self._fast_path:
             return Skipped(b"", data)
         output, end = self._fast_path(data)
-        if end:
+        self._heard_at = now
+        if end and self._body_observers:
             self._note_read(data[:end], now)
         if output:
             self._sent_at = now
@@ -159,13 +162,13 @@ class Session:
 
     def receive_body(self, data: bytes, now: float) -> bytes | list[Event]:
         """Mere bytes are to be sent, and leave the state as it was."""
-        output, rest = self.skip_rules(data, now)
-        if output and not rest:
-            return output
-        self._note_read(rest, now)
+        skipped = self.skip_rules(data, now)
+        if skipped.output and not skipped.rest:
+            return skipped.output
+        self._note_read(skipped.rest, now)
         self._now = now
-        self._send(output)
-        return self._step(_READING, now, self._read, rest)
+        self._send(skipped.output)
+        return self._step(_READING, now, self._read, skipped.rest)
 
     def receive_end(self, failure: Failure | None, now: float) -> list[Event]:
         """The reply is over, or never began."""

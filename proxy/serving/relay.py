@@ -97,11 +97,12 @@ class Relay:
 
         def forward() -> None:
             if 0 < body.size < _MAX_FORWARDED_BYTES and writer.can_write_now():
-                output, self._unread = session.skip_rules(body.read_nowait() or b"", time.monotonic())
-                if output:
-                    writer.write_now(output)
-                if not self._unread and not body.has_ended:
+                skipped = session.skip_rules(body.read_nowait() or b"", time.monotonic())
+                if skipped.output:
+                    writer.write_now(skipped.output)
+                if not skipped.rest and not body.has_ended:
                     return
+                self._unread = skipped.rest
             body.on_readable = ring
             ring()
 

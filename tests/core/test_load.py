@@ -66,5 +66,6 @@ def test_a_heavy_end_is_a_step_of_its_own(request_members):
 
 def test_the_fast_path_takes_what_it_can_and_leaves_the_rest():
     session = Script().head().feed(ROLE, *map(text, "abcdefgh")).session
-    assert session.skip_rules((text("i", "j") + END).encode(), 0) == (text("i", "j").encode(), END.encode())
+    skipped = session.skip_rules((text("i", "j") + END).encode(), 0)
+    assert (skipped.output, skipped.rest) == (text("i", "j").encode(), END.encode())
     assert session.state is State.REPAIRING
