@@ -16,7 +16,9 @@ from proxy.core.jsonio import as_list, as_object, as_text
 from proxy.core.pipeline import Pipeline
 
 _MAX_EVENT_BYTES = 2048
-_CATCH_UP_EVERY = 64
+# The rules hear of skipped text after this many events or characters. Each time costs as much as ten events do.
+_CATCH_UP_EVENTS = 256
+_CATCH_UP_CHARACTERS = 4096
 _TEXT = b""  # the name of the slot that holds the text
 _TEXT_KEYS = {key.encode() for key in ("content", *REASONING_KEYS, "reasoning_text", "thinking", "text", "arguments")}
 _IN_STRING = rb'[^"\\]*+(?:\\.[^"\\]*+)*+'
@@ -94,6 +96,7 @@ class FastPath:
         self._is_triggered = _any_of(tuple(triggers)).search
         self._pipeline = pipeline
         self._texts: list[str] = []
+        self._characters = 0  # of those texts
         self._latest: tuple[bytes, ...] = ()
 
     @classmethod
@@ -123,7 +126,8 @@ class FastPath:
             if self._output:
                 made.append(self._fill(self._output, groups, orjson.dumps(text) if self._is_rewritten else None))
             self._texts.append(text)
-            if len(self._texts) == _CATCH_UP_EVERY:
+            self._characters += len(text)
+            if len(self._texts) == _CATCH_UP_EVENTS or self._characters >= _CATCH_UP_CHARACTERS:
                 self.catch_up()
             if at == len(data):
                 break
@@ -139,6 +143,7 @@ class FastPath:
             raw = event[event.index(b"{") : event.rindex(b"}") + 1]
             chunk = Chunk(jsonio.read(raw)[0], raw, "")
             chunk.weight, self._texts = len(self._texts), []
+            self._characters = 0
             self._pipeline.catch_up(chunk)
 
     def _fill(self, filler: tuple[bytes, list[int]], groups: tuple[bytes, ...], text: bytes | None) -> bytes:
