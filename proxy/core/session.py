@@ -138,7 +138,7 @@ class Session:
             return 0
         load = load_of_json(self._backlog + self._encoder.kept_size)
         if self.state is State.ENDING:
-            return load + load_of_json(self._retry.request.size) + self._repair.kept_size
+            return load + max(load_of_json(self._retry.request.size), self._repair.kept_size)
         return load + self._repair.load
 
     def start(self, now: float) -> list[Event]:
