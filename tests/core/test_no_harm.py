@@ -187,6 +187,8 @@ def test_a_context_overflow_has_one_status_and_code(message, status):
         "failed to initialize the context",
         "failed to allocate buffer for kv cache",
         "CUDA out of memory",
+        "Engine failed to start",
+        "Engine core initialization failed",
         "model requires more system memory (9 GiB) than is available (4 GiB)",
     ],
 )

@@ -23,6 +23,7 @@ _FAILED_LOAD = re.compile(
     r"\b(fail\w*|error|unable|cannot|(could|can)( not|n?.t))( \w+){0,2} (load|loading|allocate)\b"
     r"|\b(load|loading|allocation)( \S+){0,2} (failed|failure|error)"
     r"|\b(not|never) be loaded|(fail\w*|unable) to (init\w*|create|start) (the |a |new )?(\w+ )?(context|model|engine)"
+    r"|(context|model|engine|runner|server) (has )?failed to (init|start)|(engine|model)( core)? init\w* failed"
     r"|out.?of.?(device.?)?memory|\boom\b|(insufficient|not enough|requires more|available|free) (\w+ )?(memory|v?ram)",
     re.IGNORECASE,
 )
