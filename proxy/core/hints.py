@@ -1,5 +1,6 @@
 """Notices, once an answer is over, that a setting would have helped. A rule that is off is tried on its text."""
 
+import glob
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -59,7 +60,7 @@ class Hint(NamedTuple):
     def config_line(self) -> str:
         options = ", ".join(f"{key} = {jsonio.write_text(value)}" for key, value in as_object(self.choice).items())
         line = f"rules.{self.rule} = " + (f"{{ {options} }}" if options else jsonio.write_text(self.choice))
-        scope = f"per_model.{jsonio.write_text(self.model)}." if self.model and not self.glob else ""
+        scope = f"per_model.{jsonio.write_text(glob.escape(self.model))}." if self.model and not self.glob else ""
         return self.rule and scope + line
 
     def __str__(self) -> str:

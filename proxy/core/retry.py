@@ -13,6 +13,7 @@ from proxy.core.apis.ollama_request import think_setting
 from proxy.core.failure import End, Ending, Failure
 from proxy.core.limits import Limits
 from proxy.core.memory import KEEP_SECONDS, Learnt, Memory, Route
+from proxy.core.mends import MENDS
 from proxy.core.mends.mender import Mender
 from proxy.core.observe import Report
 from proxy.core.profiles import Opening, Policy, Settings
@@ -267,8 +268,8 @@ class Retry:
                 setting = target.setting_for(model[:200], f"mends.{name} = true")
                 yield (
                     f"{target}: model {model[:200]!r} refused a request until it was mended with {name}."
-                    " That can change the answer, so each request is first asked as it is;"
-                    f" to save that round trip, put in {setting}"
+                    " That can change the answer, so each request is first asked as it is. A setting saves that round"
+                    f" trip, but {MENDS[name].when_set}. It goes in {setting}"
                 )
 
     def _learn_opening(self, now: float) -> Iterator[str]:

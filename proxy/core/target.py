@@ -1,5 +1,6 @@
 """What the core knows of an upstream."""
 
+import glob
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -31,5 +32,5 @@ class Target:
         if self.glob:
             return f"the table per_model.{jsonio.write_text(self.glob)}: {line}"
         if model:
-            return f"the upstream's table: per_model.{jsonio.write_text(model)}.{line}"
+            return f"the upstream's table: per_model.{jsonio.write_text(glob.escape(model))}.{line}"
         return f"the upstream's table: {line}"

@@ -8,8 +8,9 @@ from proxy.config.loading import build
 from proxy.core.memory import Memory
 from proxy.core.mends import MENDS
 from proxy.core.observe import Observer
+from proxy.core.profiles import Policy
 from tests.core.test_mends import ASK, DEVELOPER, NO_ROLE, no_developer, roles, talk
-from tests.support.events import WITH_USAGE
+from tests.support.events import END, ROLE, WITH_USAGE, text
 
 RESPELLING = [
     *("developer_role", "null_content", "content_parts", "call_ids", "empty_tools", "tool_defaults"),
@@ -122,6 +123,7 @@ def test_the_log_names_once_the_setting_that_saves_the_round_trip(name):
     for _ in range(3):
         talk(once(example.refusal), memory=memory, observers=[log], **example.request)
     (line,) = log.lines
+    assert MENDS[name].when_set in line
     setting = line.rpartition("the upstream's table: ")[2]
     policy = build(tomllib.loads(f'[upstreams.a]\nurl = "a"\n{setting}')).first.for_model("m").policy
     assert talk(takes_all, policy, **example.request).report.mends == (name,)
@@ -144,3 +146,14 @@ def test_the_log_is_silent_where_no_round_trip_is_to_be_saved():
     policy = build({"upstreams": {"a": {"url": "a", "api": "ollama"}}}).first.policy
     assert talk(takes_all, policy, observers=[log], messages=[CUT_CALL]).report.mends == ("history_arguments",)
     assert log.lines == []
+
+
+@pytest.mark.parametrize("model", ["strict*", "strict?", "strict[0-9]"])
+def test_a_setting_for_a_clients_model_name_fits_no_other_model(model):
+    log = Log()
+    answer = ROLE + text("<think>", "Hm", "</think>", "Noon") + END
+    talk(no_late_system, observers=[log], answer=answer, model=model, messages=LATE_SYSTEM)
+    mend, hint = (line.rpartition("the upstream's table: ")[2] for line in log.lines)
+    upstream = build(tomllib.loads(f'[upstreams.a]\nurl = "a"\n{mend}\n{hint}')).first
+    assert upstream.for_model("strict9") is upstream
+    assert upstream.for_model(model).policy == Policy(rules={"think_tags": True}, mends={"system_first": True})

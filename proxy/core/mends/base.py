@@ -25,6 +25,7 @@ class Mend(Documented):
     phrases: ClassVar[str] = "(?!)"  # a pattern for `Refusal.text`
     reads_fields: ClassVar[bool] = False  # it goes by `Refusal.fields`
     is_remembered: ClassVar[bool] = True  # else only a refusal in its own words brings it on
+    when_set: ClassVar[str] = "changes every request that has this shape"  # what `true` does, for the log
     example: ClassVar[Example]
 
     def read(self, refusal: Refusal, body: Json) -> Details | None:

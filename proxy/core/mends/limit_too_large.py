@@ -24,6 +24,7 @@ class LimitTooLarge(Mend):
 
     name = "limit_too_large"
     is_remembered = False
+    when_set = "drops every request's token limit"
     example = Example(
         "This model's maximum context length is 8000 tokens. However, you requested 6000 output tokens.",
         {"max_tokens": 6000},

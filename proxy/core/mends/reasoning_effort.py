@@ -23,6 +23,7 @@ class ReasoningEffort(Mend):
 
     name = "reasoning_effort"
     is_remembered = False
+    when_set = "drops every request's reasoning effort"
     example = Example(
         "Unexpected reasoning effort high. Supported types are xhigh (default), medium, and low.",
         {"reasoning_effort": "high"},

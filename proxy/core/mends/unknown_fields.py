@@ -28,6 +28,7 @@ class UnknownFields(Mend):
 
     name = "unknown_fields"
     reads_fields = True
+    when_set = "drops stream_options, user and the like from every request"
     example = Example('Unknown name "store": Cannot find field.', {"store": False, "seed": 7})
 
     def read(self, refusal: Refusal, body: Json) -> Details | None:
