@@ -114,7 +114,8 @@ def write(value: Any) -> bytes:
         written = orjson.dumps(value, default=_spell)
     except orjson.JSONEncodeError:
         written = orjson.dumps(_writable(value), default=_spell)
-    return bytes(memoryview(written))  # a copy, since orjson's result holds on to a far larger buffer
+    # A copy, since orjson's result holds on to a far larger buffer. A large join lets other threads run.
+    return b"".join((written, b""))
 
 
 def write_text(value: Any) -> str:

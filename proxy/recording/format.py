@@ -1,6 +1,7 @@
 """The recording format, which `docs/recordings.md` describes: JSON lines, one exchange to a file."""
 
 import base64
+import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -43,6 +44,9 @@ class Recording(Observer):
         started = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         self._records: list[Json] = [{VERSION_KEY: VERSION, "request_id": report.id, "started": started}]
         self._bridged = bridged
+        self._encoding = threading.Lock()  # the recorder and the inspector each ask in a thread of their own
+        self._encoded = b""
+        self._is_finished = False
 
     def routed(self, attempt: Attempt, now: float) -> None:
         policy, stream, route = attempt.target.policy, attempt.stream, attempt.learnt.route
@@ -101,6 +105,7 @@ class Recording(Observer):
         self._add("tokens", now, 4 * len(tokens or ()), lengths=list(map(len, tokens or ())))
 
     def finished(self, report: Report) -> None:
+        self._is_finished = True
         if self._save:
             self._save(self, report)
 
@@ -108,7 +113,13 @@ class Recording(Observer):
         return self._secrets.mask(text.encode(errors="replace")).decode(errors="replace")
 
     def encode(self) -> bytes:
-        records = self._records.copy()  # the request may still be running
+        with self._encoding:
+            if not self._is_finished:
+                return self._encode(self._records.copy())
+            self._encoded = self._encoded or self._encode(self._records)
+            return self._encoded
+
+    def _encode(self, records: list[Json]) -> bytes:
         # Masked as a whole, since a key may lie across two reads.
         whole = self._secrets.mask(b"".join(record.get("data", b"") for record in records))
         lines, at = [], 0
@@ -116,8 +127,8 @@ class Recording(Observer):
             if "data" in record:
                 end = at + len(record["data"])
                 record, at = {"t": record["t"], "kind": "body", **_spelled(whole[at:end])}, end
-            lines.append(self._secrets.mask(jsonio.write(record)) + b"\n")
-        return b"".join(lines)
+            lines.append(self._secrets.mask(jsonio.write(record)))
+        return b"\n".join([*lines, b""])
 
     def _add(self, kind: str, now: float, size: int = 0, **members: Any) -> None:
         if self.size > self._limit:

@@ -1,6 +1,7 @@
 """Reads a file that `serve --record` wrote."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 
 from proxy.config import checking
@@ -31,7 +32,7 @@ def read_recording(text: str) -> Exchange:
     exchange: Exchange | None = None
     bridged: ResponsesRequest | None = None
     is_open = False  # the latest reply has not ended
-    for number, line in enumerate(re.split(r"\r*\n|\r", text), 1):
+    for number, line in enumerate(_lines(text), 1):
         if _NO_RECORD.match(line):
             continue
         try:
@@ -52,6 +53,12 @@ def read_recording(text: str) -> Exchange:
     if is_open:  # such a reply either reached its own end marker, or was left by the client or cut at the size limit
         exchange.replies[-1].failure = Failure("the recording ends here", NOT_RECORDED, broke_off=True)
     return exchange
+
+
+def _lines(text: str) -> Iterator[str]:
+    """Not by a pattern, which would keep all other threads waiting while it goes over a large recording."""
+    for line in text.split("\n"):
+        yield from line.rstrip("\r").split("\r")
 
 
 def _check_version(version: object) -> None:

@@ -40,7 +40,8 @@ class _Events:
     def emit(self, name: str, members: Json) -> None:
         if self._is_streamed:
             event = jsonio.write({"type": name, "sequence_number": self.count, **members})
-            self._unsent.append(b"event: %b\ndata: %b\n\n" % (name.encode(), event))
+            self._unsent.append(b"event: %b\ndata: " % name.encode())
+            self._unsent += (event, b"\n\n")
             self.count += 1
 
     def take(self, last: bytes = b"") -> bytes:
