@@ -56,6 +56,11 @@ def call(arguments: str, index: int = 0) -> list[bytes]:
     return [event(dumps({"tool_calls": [entry]})) for entry in entries]
 
 
+def prose(mebibytes: int) -> str:
+    """Not all ASCII, which is the slow kind to read and write."""
+    return "潮水, tide.\n" * (mebibytes * _MIB // 15)
+
+
 def rows(count: int) -> str:
     return dumps([[1.5]] * count).decode()
 
@@ -148,12 +153,13 @@ CASES: dict[str, Callable[[], Case]] = {
     "A body in 500,000 chunks": tiny_chunks,
     "A body in 200,000 gzip members": tiny_gzip_members,
     "500,000 items to store": lambda: stored(response(input=[{"role": "user", "content": "a"}] * 500_000)),
-    "63 MiB of instructions, which a response repeats": lambda: stored(response(instructions="a" * 63 * _MIB)),
-    "A prompt of 63 MiB": lambda: Case(asking("潮水, tide.\n" * (63 * _MIB // 15))),
+    "63 MiB of instructions, which a response repeats": lambda: stored(response(instructions=prose(63))),
+    "A prompt of 63 MiB": lambda: Case(asking(prose(63))),
+    "A prompt of 30 MiB, with the inspector": lambda: Case(asking(prose(30)), config=_INSPECT),
     "A request of 2 million values": lambda: empty_lists(2_000_000),
     "An answer of 10,000 tokens with 20 `top_logprobs`": lambda: logprobs(10_000),
     "Eight requests of 2 million values at once": lambda: empty_lists(2_000_000, at_once=8),
-    "A prompt of 127 MiB": lambda: Case(asking("潮水, tide.\n" * (127 * _MIB // 15))),
+    "A prompt of 127 MiB": lambda: Case(asking(prose(127))),
     "A request of 10 million values": lambda: empty_lists(10_000_000),
     "An answer of 40,000 tokens with 20 `top_logprobs`": lambda: logprobs(40_000),
 }

@@ -21,6 +21,7 @@ Json: TypeAlias = dict[str, Any]
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _LONG_NUMBER = b"0" * 19  # from here on, orjson may round a number without a word
 _VALUES_IN_ONE_GO = 200_000  # a C parser keeps every other thread waiting; for this many, about 0.1 s
+_BYTES_IN_ONE_GO = 2**23
 _DEPTH_IN_ONE_GO = 200  # orjson writes no more than 255 levels
 _STRIDE = 2**18  # bytes that one call in C goes over
 _DEFAULT_LIMITS = Limits()
@@ -109,9 +110,10 @@ def read_object(text: str) -> Json | None:
     return value if isinstance(value, dict) else None
 
 
-def write(value: Any) -> bytes:
+def write(value: Any, size: int = 0) -> bytes:
+    """`size` is about how many bytes that may take. If they are many, long strings are written in strides."""
     try:
-        written = orjson.dumps(value, default=_spell)
+        written = orjson.dumps(_writable(value) if size > _BYTES_IN_ONE_GO else value, default=_spell)
     except orjson.JSONEncodeError:
         written = orjson.dumps(_writable(value), default=_spell)
     # A copy, since orjson's result holds on to a far larger buffer. A large join lets other threads run.
@@ -170,7 +172,7 @@ def _decode(decoder: json.JSONDecoder, text: str) -> Any:
 def _writable(value: Any, depth: int = 0) -> Any:
     """Without what orjson refuses: a big integer, half a surrogate pair, or deep nesting."""
     if isinstance(value, str):
-        return value if value.isascii() else mend_surrogates(value)
+        return _written_in_strides(value) if len(value) > _STRIDE else _whole_characters(value)
     if type(value) is int:
         return value if value.bit_length() < 64 else orjson.Fragment(str(value))
     inner_depth = (depth + 1) % _DEPTH_IN_ONE_GO
@@ -178,7 +180,7 @@ def _writable(value: Any, depth: int = 0) -> Any:
     if isinstance(value, dict):
         copy = {}
         for key, member in value.items():  # not a comprehension, whose frame would halve the depth that fits the stack
-            copy[_writable(key)] = _writable(member, inner_depth)
+            copy[_whole_characters(key)] = _writable(member, inner_depth)
     elif isinstance(value, list | tuple):
         copy = []
         for member in value:
@@ -186,6 +188,23 @@ def _writable(value: Any, depth: int = 0) -> Any:
     else:
         return value
     return copy if depth else orjson.Fragment(orjson.dumps(copy, default=_spell))
+
+
+def _whole_characters(text: str) -> str:
+    return text if text.isascii() else mend_surrogates(text)
+
+
+def _written_in_strides(text: str) -> orjson.Fragment:
+    pieces = []
+    start = 0
+    while start < len(text):
+        end = start + _STRIDE
+        if "\udc00" <= text[end : end + 1] <= "\udfff":  # it may be the second half of a pair
+            end += 1
+        quoted = orjson.dumps(_whole_characters(text[start:end]))
+        pieces.append(quoted[1:-1])
+        start = end
+    return orjson.Fragment(b"".join([b'"', *pieces, b'"']))
 
 
 def _spell(value: Any) -> orjson.Fragment:

@@ -63,7 +63,7 @@ class ChatRequest:
         return request
 
     def encode(self) -> bytes:
-        return self._raw or jsonio.write(self.body)
+        return self._raw or jsonio.write(self.body, self.size)
 
     def with_sent_names(self, names: Mapping[str, str]) -> "ChatRequest":
         request = copy.copy(self)

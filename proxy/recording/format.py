@@ -127,7 +127,7 @@ class Recording(Observer):
             if "data" in record:
                 end = at + len(record["data"])
                 record, at = {"t": record["t"], "kind": "body", **_spelled(whole[at:end])}, end
-            lines.append(self._secrets.mask(jsonio.write(record)))
+            lines.append(self._secrets.mask(jsonio.write(record, self.size)))
         return b"\n".join([*lines, b""])
 
     def _add(self, kind: str, now: float, size: int = 0, **members: Any) -> None:

@@ -147,3 +147,10 @@ def test_what_orjson_refuses_is_written_all_the_same(depth, value):
 def test_a_long_number_keeps_its_digits_wherever_the_text_is_cut(spaces, stride):
     with mock.patch.object(jsonio, "_STRIDE", stride):
         assert jsonio.read(b" " * spaces + b"[-9223372036854775809]")[0] == [-9223372036854775809]
+
+
+@given(st.lists(st.sampled_from(["a", '"', "\n", "潮", "😀", "\ud83d", "\ude00"])).map("".join), st.integers(1, 5))
+def test_a_string_that_is_written_in_strides_reads_the_same(text, stride):
+    in_one_go = jsonio.write({text: [text]})
+    with mock.patch.object(jsonio, "_STRIDE", stride):
+        assert jsonio.write({text: [text]}, size=2**30) == in_one_go

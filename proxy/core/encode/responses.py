@@ -34,12 +34,13 @@ class _Events:
 
     def __init__(self, is_streamed: bool) -> None:
         self.count = 0
+        self.largest = 0  # about how many bytes an event may have
         self._is_streamed = is_streamed
         self._unsent: list[bytes] = []
 
     def emit(self, name: str, members: Json) -> None:
         if self._is_streamed:
-            event = jsonio.write({"type": name, "sequence_number": self.count, **members})
+            event = jsonio.write({"type": name, "sequence_number": self.count, **members}, self.largest)
             self._unsent.append(b"event: %b\ndata: " % name.encode())
             self._unsent += (event, b"\n\n")
             self.count += 1
@@ -66,6 +67,7 @@ class ResponsesEncoder(Encoder):
         self._head = {"id": f"resp_{seed}", "object": "response", "created_at": created, **request.echo()}
         self._reasoning = ReturnableReasoning if "reasoning.encrypted_content" in request.included else Reasoning
         self._events = _Events(self.is_streamed)
+        self._request_size = request.chat.size
         self._size = 0
         self._items: list[Item] = []
         self._speaking: Item | None = None  # the item that had the latest delta
@@ -121,7 +123,7 @@ class ResponsesEncoder(Encoder):
         return self._events.take(b"data: [DONE]\n\n")
 
     def whole(self, original: bytes | None) -> bytes:
-        return jsonio.write(self._finished())
+        return jsonio.write(self._finished(), self._request_size + self._size)
 
     def error(self, failure: Failure) -> bytes:
         if self._items:
@@ -240,6 +242,7 @@ class ResponsesEncoder(Encoder):
         return {**self._head, **unset, "status": status, "output": output, "usage": _usage(self._usage)}
 
     def _begin(self) -> None:
+        self._events.largest = self._request_size + self._size
         if self.is_streamed and not self._events.count:
             for name in ("response.created", "response.in_progress"):
                 self._events.emit(name, {"response": self._response("in_progress")})

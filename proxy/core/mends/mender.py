@@ -133,6 +133,7 @@ class Mender:
         self._chosen = chosen
         body, self.applied = self._mended(chosen if chosen and self._is_well_formed else {})
         self.request = ChatRequest(body, dropped=self._original.dropped) if self.applied else self._original
+        self.request.size = self._original.size
 
     def _mended(self, chosen: Chosen) -> tuple[Json, tuple[str, ...]]:
         """The body, and the mends that change it."""
