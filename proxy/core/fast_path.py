@@ -19,12 +19,13 @@ _MAX_EVENT_BYTES = 2048
 # The rules hear of skipped text after this many events or characters. Each time costs as much as ten events do.
 _CATCH_UP_EVENTS = 256
 _CATCH_UP_CHARACTERS = 4096
+_BACKSLASH = ord("\\")
 _TEXT = b""  # the name of the slot that holds the text
 _TEXT_KEYS = {key.encode() for key in ("content", *REASONING_KEYS, "reasoning_text", "thinking", "text", "arguments")}
 _IN_STRING = rb'[^"\\]*+(?:\\.[^"\\]*+)*+'
 _MEMBER = re.compile(rb'"(%b)"(?:\s*:\s*("%b"|\d++(?![.eE]))?)?' % (_IN_STRING, _IN_STRING))
 _SLOT_PATTERNS = {
-    "text": rb'("(?!")[^"\\]{0,400}+(?:\\.[^"\\]{0,40}+){0,32}+")',
+    "text": rb'("(?!")[^"\\\0-\x1f]{0,400}+(?:\\.[^"\\]{0,40}+){0,32}+")',
     "padding": rb'("[ !#-\[\]-~]{0,100}+")',
     "number": rb"([1-9]\d{0,14}+)",
 }
@@ -116,15 +117,18 @@ class FastPath:
         start = at
         made: list[bytes] = []
         while (found := self._match(data, at)) and (groups := found.groups())[::2] == self._literals:
+            spelled = groups[self._text_group - 1]
+            has_escapes = _BACKSLASH in spelled  # most tokens have none, and so need no JSON reader or writer
             try:
-                text = orjson.loads(groups[self._text_group - 1])
-            except orjson.JSONDecodeError:
+                text = orjson.loads(spelled) if has_escapes else spelled[1:-1].decode()
+            except ValueError:
                 break
             if self._is_triggered(text):
                 break
             at, self._latest = found.end(), groups
             if self._output:
-                made.append(self._fill(self._output, groups, orjson.dumps(text) if self._is_rewritten else None))
+                spelled_anew = orjson.dumps(text) if has_escapes and self._is_rewritten else None
+                made.append(self._fill(self._output, groups, spelled_anew))
             self._texts.append(text)
             self._characters += len(text)
             if len(self._texts) == _CATCH_UP_EVENTS or self._characters >= _CATCH_UP_CHARACTERS:

@@ -99,3 +99,13 @@ def test_nearly_every_token_takes_it(monkeypatch, shape, per_read, rules):
 @pytest.mark.parametrize("other", ['""', "7", r'"\ud83c"', '"a", "role": "assistant"', '"\x01"', r'"\x"', "null"])
 def test_it_takes_only_a_valid_string(other):
     assert_changes_nothing([ROLE, text("a"), text("b"), text("X").replace('"X"', other), text("c"), END], {})
+
+
+@pytest.mark.parametrize(
+    "spelled", [b"a\tb", b"a\xffb", b"\xed\xa0\xbd"], ids=["a raw tab", "not UTF-8", "a surrogate"]
+)
+def test_text_that_is_not_valid_json_leaves_the_fast_path(spelled):
+    session = Script().head().feed(ROLE, *map(text, "abcdefgh")).session
+    event = text("@").encode()
+    assert session.skip_rules(event, 0).output == event
+    assert session.skip_rules(event.replace(b"@", spelled), 0).output == b""
