@@ -35,7 +35,7 @@ class GuardedConnection(H11Protocol):
     def data_received(self, data: bytes) -> None:
         """A body in tiny chunks is read a slice at a time, so that other clients have their turns."""
         data = self._unread + data
-        size = _SLICE_BYTES if data.count(b"\n") > _MAX_LINES_AT_ONCE else len(data)
+        size = _SLICE_BYTES if _has_many_lines(data) else len(data)
         self._unread = data[size:]
         super().data_received(data[:size])
         self._progress += self.conn.their_state is not h11.IDLE  # a head that trickles in gains no time
@@ -102,3 +102,9 @@ class GuardedConnection(H11Protocol):
                 queued = fcntl.ioctl(self.transport.get_extra_info("socket").fileno(), termios.TIOCOUTQ, bytes(4))
                 unsent += int.from_bytes(queued, sys.byteorder)
         return unsent
+
+
+def _has_many_lines(data: bytes) -> bool:
+    if data.find(b"\n", _SLICE_BYTES) < 0:  # as in most JSON, and far quicker to tell than a count
+        return False
+    return data.count(b"\n") > _MAX_LINES_AT_ONCE
