@@ -26,9 +26,8 @@ _PATH, _CHAT_PATH = "/v1/responses", "/v1/chat/completions"
 
 async def serve_responses(context: RequestContext) -> None:
     config, routes = context.config, context.state.responses_routes
-    has_stored = not _conversation(context).is_first
     has_one_route = not (config.routes_by_model or config.first.variants)
-    if has_one_route and routes.known(config.first) == "native" and not has_stored:
+    if has_one_route and routes.known(config.first) == "native" and not _may_continue(context, [config.first]):
         await pass_through(context, _own_path(context, config.first))
         return
     sent = body = await context.read_body(decompress=False)
@@ -38,8 +37,7 @@ async def serve_responses(context: RequestContext) -> None:
     chain = config.chain(await context.state.catalog.route(model), model)
     routed = chain[0]
     access.check_origin(context, chain)
-    # A conversation may have begun at a fallback, or before the server had a route of its own.
-    if has_stored and routes.known(routed) != "bridge" and await _continues_bridged(context, body):
+    if _may_continue(context, chain) and await _continues_bridged(context, body):
         await _bridge(context, body, chain, routed)
         return
     while True:
@@ -120,6 +118,20 @@ async def _bridge(context: RequestContext, data: bytes, chain: list[Upstream], r
             await workers.run(load_of_json(request.chat.size + encoder.kept_size), encoder.abandon)
         if context.services.store.needs_trim(limits, time.monotonic()):
             await workers.in_thread(context.services.store.trim, limits, time.monotonic())
+
+
+def _may_continue(context: RequestContext, chain: list[Upstream]) -> bool:
+    """Whether a request that would go to the server's own route may continue a conversation from the store.
+
+    That may have begun at a fallback, or before the server had such a route.
+    """
+    routes = context.state.responses_routes
+    routed, *fallbacks = chain
+    if routes.known(routed) == "bridge":
+        return False
+    if routes.configured(routed) == "native" and not fallbacks:
+        return False
+    return _conversation(context).owner_has_stored
 
 
 async def _continues_bridged(context: RequestContext, data: bytes) -> bool:

@@ -48,6 +48,9 @@ class ResponsesRoutes:
         self._findings: dict[str, _Finding] = {}
 
     def known(self, upstream: Upstream) -> Mode | None:
+        return self.configured(upstream) or self._finding(upstream).mode
+
+    def configured(self, upstream: Upstream) -> Mode | None:
         policy, chosen = upstream.policy, upstream.table.responses
         if chosen != "auto":
             return chosen
@@ -55,7 +58,7 @@ class ResponsesRoutes:
             return "native"
         if policy.profile in _BRIDGED_PROFILES or policy.api in ("ollama", "llamacpp-raw"):
             return "bridge"
-        return self._finding(upstream).mode
+        return None
 
     async def find(self, upstream: Upstream, headers: Headers) -> Mode | None:
         """None if only the upstream's answer to a real request can tell."""

@@ -105,7 +105,7 @@ def test_use_renews_a_conversation_and_what_has_expired_is_freed():
     turn(store, 1)
     assert is_kept(store, 1, now=80_000)
     store.trim(Limits(), 100_000)
-    assert Conversation(store, b"idle", Limits()).is_first
+    assert not Conversation(store, b"idle", Limits()).owner_has_stored
     assert is_kept(store, 1, now=100_000)
     assert store.needs_trim(Limits(), 200_000)
     store.trim(Limits(), 200_000)

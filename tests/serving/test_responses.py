@@ -127,6 +127,16 @@ def test_what_is_known_of_a_route_expires_and_a_bridged_conversation_outlasts_it
     assert answer(client.request("POST", PATH, ASK | {"previous_response_id": first["id"]})) == "Noon"
 
 
+@pytest.mark.parametrize("setting", ['responses = "native"', 'profile = "off"'])
+def test_an_upstream_that_is_set_to_its_own_route_is_not_bridged_for_a_stored_conversation(upstream, proxy, setting):
+    own = upstream(server_with(native))
+    table = f'responses = "bridge"\n[upstreams.own]\nurl = "{own.url}"\nmodels = ["own"]\n{setting}'
+    client = proxy(upstream(server_with(missing)), table)
+    first = read_events(client.request("POST", PATH, ASK).body)
+    again = ASK | {"model": "own", "previous_response_id": first["id"]}
+    assert client.request("POST", PATH, again).body == NATIVE.encode()
+
+
 def test_a_conversation_goes_on_for_its_own_key_alone(upstream, proxy):
     client, key = proxy(server := upstream(NOON), 'responses = "bridge"'), {"authorization": "Bearer one"}
     first = read_events(client.request("POST", PATH, ASK | {"instructions": "Only now."}, key).body)

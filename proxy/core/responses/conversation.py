@@ -28,9 +28,8 @@ class Conversation:
         self._recalled_values = 0
 
     @property
-    def is_first(self) -> bool:
-        """Whether nothing is kept for this owner."""
-        return not self._store.has_owner(self._owner)
+    def owner_has_stored(self) -> bool:
+        return self._store.has_owner(self._owner)
 
     def resolve(self, body: Json, now: float) -> Json:
         """The request, with its whole conversation in `input`."""
