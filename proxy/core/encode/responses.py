@@ -42,7 +42,8 @@ class _Events:
         if self._is_streamed:
             event = jsonio.write({"type": name, "sequence_number": self.count, **members}, self.largest)
             self._unsent.append(b"event: %b\ndata: " % name.encode())
-            self._unsent += (event, b"\n\n")
+            self._unsent.append(event)
+            self._unsent.append(b"\n\n")
             self.count += 1
 
     def take(self, last: bytes = b"") -> bytes:
@@ -175,11 +176,9 @@ class ResponsesEncoder(Encoder):
             tool = self._toolbox.called(as_text(function.get("name")))
             call_id = as_text(entry.get("id")) or f"call_{self._seed}{len(self._calls)}"
             kind = CustomCall if tool.is_custom else FunctionCall
-            self._open(
-                self._calls.setdefault(
-                    key, call := kind(self._events.emit, self._seed, len(self._items), call_id, tool)
-                )
-            )
+            call = kind(self._events.emit, self._seed, len(self._items), call_id, tool)
+            self._calls[key] = call
+            self._open(call)
         self._give_way_to(call)
         if entry.get("extra_content"):
             call.extras["extra_content"] = entry["extra_content"]

@@ -107,18 +107,23 @@ class Mender:
         """The ones that have changed the request."""
         # A server that names fields often quotes the request too, where any phrase may stand.
         for by_fields in (True, False):
-            names = [name for name in heard if MENDS[name].reads_fields is by_fields]
-            if used := {name for name in names if self._try(name, heard[name])}:
-                self._new |= {name: _joined(heard[name], self._new.get(name, ())) for name in used}
+            used = set()
+            for name, details in heard.items():
+                if MENDS[name].reads_fields is by_fields and self._try(name, details):
+                    self._new[name] = _joined(details, self._new.get(name, ()))
+                    used.add(name)
+            if used:
                 return used
         return set()
 
     def _try_waiting(self) -> bool:
         waiting = self._waiting
         self._waiting = {}
-        used = {name: waiting[name] for name in MENDS if name in waiting and self._try(name, waiting[name])}
-        self._recalled |= used
-        return bool(used)
+        before = self.request
+        for name in MENDS:  # in their order, since one may change nothing until an earlier one has run
+            if name in waiting and self._try(name, waiting[name]):
+                self._recalled[name] = waiting[name]
+        return self.request is not before
 
     def _try(self, name: str, details: Details) -> bool:
         """Use a mend, if that changes the request."""

@@ -119,7 +119,12 @@ def _retype(text: Scanner, schema: Schema, sink: Sink, depth: int = 0) -> Step[N
         elif mark in "}]":
             del around[-1:]
         bracket, outer = around[-1] if around else ("", schema)
-        wanted = outer.item if bracket == "[" else outer.member(key) if mark == ":" else None
+        if bracket == "[":
+            wanted = outer.item
+        elif mark == ":":
+            wanted = outer.member(key)
+        else:
+            wanted = None
 
 
 def _decoded(text: str) -> Any:
