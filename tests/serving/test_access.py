@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import random
 import tomllib
 
 import pytest
@@ -194,3 +195,11 @@ def test_an_unstreamed_reply_past_the_limit_is_a_502(upstream, proxy):
     server = upstream(lambda asked: asked.answer(completion({"content": "x" * 6000})))
     response = proxy(server, SMALL).chat(stream=False)
     assert response.status == 502 and "limits.max_event_bytes" in response.message
+
+
+def test_a_compressed_request_of_many_slices_and_members_arrives_whole(upstream, proxy):
+    server = upstream(NOON)
+    body = json.dumps(chat_body(user=random.Random(1).randbytes(100_000).hex())).encode()
+    packed = gzip.compress(body[:150_000]) + gzip.compress(b"") * 2000 + gzip.compress(body[150_000:])
+    assert proxy(server).request("POST", CHAT, packed, {"content-encoding": "gzip"}).status == 200
+    assert server.requests[0].body == body
