@@ -99,6 +99,37 @@ def test_the_list_can_be_filtered_and_holds_still_while_it_is_read(page, client)
     expect(page.locator("#empty")).to_contain_text("Nothing fits the filter")
 
 
+@pytest.mark.parametrize("approach", ["pointer", "keyboard"])
+def test_the_button_for_new_requests_stays_while_one_moves_to_it(page, client, approach):
+    client.hear(model="doubles")
+    rows(page).hover()
+    client.hear(model="healthy")
+    expect(page.locator("#more")).to_have_text("↑ 1 new")
+
+    if approach == "pointer":
+        page.get_by_label("Model").hover()
+    else:
+        rows(page).press("Shift+Tab")
+        expect(page.locator("#more")).to_be_focused()
+        page.locator("#detail").hover()
+    client.hear(model="thinks")
+
+    expect(page.locator("#more")).to_have_text("↑ 2 new")
+    expect(page.locator("#more")).to_be_visible()
+    expect(rows(page)).to_have_count(1)
+
+
+def test_new_requests_appear_when_the_pointer_leaves_the_column(page, client):
+    client.hear(model="doubles")
+    rows(page).hover()
+    client.hear(model="healthy")
+    expect(page.locator("#more")).to_have_text("↑ 1 new")
+    page.get_by_label("Model").hover()
+    page.locator("#detail").hover()
+    expect(rows(page)).to_have_count(2)
+    expect(page.locator("#more")).to_be_hidden()
+
+
 def test_the_keyboard_alone_will_do_in_a_narrow_window(page, client):
     page.set_viewport_size({"width": 360, "height": 640})
     client.hear(model="doubles"), client.hear(model="thinks")

@@ -47,6 +47,7 @@ export class RequestList {
   rows = new Map();
   #buttons = new Map();
   #list = byId("requests");
+  #column = this.#list.closest("nav");
   #open = 0;
   #lastOpen = 0;
   #select;
@@ -55,7 +56,7 @@ export class RequestList {
     this.#select = select;
     for (const id of ["only-faults", "model"]) byId(id).addEventListener("change", () => this.#redraw());
     byId("more").addEventListener("click", () => (this.#redraw(), (this.#list.scrollTop = 0), this.#list.querySelector("button")?.focus()));
-    this.#list.addEventListener("pointerleave", () => setTimeout(() => this.#refresh()));
+    this.#column.addEventListener("pointerleave", () => setTimeout(() => this.#refresh()));
     this.#list.addEventListener("scroll", () => this.#refresh());
     this.#list.addEventListener("keydown", (event) => this.#move(event));
   }
@@ -91,10 +92,18 @@ export class RequestList {
     return [...this.rows.values()].filter(fits).sort((one, other) => other.number - one.number);
   }
 
+  get #isRead() {
+    if (this.#list.scrollTop > 0) return true;
+    if (this.#list.querySelector(":hover, :focus-visible")) return true;
+    // The way to the button leads out of the list, and the button must still be there at its end.
+    const more = byId("more");
+    if (more.hidden) return false;
+    return this.#column.matches(":hover") || more.matches(":focus-visible");
+  }
+
   #refresh() {
     const waiting = this.#wanted.filter((row) => !this.#buttons.has(row.number)).length;
-    const isRead = this.#list.scrollTop > 0 || this.#list.querySelector(":hover, :focus-visible");
-    if (!this.#buttons.size || (waiting && !isRead)) this.#redraw();
+    if (!this.#buttons.size || (waiting && !this.#isRead)) this.#redraw();
     else Object.assign(byId("more"), { hidden: !waiting, textContent: `↑ ${waiting} new` });
   }
 
