@@ -42,9 +42,17 @@ def wait_for(condition, seconds=PATIENCE):
 
 
 def free_port():
-    with socket.socket() as spare:
-        spare.bind(("127.0.0.1", 0))
-        return spare.getsockname()[1]
+    """A port where nothing listens, and which no other test is given while a server starts on it.
+
+    A connection that the listener closes first stays in TIME_WAIT. For that minute the kernel hands the port to
+    nobody, though a server that asks for it by number can have it.
+    """
+    with socket.create_server(("127.0.0.1", 0), reuse_port=True) as listener:
+        address = listener.getsockname()
+        with socket.create_connection(address):
+            accepted, _ = listener.accept()
+            accepted.close()
+    return address[1]
 
 
 def is_listening(port):
