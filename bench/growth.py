@@ -4,15 +4,15 @@ import time
 from collections.abc import Callable
 
 from bench.wire import END, ROLE, event
-from proxy.core.encode.chat import ChatStream
-from proxy.core.limits import Limits
-from proxy.core.memory import Memory
-from proxy.core.observe import Report
-from proxy.core.profiles import Policy
-from proxy.core.request import ChatRequest
-from proxy.core.retry import Retry
-from proxy.core.session import Session, State
-from proxy.core.target import Target
+from proxy.core.clients.chat.encoder import ChatStream
+from proxy.core.model.limits import Limits
+from proxy.core.model.request import ChatRequest
+from proxy.core.servers.profiles import Policy
+from proxy.core.servers.target import Target
+from proxy.core.session.memory import Memory
+from proxy.core.session.observe import Report
+from proxy.core.session.retry import Retry
+from proxy.core.session.session import Session, State
 
 _READ_BYTES = 1024
 _TRIES = 3

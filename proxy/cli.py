@@ -12,9 +12,9 @@ from click.core import ParameterSource
 from proxy.config.checking import ConfigError
 from proxy.config.layers import rules_from_flags
 from proxy.config.loading import Source
-from proxy.core.jsonio import Json
-from proxy.core.profiles import PROFILES
-from proxy.printable import printable
+from proxy.core.servers.profiles import PROFILES
+from proxy.core.text.jsonio import Json
+from proxy.core.text.printable import printable
 
 _Command = Callable[..., None]
 _FILE = click.Path(path_type=Path)

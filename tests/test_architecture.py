@@ -19,9 +19,11 @@ def test_the_core_has_no_io_no_clock_and_nothing_from_outside_itself():
 
 def test_three_modules_speak_http_to_upstreams():
     speakers = [file.name for file in (ROOT / "proxy").rglob("*.py") if imports(file) & {"httpx", "httptools"}]
-    assert sorted(speakers) == ["http1.py", "transport.py", "upstream.py"]
+    assert sorted(speakers) == ["http1.py", "pool.py", "upstream.py"]
 
 
 def test_recordings_are_read_and_replayed_without_the_server():
     modules = {module for file in (ROOT / "proxy/recording").rglob("*.py") for module in imports(file)}
-    assert "proxy.core.session" in modules and not [module for module in modules if module.startswith("proxy.serving")]
+    assert "proxy.core.session.session" in modules and not [
+        module for module in modules if module.startswith("proxy.serving")
+    ]

@@ -7,9 +7,9 @@ from proxy.config.checking import ConfigError
 from proxy.config.endpoint import Endpoint
 from proxy.config.loading import Source
 from proxy.config.schema import Server, UpstreamTable
-from proxy.core.limits import Limits
-from proxy.core.profiles import select_rules
-from proxy.core.request import Rewrite
+from proxy.core.model.limits import Limits
+from proxy.core.model.request import Rewrite
+from proxy.core.servers.profiles import select_rules
 from tests.support.offline import as_bytes, chat_request
 from tests.support.sockets import ROOT
 

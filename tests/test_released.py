@@ -6,8 +6,8 @@ from proxy.commands import stand_ins
 from proxy.config.loading import Source
 from proxy.core.rules import RULES
 from proxy.core.rules.base import Example
-from proxy.core.rules.text_rule import TextRule
-from proxy.core.scanner import Markers
+from proxy.core.rules.markup.text_rule import TextRule
+from proxy.core.text.scanner import Markers
 from proxy.recording.reader import read_recording
 from proxy.recording.replay import replay
 from tests.support.events import END, ROLE, text

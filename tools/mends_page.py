@@ -5,12 +5,12 @@ import re
 from pathlib import Path
 from string import Template
 
-from proxy.core import jsonio
-from proxy.core.failure import Failure
 from proxy.core.mends import MENDS
 from proxy.core.mends.base import Mend
 from proxy.core.mends.mender import Mender
-from proxy.core.request import ChatRequest
+from proxy.core.model.failure import Failure
+from proxy.core.model.request import ChatRequest
+from proxy.core.text import jsonio
 
 
 def page() -> str:

@@ -10,14 +10,14 @@ import msgspec
 
 from proxy.commands.display import essence
 from proxy.config.writing import toml_value
-from proxy.core import jsonio
-from proxy.core.formats import FORMATS, ORDINARY_OPENERS
-from proxy.core.jsonio import Json
 from proxy.core.mends import MENDS
-from proxy.core.profiles import PROFILES, Policy
-from proxy.core.request import ChatRequest
+from proxy.core.model.request import ChatRequest
 from proxy.core.rules import RULES
 from proxy.core.rules.base import Example, Rule
+from proxy.core.rules.formats import FORMATS, ORDINARY_OPENERS
+from proxy.core.servers.profiles import PROFILES, Policy
+from proxy.core.text import jsonio
+from proxy.core.text.jsonio import Json
 from proxy.recording.exchange import Capture, Exchange
 from proxy.recording.replay import replay
 from proxy.recording.transcript import Transcript

@@ -6,13 +6,13 @@ import time
 
 from proxy.config.loading import build
 from proxy.config.schema import Upstream
-from proxy.core import jsonio
 from proxy.core.decode import errors
-from proxy.core.failure import Failure
-from proxy.core.jsonio import Json
+from proxy.core.model.failure import Failure
+from proxy.core.text import jsonio
+from proxy.core.text.jsonio import Json
 from proxy.recording.exchange import Capture
-from proxy.serving import headers
-from proxy.serving.upstream import UpstreamClient
+from proxy.serving.http.upstream import UpstreamClient
+from proxy.serving.routes import headers
 
 _MAX_BODY_BYTES = 2**24
 

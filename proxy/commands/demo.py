@@ -13,12 +13,12 @@ from starlette.applications import Starlette
 from proxy.commands import display, stand_ins
 from proxy.commands.asking import ask, upstream_at
 from proxy.config.loading import build
-from proxy.core.request import ChatRequest
+from proxy.core.model.request import ChatRequest
 from proxy.recording.transcript import Transcript
-from proxy.serving import log as logs
+from proxy.serving.http.upstream import UpstreamClient
 from proxy.serving.inspector.routes import page_address
 from proxy.serving.server import listening, running_proxy, stop_on_signals
-from proxy.serving.upstream import UpstreamClient
+from proxy.serving.telemetry import log as logs
 
 _TIMEOUT_SECONDS = 20
 

@@ -10,11 +10,11 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from proxy.core import jsonio
-from proxy.core.chunk import Chunk
-from proxy.core.failure import End, Failure
-from proxy.core.jsonio import as_object
-from proxy.printable import printable
+from proxy.core.model.chunk import Chunk
+from proxy.core.model.failure import End, Failure
+from proxy.core.text import jsonio
+from proxy.core.text.jsonio import as_object
+from proxy.core.text.printable import printable
 from proxy.recording.transcript import Transcript
 
 BOUNDARY = "│"

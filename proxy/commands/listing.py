@@ -3,14 +3,14 @@
 import msgspec
 
 from proxy.config.schema import Config, Upstream
-from proxy.core import jsonio
 from proxy.core.mends import MENDS
-from proxy.core.profiles import PROFILES, Policy, select_rules
-from proxy.core.request import ChatRequest
+from proxy.core.model.request import ChatRequest
 from proxy.core.rules import RULES
 from proxy.core.rules.base import Options
-from proxy.printable import printable
-from proxy.serving.access import warnings
+from proxy.core.servers.profiles import PROFILES, Policy, select_rules
+from proxy.core.text import jsonio
+from proxy.core.text.printable import printable
+from proxy.serving.routes.access import warnings
 
 Facts = dict[str, list[str]]
 

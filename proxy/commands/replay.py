@@ -16,15 +16,15 @@ from proxy.config import checking
 from proxy.config.checking import ConfigError
 from proxy.config.loading import Source
 from proxy.config.writing import toml_value
-from proxy.core import jsonio
-from proxy.core.chunk import Chunk
-from proxy.core.failure import Failure
-from proxy.core.jsonio import Json
-from proxy.core.memory import Learnt
 from proxy.core.mends import MENDS
-from proxy.core.profiles import PROFILES, Policy
-from proxy.core.request import ChatRequest
-from proxy.printable import printable
+from proxy.core.model.chunk import Chunk
+from proxy.core.model.failure import Failure
+from proxy.core.model.request import ChatRequest
+from proxy.core.servers.profiles import PROFILES, Policy
+from proxy.core.session.memory import Learnt
+from proxy.core.text import jsonio
+from proxy.core.text.jsonio import Json
+from proxy.core.text.printable import printable
 from proxy.recording import pasted, reader
 from proxy.recording.exchange import Exchange
 from proxy.recording.replay import Change, Outcome, replay, rules_that_would_fire, with_rules

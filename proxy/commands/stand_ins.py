@@ -16,9 +16,9 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from proxy.core import jsonio
-from proxy.core.jsonio import Json
-from proxy.core.request import ChatRequest
+from proxy.core.model.request import ChatRequest
+from proxy.core.text import jsonio
+from proxy.core.text.jsonio import Json
 
 ANSWER = ["High", " t", "ide", " is", " at", " noon", ",", " so", " sail", " by", " ten", "."]
 THOUGHT = ["Check", " the", " chart", "."]

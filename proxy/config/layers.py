@@ -7,9 +7,9 @@ from typing import Any
 
 from proxy.config import checking
 from proxy.config.checking import ConfigError
-from proxy.core.jsonio import Json, as_list, as_object
 from proxy.core.mends import MENDS
 from proxy.core.rules import RULES
+from proxy.core.text.jsonio import Json, as_list, as_object
 
 PER_MODEL_KEYS = ("profile", "api", "rules", "mends", "request")
 

@@ -16,11 +16,11 @@ from proxy.config.checking import ConfigError, join
 from proxy.config.endpoint import Endpoint
 from proxy.config.layers import PER_MODEL_KEYS, layered
 from proxy.config.schema import Config, Server, Upstream, UpstreamTable
-from proxy.core.jsonio import Json, as_object
-from proxy.core.limits import Limits
 from proxy.core.mends import MENDS
-from proxy.core.profiles import Policy
+from proxy.core.model.limits import Limits
 from proxy.core.rules import RULES
+from proxy.core.servers.profiles import Policy
+from proxy.core.text.jsonio import Json, as_object
 
 _SECTIONS = ("server", "limits", "upstreams")
 _MAX_FILE_BYTES = 2**22

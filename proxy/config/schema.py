@@ -9,12 +9,12 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from proxy.config.endpoint import SECRET_NAME, Endpoint
-from proxy.core.apis import Api
-from proxy.core.limits import Limits
-from proxy.core.profiles import PROFILES, Policy
-from proxy.core.request import Rewrite
-from proxy.core.secrets import Secrets
-from proxy.core.target import Target
+from proxy.core.model.limits import Limits
+from proxy.core.model.request import Rewrite
+from proxy.core.servers.calls import Api
+from proxy.core.servers.profiles import PROFILES, Policy
+from proxy.core.servers.target import Target
+from proxy.core.text.secrets import Secrets
 
 _Seconds = Annotated[float, Meta(ge=0, le=10**7)]
 _Timeout = Annotated[float, Meta(gt=0, le=10**7)]

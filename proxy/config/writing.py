@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from proxy.core.jsonio import Json
+from proxy.core.text.jsonio import Json
 
 
 def toml_value(value: Any) -> str:

@@ -4,11 +4,11 @@ import json
 from collections import defaultdict
 from typing import Any
 
-from proxy.core import jsonio
-from proxy.core.chunk import Chunk
-from proxy.core.jsonio import Json, as_list, as_object, as_text
 from proxy.core.mends import MENDS
+from proxy.core.model.chunk import Chunk
 from proxy.core.rules import RULES
+from proxy.core.text import jsonio
+from proxy.core.text.jsonio import Json, as_list, as_object, as_text
 from proxy.recording.exchange import NOT_RECORDED, Exchange
 from proxy.recording.replay import Outcome, replay
 

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from proxy.core.failure import Failure
-from proxy.core.limits import Limits
-from proxy.core.memory import Learnt
-from proxy.core.profiles import Policy
-from proxy.core.request import ChatRequest
-from proxy.core.responses.request import ResponsesRequest
+from proxy.core.clients.responses.request import ResponsesRequest
+from proxy.core.model.failure import Failure
+from proxy.core.model.limits import Limits
+from proxy.core.model.request import ChatRequest
+from proxy.core.servers.profiles import Policy
+from proxy.core.session.memory import Learnt
 from proxy.recording.transcript import Reads, Transcript
 
 NOT_RECORDED = "not_recorded"

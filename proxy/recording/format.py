@@ -9,12 +9,12 @@ from typing import Any
 import msgspec
 
 from proxy.config.endpoint import SECRET_NAME
-from proxy.core import jsonio
-from proxy.core.failure import Failure
-from proxy.core.jsonio import Json
-from proxy.core.observe import Observer, Report
-from proxy.core.retry import Attempt
-from proxy.core.secrets import Secrets
+from proxy.core.model.failure import Failure
+from proxy.core.session.observe import Observer, Report
+from proxy.core.session.retry import Attempt
+from proxy.core.text import jsonio
+from proxy.core.text.jsonio import Json
+from proxy.core.text.secrets import Secrets
 
 VERSION_KEY = "ssefix_recording"
 VERSION = 1

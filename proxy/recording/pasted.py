@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator
 
 from proxy.config.checking import ConfigError
-from proxy.core.brackets import Brackets
 from proxy.core.decode import errors
 from proxy.core.decode.reader import Reader
-from proxy.core.failure import Failure
-from proxy.core.jsonio import Json
-from proxy.core.request import ChatRequest
-from proxy.core.stream import MAX_CHOICES, Stream
+from proxy.core.model.failure import Failure
+from proxy.core.model.request import ChatRequest
+from proxy.core.model.stream_state import MAX_CHOICES, Stream
+from proxy.core.text.brackets import Brackets
+from proxy.core.text.jsonio import Json
 from proxy.recording.exchange import Capture, Exchange
 
 _STATUS = re.compile(r"HTTP/[\d.]+ +(\d{3})\b")

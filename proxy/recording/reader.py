@@ -8,15 +8,15 @@ from proxy.config import checking
 from proxy.config.checking import ConfigError
 from proxy.config.loading import mend_choices, rule_choices
 from proxy.config.schema import UpstreamTable
-from proxy.core import jsonio
+from proxy.core.clients.responses.request import ResponsesRequest
 from proxy.core.decode import errors
-from proxy.core.failure import Failure
-from proxy.core.jsonio import Json
-from proxy.core.limits import Limits
-from proxy.core.memory import Learnt, Route
-from proxy.core.profiles import Policy
-from proxy.core.request import ChatRequest
-from proxy.core.responses.request import ResponsesRequest
+from proxy.core.model.failure import Failure
+from proxy.core.model.limits import Limits
+from proxy.core.model.request import ChatRequest
+from proxy.core.servers.profiles import Policy
+from proxy.core.session.memory import Learnt, Route
+from proxy.core.text import jsonio
+from proxy.core.text.jsonio import Json
 from proxy.recording import format as recording
 from proxy.recording.exchange import NOT_RECORDED, Capture, Exchange
 

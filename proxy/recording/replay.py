@@ -7,20 +7,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from proxy.core.chunk import Chunk
-from proxy.core.encode.chat import ChatStream, Output, chat_encoder
-from proxy.core.encode.responses import ResponsesEncoder
-from proxy.core.failure import Failure
-from proxy.core.jsonio import Json
-from proxy.core.memory import Memory
-from proxy.core.observe import Observer, Report
-from proxy.core.profiles import Policy
-from proxy.core.request import ChatRequest
-from proxy.core.retry import Retry
+from proxy.core.clients.chat.encoder import ChatStream, Output, chat_encoder
+from proxy.core.clients.responses.encoder import ResponsesEncoder
+from proxy.core.model.chunk import Chunk
+from proxy.core.model.failure import Failure
+from proxy.core.model.request import ChatRequest
 from proxy.core.rules import RULES
-from proxy.core.rules.split_content import Lump
-from proxy.core.session import Done, Event, Session, State, Tokenize
-from proxy.core.target import Target
+from proxy.core.rules.structure.split_content import Lump
+from proxy.core.servers.profiles import Policy
+from proxy.core.servers.target import Target
+from proxy.core.session.memory import Memory
+from proxy.core.session.observe import Observer, Report
+from proxy.core.session.retry import Retry
+from proxy.core.session.session import Done, Event, Session, State, Tokenize
+from proxy.core.text.jsonio import Json
 from proxy.recording.exchange import NOT_RECORDED, Capture, Exchange
 from proxy.recording.transcript import Transcript
 

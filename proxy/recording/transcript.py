@@ -4,14 +4,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from proxy.core.chunk import REASONING_KEYS, Chunk
+from proxy.core.clients.chat.assembler import Assembler
 from proxy.core.decode.reader import Item, Reader
-from proxy.core.encode.assembler import Assembler
-from proxy.core.failure import End, Ending, Failure
-from proxy.core.jsonio import Json, as_list, as_object, as_text
-from proxy.core.limits import Limits
-from proxy.core.request import ChatRequest
-from proxy.core.stream import Stream
+from proxy.core.model.chunk import REASONING_KEYS, Chunk
+from proxy.core.model.failure import End, Ending, Failure
+from proxy.core.model.limits import Limits
+from proxy.core.model.request import ChatRequest
+from proxy.core.model.stream_state import Stream
+from proxy.core.text.jsonio import Json, as_list, as_object, as_text
 
 Reads = list[tuple[float, bytes]]  # a body's bytes, with the seconds since the request
 

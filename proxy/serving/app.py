@@ -10,17 +10,18 @@ from starlette.routing import Mount, Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from proxy.config.schema import Config
-from proxy.core.failure import Failure, bad_request, internal_error
-from proxy.serving import access, metrics
-from proxy.serving.chat import serve_chat
-from proxy.serving.context import RequestContext
+from proxy.core.model.failure import Failure, bad_request, internal_error
 from proxy.serving.inspector.routes import Inspector, is_inspector_path, page_address
-from proxy.serving.log import log
-from proxy.serving.models import serve_models
-from proxy.serving.passthrough import pass_through
-from proxy.serving.responses import serve_responses
-from proxy.serving.services import Services
-from proxy.serving.state import ConfigState
+from proxy.serving.routes import access
+from proxy.serving.routes.chat import serve_chat
+from proxy.serving.routes.context import RequestContext
+from proxy.serving.routes.models import serve_models
+from proxy.serving.routes.passthrough import pass_through
+from proxy.serving.routes.responses import serve_responses
+from proxy.serving.services.shared import Services
+from proxy.serving.services.state import ConfigState
+from proxy.serving.telemetry import metrics
+from proxy.serving.telemetry.log import log
 
 _PROBES = ("/_ssefix/health", "/_ssefix/ready")
 

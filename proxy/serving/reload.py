@@ -10,10 +10,10 @@ import msgspec
 
 from proxy.config.checking import ConfigError
 from proxy.config.loading import Source
-from proxy.serving import access
-from proxy.serving import log as logs
 from proxy.serving.app import App
-from proxy.serving.log import log
+from proxy.serving.routes import access
+from proxy.serving.telemetry import log as logs
+from proxy.serving.telemetry.log import log
 
 _SETTLE_MS = 100
 _RECHECK_MS = 2000  # for changes that raise no event here: a bind mount, a network disk, a symlink's far end

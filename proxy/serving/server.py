@@ -17,13 +17,13 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from proxy.config.checking import ConfigError
 from proxy.config.loading import Source
 from proxy.config.schema import Config
-from proxy.serving import access
-from proxy.serving import log as logs
 from proxy.serving.app import App
 from proxy.serving.collector import collect_garbage
-from proxy.serving.connection import MAX_HEADER_BYTES, GuardedConnection
-from proxy.serving.log import log
+from proxy.serving.http.connection import MAX_HEADER_BYTES, GuardedConnection
 from proxy.serving.reload import Reloader
+from proxy.serving.routes import access
+from proxy.serving.telemetry import log as logs
+from proxy.serving.telemetry.log import log
 
 T = TypeVar("T")
 

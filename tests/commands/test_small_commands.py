@@ -2,8 +2,8 @@ import subprocess
 
 from proxy.commands import stand_ins
 from proxy.core.mends import MENDS
-from proxy.core.profiles import PROFILES
 from proxy.core.rules import RULES
+from proxy.core.servers.profiles import PROFILES
 from tests.support.sockets import PATIENCE, ROOT, SSEFIX, Client, free_port, ssefix
 
 

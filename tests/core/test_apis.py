@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from proxy.core import apis
-from proxy.core.failure import Failure
-from proxy.core.request import Rewrite
+from proxy.core.model.failure import Failure
+from proxy.core.model.request import Rewrite
+from proxy.core.servers import calls
 from tests.support.events import DONE, END, TOOLS, WITH_USAGE, chunk, event, ollama_line, usage
 from tests.support.offline import begun, chat_request, repaired, sent
 
@@ -72,7 +72,7 @@ def test_what_cannot_be_expressed_is_refused_by_name_unless_dropped(api, field, 
         sent(api, **members)
     assert refusal.value.status == 400
     assert (
-        b"example.com" not in apis.first_call(api, chat_request(**members).rewritten(Rewrite(drop=(field,)), "m")).body
+        b"example.com" not in calls.first_call(api, chat_request(**members).rewritten(Rewrite(drop=(field,)), "m")).body
     )
 
 
@@ -120,7 +120,7 @@ def test_sampling_grammar_and_format_reach_the_raw_route():
     request = chat_request(
         min_p=0.1, grammar="root", response_format=form, max_completion_tokens=9, logprobs=True, top_logprobs=3
     )
-    body = json.loads(apis.raw_completion_call(request, b'{"prompt": "P"}').body)
+    body = json.loads(calls.raw_completion_call(request, b'{"prompt": "P"}').body)
     assert body.items() >= {"prompt": "P", "min_p": 0.1, "grammar": "root", "max_tokens": 9, "n_probs": 3}.items()
     assert body["json_schema"] == SCHEMA and "messages" not in body
 

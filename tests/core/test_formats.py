@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.core.formats import FORMATS
-from proxy.core.formats.schema import Schema
+from proxy.core.rules.formats import FORMATS
+from proxy.core.rules.formats.schema import Schema
 from tests.core.test_properties import cut_at, cuts
 from tests.core.test_text_rules import HERMES, HULL, heard_in_every_form
 from tests.core.writers import M3, WRITERS

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from proxy.core.decode import errors
-from proxy.core.encode import pieces
+from proxy.core.text import pieces
 from proxy.recording.exchange import Capture
 from tests.support.events import (
     DONE,

@@ -5,7 +5,7 @@ import zlib
 import pytest
 
 from proxy.core.decode.inflate import Inflater
-from proxy.core.limits import Limits
+from proxy.core.model.limits import Limits
 from tests.support.events import DONE, END, NOON, ROLE, chunk, completion, cut_into, event, finish, text, trailer
 from tests.support.offline import content_after, is_untouched, repaired, reply
 

@@ -6,9 +6,9 @@ import pytest
 
 from proxy.config.layers import rules_from_flags
 from proxy.config.loading import build
-from proxy.core.answer import Answer
-from proxy.core.chunk import Chunk
-from proxy.core.profiles import Policy
+from proxy.core.model.answer import Answer
+from proxy.core.model.chunk import Chunk
+from proxy.core.servers.profiles import Policy
 from tests.core.test_learning import Model
 from tests.core.test_text_rules import HERMES, LOOK_ALIKES
 from tests.support.events import DONE, END, END_CALLS, ROLE, TOOLS, call, chunk, finish, text, tool, usage

@@ -2,9 +2,9 @@
 
 import pytest
 
-from proxy.core.memory import Memory
-from proxy.core.observe import Observer
-from proxy.core.profiles import Policy
+from proxy.core.servers.profiles import Policy
+from proxy.core.session.memory import Memory
+from proxy.core.session.observe import Observer
 from tests.support.events import END, ROLE, chunk, completion, finish, text, usage
 from tests.support.offline import Script, is_untouched, repaired
 from tests.support.strict_client import Heard

@@ -5,10 +5,10 @@ import tomllib
 import pytest
 
 from proxy.config.loading import build
-from proxy.core.memory import Memory
 from proxy.core.mends import MENDS
-from proxy.core.observe import Observer
-from proxy.core.profiles import Policy
+from proxy.core.servers.profiles import Policy
+from proxy.core.session.memory import Memory
+from proxy.core.session.observe import Observer
 from tests.core.test_mends import ASK, DEVELOPER, NO_ROLE, no_developer, roles, talk
 from tests.support.events import END, ROLE, WITH_USAGE, text
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from proxy.core.load import HEAVY
-from proxy.core.profiles import Policy
-from proxy.core.session import State
+from proxy.core.servers.profiles import Policy
+from proxy.core.session.cost import HEAVY
+from proxy.core.session.session import State
 from tests.support.events import END, END_CALLS, ROLE, TOOLS, call, cut_into, text, tool
 from tests.support.offline import Script
 

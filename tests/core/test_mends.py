@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.core.failure import Failure
-from proxy.core.memory import Memory
 from proxy.core.mends import MENDS
 from proxy.core.mends.mender import MAX_ROUNDS, Mender
 from proxy.core.mends.refusal import Refusal
-from proxy.core.profiles import Policy
-from proxy.core.request import ChatRequest
-from proxy.core.session import State
+from proxy.core.model.failure import Failure
+from proxy.core.model.request import ChatRequest
+from proxy.core.servers.profiles import Policy
+from proxy.core.session.memory import Memory
+from proxy.core.session.session import State
 from tests.support.events import END, END_CALLS, NOON, ROLE, WITH_USAGE, call, completion, event, text, tool
 from tests.support.offline import Script
 from tests.support.strict_client import Heard

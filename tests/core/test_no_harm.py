@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.core.decode import errors
-from proxy.core.profiles import Policy
-from proxy.core.request import Rewrite
+from proxy.core.model.request import Rewrite
+from proxy.core.servers.profiles import Policy
 from tests.support.events import (
     DONE,
     END,

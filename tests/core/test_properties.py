@@ -6,10 +6,9 @@ import regex
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.core import jsonio
-from proxy.core.encode import pieces
 from proxy.core.rules import RULES
-from proxy.core.scanner import Markers
+from proxy.core.text import jsonio, pieces
+from proxy.core.text.scanner import Markers
 from tests.core.damage import damaged, healthy, messages
 from tests.core.test_text_rules import ALL_MARKER_RULES, FAULTS, LOOK_ALIKES, REQUEST
 from tests.support.events import END, ENVELOPE, ROLE, TOOLS, event, text

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from openai.types.responses import Response
 
-from proxy.core.failure import Failure
-from proxy.core.limits import Limits
-from proxy.core.profiles import Policy
-from proxy.core.responses.request import ResponsesRequest
+from proxy.core.clients.responses.request import ResponsesRequest
+from proxy.core.model.failure import Failure
+from proxy.core.model.limits import Limits
+from proxy.core.servers.profiles import Policy
 from tests.core.damage import damaged, healthy, messages
 from tests.core.test_fast_path import EveryChunk
 from tests.core.test_properties import cut_at, cuts, randoms

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.core.secrets import Secrets
+from proxy.core.text.secrets import Secrets
 
 
 def in_json(text):

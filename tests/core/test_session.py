@@ -5,15 +5,15 @@ import math
 
 import pytest
 
-from proxy.core.failure import Failure
-from proxy.core.limits import Limits
-from proxy.core.memory import MAX_MODELS, Memory
-from proxy.core.profiles import Policy
+from proxy.core.model.failure import Failure
+from proxy.core.model.limits import Limits
 from proxy.core.rules import RULES
 from proxy.core.rules.base import Rule
-from proxy.core.rules.text_rule import TextRule
-from proxy.core.secrets import Secrets
-from proxy.core.session import Ask, IllegalMove, Respond, State
+from proxy.core.rules.markup.text_rule import TextRule
+from proxy.core.servers.profiles import Policy
+from proxy.core.session.memory import MAX_MODELS, Memory
+from proxy.core.session.session import Ask, IllegalMove, Respond, State
+from proxy.core.text.secrets import Secrets
 from tests.support.events import (
     DONE,
     END,

@@ -2,10 +2,10 @@ import tracemalloc
 
 import pytest
 
-from proxy.core.failure import Failure
-from proxy.core.limits import Limits
-from proxy.core.responses.conversation import Conversation
-from proxy.core.responses.store import Store
+from proxy.core.clients.responses.conversation import Conversation
+from proxy.core.clients.store import Store
+from proxy.core.model.failure import Failure
+from proxy.core.model.limits import Limits
 
 SMALL = Limits(max_stored_bytes=100_000)
 

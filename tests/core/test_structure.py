@@ -3,7 +3,7 @@ import json
 import pytest
 
 from proxy.core.rules import RULES
-from proxy.core.rules.role import Role
+from proxy.core.rules.structure.role import Role
 from tests.support.events import (
     DONE,
     END,

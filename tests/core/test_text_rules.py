@@ -2,7 +2,7 @@
 
 import pytest
 
-from proxy.core.limits import Limits
+from proxy.core.model.limits import Limits
 from proxy.core.rules import RULES
 from tests.support.events import (
     DONE,

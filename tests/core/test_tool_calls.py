@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from proxy.core.limits import Limits
+from proxy.core.model.limits import Limits
 from tests.support.events import DONE, END, END_CALLS, ROLE, TOOLS, call, chunk, cut_into, finish, text, tool, usage
 from tests.support.offline import is_untouched, released_after, repaired, reply
 

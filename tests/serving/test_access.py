@@ -8,7 +8,7 @@ import tomllib
 import pytest
 
 from proxy.config.loading import build
-from proxy.serving.access import warnings
+from proxy.serving.routes.access import warnings
 from tests.support.events import END, NOON, ROLE, TOOLS, completion, text
 from tests.support.sockets import CHAT, chat_body
 

@@ -140,7 +140,7 @@ def test_a_stream_cut_right_after_its_finish_is_whole(upstream, proxy):
 
 
 def test_silence_after_the_finish_ends_the_stream(upstream, proxy, monkeypatch):
-    monkeypatch.setattr("proxy.core.repair.SILENCE_AFTER_FINISH_SECONDS", 0.05)
+    monkeypatch.setattr("proxy.core.session.repair.SILENCE_AFTER_FINISH_SECONDS", 0.05)
     server = upstream(lambda asked: (asked.write(ROLE + text("Noon") + finish() + trailer(3, 1)), asked.hang()))
     heard = proxy(server).hear()
     assert (heard.finish, heard.usage["total_tokens"], heard.error) == ("stop", 4, None)
@@ -153,7 +153,7 @@ def test_a_rule_that_raises_ends_only_its_own_stream(upstream, proxy, monkeypatc
 
     client = proxy(upstream(NOON))
     with monkeypatch.context() as patch:
-        patch.setattr("proxy.core.rules.role.Role.feed", feed)
+        patch.setattr("proxy.core.rules.structure.role.Role.feed", feed)
         response = client.chat()
     assert response.status == 500 and "secret" not in response.message
     assert client.hear().content == "Noon"

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from proxy.serving import server as serving
-from proxy.serving.transport import Transport
+from proxy.serving.http.pool import Transport
 from tests.support.events import NOON
 from tests.support.sockets import CHAT, PATIENCE, Asked, wait_for
 
@@ -175,7 +175,7 @@ def answered_for(client, name, plan):
 @pytest.mark.parametrize("checks_framing", [True, False], ids=["as it is", "without the check of framing"])
 def test_each_client_gets_only_its_own_answer(careless, proxy, monkeypatch, checks_framing):
     if not checks_framing:
-        monkeypatch.setattr("proxy.serving.access.has_ambiguous_framing", lambda scope: False)
+        monkeypatch.setattr("proxy.serving.routes.access.has_ambiguous_framing", lambda scope: False)
     client = proxy(careless)
     sound = Plan("POST", "patient", "length", b"{}", is_cut=False)
 

@@ -15,9 +15,9 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from proxy.core.request import ChatRequest
-from proxy.core.responses.conversation import Conversation
-from proxy.serving import transport
+from proxy.core.clients.responses.conversation import Conversation
+from proxy.core.model.request import ChatRequest
+from proxy.serving.http import pool
 from tests.support.events import END, NOON, ROLE, text
 from tests.support.sockets import CHAT, PATIENCE, chat_body, free_port, read_until, wait_for
 from tests.support.strict_client import Heard
@@ -242,8 +242,8 @@ def test_tls_needs_a_trusted_certificate(upstream, proxy, tmp_path, monkeypatch,
     assert "certificate is not trusted" in client.chat().message
     assert "does it speak plain http?" in proxy(f"https://localhost:{plain.server_port}").chat().message
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
-    transport._tls_context.cache_clear()
-    stack.callback(transport._tls_context.cache_clear)
+    pool._tls_context.cache_clear()
+    stack.callback(pool._tls_context.cache_clear)
     assert [client.hear().content for _ in range(2)] == ["abcdef"] * 2
     for size in range(70_000, 700_000, 40_000):  # closed without close_notify, while the proxy has paused its reading
         server.script = raw(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%b" % (size, b"x" * size))
@@ -293,7 +293,7 @@ def test_a_heavy_step_runs_beside_the_event_loop(upstream, proxy, monkeypatch):
         assert served.wait(PATIENCE)
         return False
 
-    monkeypatch.setattr("proxy.core.encode.pieces.has_words", has_words)
+    monkeypatch.setattr("proxy.core.text.pieces.has_words", has_words)
     client = proxy(upstream(lambda asked: asked.write(ROLE + text("x" * asked.json["size"]) + END)))
     heavy = client.open(size=10**6)
     began.wait(PATIENCE)

@@ -120,7 +120,7 @@ def test_what_is_known_of_a_route_expires_and_a_bridged_conversation_outlasts_it
     server.script = server_with(native)
     assert answer(client.request("POST", PATH, ASK)) == "Noon"
 
-    monkeypatch.setattr("proxy.serving.responses_routes.KEEP_SECONDS", 0)
+    monkeypatch.setattr("proxy.serving.services.responses_routes.KEEP_SECONDS", 0)
     assert client.request("POST", PATH, ASK).body == NATIVE.encode()
     monkeypatch.undo()
     assert client.request("POST", PATH, ASK).body == NATIVE.encode()

@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from proxy.serving.context import RequestContext
+from proxy.serving.routes.context import RequestContext
 from tests.support.events import DONE, END, NOON, ROLE, chunk, text
 from tests.support.sockets import CHAT, PATIENCE, chat_body, read_until, wait_for
 from tests.support.strict_client import Heard

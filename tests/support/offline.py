@@ -2,18 +2,18 @@
 
 import json
 
-from proxy.core.encode.chat import chat_encoder
-from proxy.core.encode.responses import ResponsesEncoder
-from proxy.core.failure import Failure
-from proxy.core.limits import Limits
-from proxy.core.memory import Memory
-from proxy.core.observe import Report
-from proxy.core.profiles import Policy
-from proxy.core.request import ChatRequest
-from proxy.core.responses.request import ResponsesRequest
-from proxy.core.retry import Retry
-from proxy.core.session import Ask, Done, Heartbeats, Session, State, Tokenize
-from proxy.core.target import Target
+from proxy.core.clients.chat.encoder import chat_encoder
+from proxy.core.clients.responses.encoder import ResponsesEncoder
+from proxy.core.clients.responses.request import ResponsesRequest
+from proxy.core.model.failure import Failure
+from proxy.core.model.limits import Limits
+from proxy.core.model.request import ChatRequest
+from proxy.core.servers.profiles import Policy
+from proxy.core.servers.target import Target
+from proxy.core.session.memory import Memory
+from proxy.core.session.observe import Report
+from proxy.core.session.retry import Retry
+from proxy.core.session.session import Ask, Done, Heartbeats, Session, State, Tokenize
 from proxy.recording.exchange import Capture, Exchange
 from proxy.recording.replay import replay
 from tests.support.strict_client import Heard

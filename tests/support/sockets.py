@@ -23,7 +23,7 @@ from click.testing import CliRunner
 from proxy.cli import main
 from proxy.config.loading import build
 from proxy.serving import server
-from proxy.serving.log import log
+from proxy.serving.telemetry.log import log
 from tests.support.offline import as_bytes
 from tests.support.strict_client import Heard
 

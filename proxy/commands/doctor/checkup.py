@@ -15,15 +15,15 @@ from proxy.commands.doctor.rounds import Round
 from proxy.config.checking import ConfigError
 from proxy.config.loading import build
 from proxy.config.schema import Upstream
-from proxy.core import jsonio
-from proxy.core.jsonio import Json, as_text
 from proxy.core.mends.mender import MAX_ROUNDS
-from proxy.core.request import ChatRequest
+from proxy.core.model.request import ChatRequest
+from proxy.core.text import jsonio
+from proxy.core.text.jsonio import Json, as_text
 from proxy.recording.exchange import Capture, Exchange
-from proxy.serving import headers
-from proxy.serving.catalog import fetch_listing
+from proxy.serving.http.upstream import UpstreamClient
+from proxy.serving.routes import headers
 from proxy.serving.server import running_proxy
-from proxy.serving.upstream import UpstreamClient
+from proxy.serving.services.catalog import fetch_listing
 
 # Two rounds, in which each topic is asked up to three times. The proxy may ask for an empty stream by two more routes.
 MAX_CHAT_REQUESTS = (2 * 3 + 2 * 2) * len(TOPICS) + (1 + MAX_ROUNDS) * len(refusals.REQUESTS)

@@ -13,10 +13,10 @@ from proxy.commands.doctor.findings import Finding
 from proxy.config.checking import ConfigError
 from proxy.config.endpoint import Endpoint
 from proxy.config.writing import toml_lines
-from proxy.core.jsonio import Json
-from proxy.printable import printable
-from proxy.serving import log as logs
+from proxy.core.text.jsonio import Json
+from proxy.core.text.printable import printable
 from proxy.serving.server import run
+from proxy.serving.telemetry import log as logs
 
 _VERDICTS = {True: ("cured", "green"), False: ("not cured", "red"), None: ("not checked: the server is down", "yellow")}
 

@@ -6,13 +6,13 @@ from proxy.commands.doctor.fitting import agree, fit_rules
 from proxy.commands.doctor.probes import RISKY, TOKEN_LIMIT, TOPICS, USAGE, Probe
 from proxy.commands.doctor.refusals import mend_finding
 from proxy.commands.doctor.rounds import Round
-from proxy.core import jsonio
-from proxy.core.chunk import Chunk
-from proxy.core.failure import End, Failure
-from proxy.core.jsonio import Json, as_object, as_text
 from proxy.core.mends.mender import Mender
-from proxy.core.profiles import Policy
+from proxy.core.model.chunk import Chunk
+from proxy.core.model.failure import End, Failure
 from proxy.core.rules import RULES
+from proxy.core.servers.profiles import Policy
+from proxy.core.text import jsonio
+from proxy.core.text.jsonio import Json, as_object, as_text
 from proxy.recording.exchange import NOT_RECORDED
 from proxy.recording.replay import Outcome, replay
 from proxy.recording.transcript import Transcript

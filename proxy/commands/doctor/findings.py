@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from proxy.config.writing import toml_lines
-from proxy.core.jsonio import Json
+from proxy.core.text.jsonio import Json
 
 
 @dataclass

@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Mapping
 
 from proxy.commands.doctor.probes import Probe
-from proxy.core.profiles import Policy
+from proxy.core.servers.profiles import Policy
 from proxy.recording.exchange import Exchange
 from proxy.recording.replay import replay, rules_that_would_fire, with_rules
 from proxy.recording.transcript import Transcript

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from proxy.core.jsonio import Json
+from proxy.core.text.jsonio import Json
 
 TOKEN_LIMIT = 4
 _ROOM = 400  # tokens: enough for a short thought and a short answer

@@ -4,12 +4,12 @@ from collections.abc import Awaitable, Callable
 
 from proxy.commands.display import shortened
 from proxy.commands.doctor.findings import Diagnosis, Finding
-from proxy.core.failure import Failure
-from proxy.core.jsonio import Json
 from proxy.core.mends import MENDS
 from proxy.core.mends.mender import Mender
-from proxy.core.profiles import Policy
-from proxy.core.request import ChatRequest
+from proxy.core.model.failure import Failure
+from proxy.core.model.request import ChatRequest
+from proxy.core.servers.profiles import Policy
+from proxy.core.text.jsonio import Json
 from proxy.recording.exchange import Exchange
 
 _CITY = {"type": "string", "pattern": "[A-Z]", "maxLength": 10000}

@@ -1,8 +1,8 @@
 """One `chat.completion` as a stream of chunks, so that the same rules repair both."""
 
-from proxy.core.chunk import ENVELOPE_KEYS, PAYLOAD_KEYS, REASONING_KEYS, is_payload
-from proxy.core.jsonio import Json, as_object
-from proxy.core.stream import Stream
+from proxy.core.model.chunk import ENVELOPE_KEYS, PAYLOAD_KEYS, REASONING_KEYS, is_payload
+from proxy.core.model.stream_state import Stream
+from proxy.core.text.jsonio import Json, as_object
 
 
 def explode(completion: Json, stream: Stream) -> list[Json]:

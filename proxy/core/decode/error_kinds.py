@@ -2,7 +2,7 @@
 
 import re
 
-from proxy.core.jsonio import Json
+from proxy.core.text.jsonio import Json
 
 CONTEXT_OVERFLOW = "context_length_exceeded"
 

@@ -5,11 +5,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from proxy.core import jsonio
 from proxy.core.decode.error_kinds import classify
-from proxy.core.failure import Failure
-from proxy.core.jsonio import Json, as_object, as_text
-from proxy.core.target import Target
+from proxy.core.model.failure import Failure
+from proxy.core.servers.target import Target
+from proxy.core.text import jsonio
+from proxy.core.text.jsonio import Json, as_object, as_text
 
 UNAVAILABLE = (502, 503, 504)
 

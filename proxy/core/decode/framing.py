@@ -8,11 +8,11 @@ bytes are cut into reads makes no difference, and none is searched twice.
 import re
 from typing import Any, NamedTuple, TypeAlias
 
-from proxy.core import jsonio
-from proxy.core.brackets import Brackets
 from proxy.core.decode import errors
-from proxy.core.failure import End, Ending, Failure, over_limit
-from proxy.core.limits import Limits
+from proxy.core.model.failure import End, Ending, Failure, over_limit
+from proxy.core.model.limits import Limits
+from proxy.core.text import jsonio
+from proxy.core.text.brackets import Brackets
 
 _BOM = b"\xef\xbb\xbf"
 _DONE = re.compile(r'"?\[\s*DONE\s*\]"?|DONE\b')

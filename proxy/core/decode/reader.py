@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
-from proxy.core import jsonio
-from proxy.core.apis import llamacpp_raw
-from proxy.core.apis.ollama_reply import OllamaReply, is_ollama_line
-from proxy.core.chunk import ENVELOPE_KEYS, Chunk
 from proxy.core.decode import completion, errors
 from proxy.core.decode.framing import Comment, Frame, Framer, Payload, Stray
-from proxy.core.failure import End, Ending
-from proxy.core.jsonio import Json, as_list, as_object
-from proxy.core.stream import Stream
+from proxy.core.decode.ollama_reply import OllamaReply, is_ollama_line
+from proxy.core.model.chunk import ENVELOPE_KEYS, Chunk
+from proxy.core.model.failure import End, Ending
+from proxy.core.model.stream_state import Stream
+from proxy.core.servers import llamacpp_raw
+from proxy.core.text import jsonio
+from proxy.core.text.jsonio import Json, as_list, as_object
 
 Item: TypeAlias = Chunk | Comment | Ending
 

@@ -8,9 +8,9 @@ import re
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple, TypeAlias
 
-from proxy.core.documented import Documented
-from proxy.core.jsonio import Json, as_list, as_object
 from proxy.core.mends.refusal import Refusal
+from proxy.core.model.documented import Documented
+from proxy.core.text.jsonio import Json, as_list, as_object
 
 Details: TypeAlias = tuple[str, ...]
 

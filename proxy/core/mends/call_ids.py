@@ -2,8 +2,8 @@ import hashlib
 import re
 import string
 
-from proxy.core.jsonio import Json
 from proxy.core.mends.base import Details, Example, Mend, call_turn, with_calls, with_messages
+from proxy.core.text.jsonio import Json
 
 _VALID = re.compile(r"[A-Za-z0-9]{9}")
 _ALPHABET = string.ascii_letters + string.digits

@@ -1,5 +1,5 @@
-from proxy.core.jsonio import Json, as_list, as_object, as_text
 from proxy.core.mends.base import Details, Example, Mend, messages, with_messages
+from proxy.core.text.jsonio import Json, as_list, as_object, as_text
 
 
 class ContentParts(Mend):

@@ -1,5 +1,5 @@
-from proxy.core.jsonio import Json
 from proxy.core.mends.base import Details, Example, Mend, without
+from proxy.core.text.jsonio import Json
 
 
 class EmptyTools(Mend):

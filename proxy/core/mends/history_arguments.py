@@ -1,6 +1,6 @@
-from proxy.core import jsonio
-from proxy.core.jsonio import Json, as_object
 from proxy.core.mends.base import Details, Example, Mend, call_turn, with_calls
+from proxy.core.text import jsonio
+from proxy.core.text.jsonio import Json, as_object
 
 
 class HistoryArguments(Mend):

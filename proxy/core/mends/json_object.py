@@ -1,5 +1,5 @@
-from proxy.core.jsonio import Json, as_object
 from proxy.core.mends.base import Details, Example, Mend
+from proxy.core.text.jsonio import Json, as_object
 
 
 class JsonObject(Mend):

@@ -1,9 +1,9 @@
 import re
 
-from proxy.core.jsonio import Json
 from proxy.core.mends.base import Details, Example, Mend, without
 from proxy.core.mends.refusal import Refusal
-from proxy.core.request import ChatRequest
+from proxy.core.model.request import ChatRequest
+from proxy.core.text.jsonio import Json
 
 _LIMITS = ("max_tokens", "max_completion_tokens")
 _WINDOW = re.compile(r"maximum context length is (\d{1,12}) tokens")

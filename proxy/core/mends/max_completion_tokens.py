@@ -1,6 +1,6 @@
-from proxy.core.jsonio import Json
 from proxy.core.mends.base import Details, Example, Mend, without
 from proxy.core.mends.refusal import Refusal
+from proxy.core.text.jsonio import Json
 
 
 class MaxCompletionTokens(Mend):

@@ -9,13 +9,13 @@ from functools import cached_property
 from typing import TypeAlias
 
 from proxy.core.decode.error_kinds import CONTEXT_OVERFLOW
-from proxy.core.failure import Failure
-from proxy.core.jsonio import Json
 from proxy.core.mends import MENDS
 from proxy.core.mends.base import Details, messages
 from proxy.core.mends.refusal import Refusal
 from proxy.core.mends.tool_names import ToolNames, short_name
-from proxy.core.request import ChatRequest
+from proxy.core.model.failure import Failure
+from proxy.core.model.request import ChatRequest
+from proxy.core.text.jsonio import Json
 
 MAX_ROUNDS = 8
 _REFUSING = (400, 422, 500)

@@ -4,8 +4,8 @@ import itertools
 from collections import defaultdict
 from typing import Any
 
-from proxy.core.chunk import REASONING_KEYS
-from proxy.core.jsonio import Json, as_text
+from proxy.core.model.chunk import REASONING_KEYS
+from proxy.core.text.jsonio import Json, as_text
 
 _GAP = "\n\n"
 

@@ -1,6 +1,6 @@
-from proxy.core.jsonio import Json, as_object, as_text
 from proxy.core.mends.base import Details, Example, Mend
-from proxy.core.request import ChatRequest
+from proxy.core.model.request import ChatRequest
+from proxy.core.text.jsonio import Json, as_object, as_text
 
 
 class NamedToolChoice(Mend):

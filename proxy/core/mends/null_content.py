@@ -1,5 +1,5 @@
-from proxy.core.jsonio import Json
 from proxy.core.mends.base import Details, Example, Mend, call_turn, with_messages
+from proxy.core.text.jsonio import Json
 
 
 class NullContent(Mend):

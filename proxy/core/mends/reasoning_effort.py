@@ -1,8 +1,8 @@
 import re
 
-from proxy.core.jsonio import Json, as_object
 from proxy.core.mends.base import Details, Example, Mend, without
 from proxy.core.mends.refusal import Refusal
+from proxy.core.text.jsonio import Json, as_object
 
 _SCALE = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _PHRASE = re.compile(r"(?:unexpected|unsupported|invalid) reasoning.(?:effort|value)(?=(.{0,250}))", re.DOTALL)

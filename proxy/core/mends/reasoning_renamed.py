@@ -1,7 +1,7 @@
-from proxy.core.chunk import REASONING_KEYS
-from proxy.core.jsonio import Json, as_text
 from proxy.core.mends.base import Details, Example, Mend, with_messages, without
 from proxy.core.mends.refusal import Refusal
+from proxy.core.model.chunk import REASONING_KEYS
+from proxy.core.text.jsonio import Json, as_text
 
 
 class ReasoningRenamed(Mend):

@@ -1,8 +1,8 @@
 import re
 
-from proxy.core.jsonio import Json, as_text
 from proxy.core.mends.base import Details, Example, Mend, call_turn, with_messages
 from proxy.core.mends.refusal import Refusal
+from proxy.core.text.jsonio import Json, as_text
 
 _EMPTY_IS_MISSING = "empty is missing"
 

@@ -3,8 +3,8 @@
 import re
 from functools import cached_property
 
-from proxy.core import jsonio
-from proxy.core.failure import Failure
+from proxy.core.model.failure import Failure
+from proxy.core.text import jsonio
 
 _MAX_SEARCHED = 2**17  # from each end, since a server may quote the whole request between its phrases
 _ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|(\\n)")

@@ -1,6 +1,6 @@
-from proxy.core.jsonio import Json
 from proxy.core.mends.base import Details, Example, Mend
 from proxy.core.mends.tool_schemas import GRAMMAR_FAILS, described, tool_with
+from proxy.core.text.jsonio import Json
 
 _BOUNDS = ("maxLength", "minLength", "maxItems", "minItems")
 _TOO_LARGE = 2000  # llama.cpp's limit on repetitions in a grammar

@@ -1,11 +1,11 @@
 import re
 from typing import Any
 
-from proxy.core.jsonio import Json
 from proxy.core.mends.base import Details, Example, Mend
 from proxy.core.mends.refusal import Refusal
 from proxy.core.mends.schema_bounds import SchemaBounds
 from proxy.core.mends.tool_schemas import GRAMMAR_FAILS, described, tool_with
+from proxy.core.text.jsonio import Json
 
 _ALSO_ESCAPES = "also escapes"
 _HARD = re.compile(r"\\[dswbpDSWBP]|\(\?")

@@ -1,8 +1,8 @@
 import itertools
 
-from proxy.core.jsonio import Json
 from proxy.core.mends.base import Details, Example, Mend, messages
 from proxy.core.mends.merging import merge
+from proxy.core.text.jsonio import Json
 
 _SYSTEM = ("system", "developer")  # llama.cpp takes the one for the other
 

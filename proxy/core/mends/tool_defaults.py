@@ -1,7 +1,7 @@
 from typing import Any
 
-from proxy.core.jsonio import Json, as_list, as_object
 from proxy.core.mends.base import Details, Example, Mend
+from proxy.core.text.jsonio import Json, as_list, as_object
 
 _DEFAULTS = {"description": "", "parameters": {"type": "object", "properties": {}}}
 

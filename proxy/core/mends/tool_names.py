@@ -2,9 +2,9 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any
 
-from proxy.core.chunk import Chunk
-from proxy.core.jsonio import Json, as_list, as_object, as_text
 from proxy.core.mends.base import Details, Example, Mend, with_calls, with_messages
+from proxy.core.model.chunk import Chunk
+from proxy.core.text.jsonio import Json, as_list, as_object, as_text
 
 _MAX_LENGTH = 64
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from proxy.core.jsonio import Json, as_list, as_object, as_text
+from proxy.core.text.jsonio import Json, as_list, as_object, as_text
 
 GRAMMAR_FAILS = "failed to parse grammar"
 

@@ -1,6 +1,6 @@
-from proxy.core.jsonio import Json
 from proxy.core.mends.base import Details, Example, Mend, with_messages, without
 from proxy.core.mends.refusal import Refusal
+from proxy.core.text.jsonio import Json
 
 _INERT = (
     *("store", "stream_options", "metadata", "client_metadata", "user", "safety_identifier", "service_tier"),

@@ -10,11 +10,11 @@ from typing import Any, ClassVar
 
 from msgspec import Struct
 
-from proxy.core.chunk import Chunk
-from proxy.core.documented import Documented
-from proxy.core.failure import Ending, over_limit
-from proxy.core.jsonio import Json
-from proxy.core.stream import Stream
+from proxy.core.model.chunk import Chunk
+from proxy.core.model.documented import Documented
+from proxy.core.model.failure import Ending, over_limit
+from proxy.core.model.stream_state import Stream
+from proxy.core.text.jsonio import Json
 
 ALWAYS = re.compile("")
 NEVER = re.compile("(?!)")

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from proxy.core.failure import Failure
-from proxy.core.jsonio import Json
-from proxy.core.observe import Observer, Report
+from proxy.core.model.failure import Failure
+from proxy.core.session.observe import Observer, Report
+from proxy.core.text.jsonio import Json
 from proxy.recording.format import Recording
 
 T = TypeVar("T")

@@ -11,9 +11,9 @@ from starlette.responses import FileResponse, PlainTextResponse, RedirectRespons
 from starlette.routing import BaseRoute, Route
 
 from proxy.config.checking import ConfigError
-from proxy.core import jsonio
-from proxy.core.failure import Failure, bad_request
-from proxy.core.jsonio import Json
+from proxy.core.model.failure import Failure, bad_request
+from proxy.core.text import jsonio
+from proxy.core.text.jsonio import Json
 from proxy.recording.comparison import compare
 from proxy.recording.reader import read_recording
 from proxy.serving.inspector.history import History

@@ -1,0 +1,1 @@
+"""The Responses API: a request becomes a chat request, and its repaired chunks become events."""

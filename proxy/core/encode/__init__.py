@@ -1,1 +1,0 @@
-"""From chunks to the bytes that a client gets."""

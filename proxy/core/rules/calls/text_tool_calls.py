@@ -1,0 +1,161 @@
+import functools
+from collections import defaultdict
+from functools import cached_property
+from typing import Annotated, ClassVar
+
+from msgspec import Meta
+
+from proxy.core.model.chunk import Chunk
+from proxy.core.model.stream_state import Stream
+from proxy.core.rules import base
+from proxy.core.rules.base import Example
+from proxy.core.rules.formats import FORMATS, ORDINARY_OPENERS
+from proxy.core.rules.formats.grammar import Call, Format, Reading
+from proxy.core.rules.markup.quoting import Quoting
+from proxy.core.rules.markup.text_rule import TextRule
+from proxy.core.text import jsonio
+from proxy.core.text.jsonio import Json, as_object
+from proxy.core.text.scanner import Markers, Scanner, Step, markers
+
+
+class CallOptions(base.Options, frozen=True):
+    formats: Annotated[
+        tuple[str, ...],
+        Meta(
+            description="Those to look for, of the [formats](#formats-of-tool-calls).", extra={"choices": (*FORMATS,)}
+        ),
+    ] = (*FORMATS,)
+    guarded: Annotated[
+        bool, Meta(description="Only calls that end the reply count, and only if the server sent none of its own.")
+    ] = False
+
+
+class TextToolCalls(TextRule):
+    """Turns tool calls that were written as text into `tool_calls`.
+
+    Symptom: The agent prints XML or JSON and stops, and no tool runs.
+
+    A block becomes a call only if it parses, names a tool that the request offers and `tool_choice` allows, and stands
+    outside fenced and inline code. With no config the rule is `guarded`: the model must stop right after the calls, and
+    the server must have sent none of its own. `rules.text_tool_calls = true` takes calls anywhere in the answer, and so
+    does a table of options, unless it has `guarded = true`.
+    A call in reasoning, or in a think block, counts only at the very end of a reply that has no answer.
+
+    Prose streams on. A chunk that ends in a possible opener waits for the next, and a block waits until it is settled.
+    What was no call leaves in the chunks that it came in. A request without tools is not searched.
+
+    Can be wrong: This rule turns text into an action. A model that ends its answer by quoting a well-formed call has it
+    run, unless that stands in a code fence or backticks; also if the quote is from a web page that it has read. If your
+    tools must never run so, set the rule to `false`. Guarded, a real call that other text follows stays text, while a
+    later one may run. Unguarded, any quoted call runs, and one that the server also sends as `tool_calls` runs twice.
+    `parallel_tool_calls: false` is not enforced. A call whose raw value holds the format's own tags may stay text, or
+    have that value end early; one that lacks a closing tag stays text where that shows, and else the value runs on.
+    """
+
+    name = "text_tool_calls"
+    default = True
+    default_options: ClassVar[Json] = {"guarded": True}
+    reads_reasoning = True
+    Options = CallOptions
+    example = Example(
+        ['<tool_call>{"name": "tide", ', '"arguments": {"port": "Hull"}}</tool_call>'],
+        {"tools": [{"type": "function", "function": {"name": "tide"}}]},
+    )
+
+    def __init__(self, stream: Stream, options: CallOptions) -> None:
+        super().__init__(stream, options)
+        self._options = options
+        self._tools = stream.request.callable_tools
+        self.retired = not self._tools
+        self._quoting: defaultdict[str, Quoting] = defaultdict(Quoting)  # by field
+        self._has_answered = False
+
+    def feed(self, chunk: Chunk) -> list[Chunk]:
+        output = super().feed(chunk)
+        self.retired |= self._options.guarded and self.saw_call
+        return output
+
+    def parse(self, text: Scanner) -> Step[None]:
+        formats = _by_opener(self._options.formats)
+        anywhere = markers(tuple(opener for opener in formats if opener not in ORDINARY_OPENERS))
+        wants_json = as_object(self.stream.request.body.get("response_format")).get("type") not in (None, "text")
+        blank, opener = "", None
+        if self.field == "content" and not self._has_answered:
+            blank = yield from text.span()  # held, since space before, between and after calls is only their layout
+            opener = yield from text.accept(anywhere if wants_json else markers(tuple(formats)))
+        while True:
+            if opener and (yield from self._calls(text, opener, anywhere, blank)):
+                blank = yield from text.span()
+                opener = yield from text.accept(anywhere)
+                if not opener and not (yield from text.peek()):
+                    return
+            else:
+                self.say("" if opener else blank)
+                blank, opener = "", (yield from text.until(anywhere, self.say))
+                if not opener:
+                    return
+
+    def say(self, text: str) -> None:
+        self._has_answered = self._has_answered or (self.field == "content" and bool(text.strip()))
+        self._quoting[self.field].feed(text)
+        super().say(text)
+
+    def _calls(self, text: Scanner, opener: str, anywhere: Markers, blank: str) -> Step[bool]:
+        """Read what an opener starts as calls, or else release it as prose."""
+        quoting, in_reasoning = self._quoting[self.field], self.field != "content"
+        if quoting.is_in_code or (in_reasoning and self._has_answered):
+            self.say(blank + opener)
+            return False
+        is_guarded = self._options.guarded or in_reasoning or quoting.is_thinking
+        text.unread(opener)
+        text.mark()
+        if is_guarded or opener in ORDINARY_OPENERS:
+            calls = yield from self._last_blocks(text, opener, anywhere)
+        else:
+            calls = yield from self._block(text, opener)
+        if not calls or (is_guarded and (self.saw_call or not self.has_stopped())):
+            # What has been read is not searched again: that keeps time linear, and a call quoted in it inert.
+            self.say(blank + text.take(text.rewind()))
+            return False
+        text.unmark()
+        for call in calls:
+            self.call(call.name, jsonio.write_text(call.arguments), call.id)
+        return True
+
+    def _last_blocks(self, text: Scanner, opener: str | None, anywhere: Markers) -> Step[list[Call]]:
+        """No calls, unless blocks and white space are all that is left of the text."""
+        calls: list[Call] = []
+        while opener:
+            if not (more := (yield from self._block(text, opener))):
+                return []
+            calls += more
+            yield from text.span()
+            opener = yield from text.accept(anywhere)
+            text.unread(opener or "")
+        return [] if (yield from text.peek()) else calls
+
+    def _block(self, text: Scanner, opener: str) -> Step[list[Call]]:
+        """If no format fits, the text is left as far on as any of them has read."""
+        furthest = len(opener)
+        for form in _by_opener(self._options.formats)[opener]:
+            reading = Reading(text, self._tools, self._names, self.has_stopped)
+            text.mark()
+            try:
+                yield from form.read(reading)
+            except ValueError:
+                furthest = max(furthest, text.rewind())
+            else:
+                text.unmark()
+                return reading.calls
+        text.take(furthest)
+        return []
+
+    @cached_property
+    def _names(self) -> Markers:
+        return Markers(self._tools)
+
+
+@functools.lru_cache(maxsize=64)
+def _by_opener(names: tuple[str, ...]) -> dict[str, list[Format]]:
+    formats = [FORMATS[name] for name in names]
+    return {opener: [each for each in formats if opener in each.openers] for form in formats for opener in form.openers}

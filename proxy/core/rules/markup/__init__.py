@@ -1,0 +1,1 @@
+"""Rules about markers in the text, such as reasoning tags and control tokens."""

@@ -1,0 +1,1 @@
+"""Rules that drop text which the server has sent twice."""

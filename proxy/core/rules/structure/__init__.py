@@ -1,0 +1,1 @@
+"""Rules about a stream's shape: its envelope, roles, finishes, usage and the size of deltas."""

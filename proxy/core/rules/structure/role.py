@@ -1,0 +1,35 @@
+from typing import Any
+
+from proxy.core.model.chunk import Chunk
+from proxy.core.model.stream_state import Stream
+from proxy.core.rules.base import Example, Rule
+
+
+class Role(Rule):
+    """Sends `role: "assistant"` once per choice, first, and opens choices in the order 0, 1, 2.
+
+    Symptom: The role reads "assistantassistant…", or the SDK says that it is missing.
+
+    Can be wrong: A server that answers in another role on purpose has it renamed.
+    """
+
+    name = "role"
+    default = True
+    per_choice = False
+    outlives_attempt = True
+    reads_text = False
+    example = Example([{"role": "assistant", "content": "No"}, {"role": "assistant", "content": "on"}])
+
+    def __init__(self, stream: Stream, options: Any) -> None:
+        super().__init__(stream, options)
+        self._opened = 0
+
+    def feed(self, chunk: Chunk) -> list[Chunk]:
+        role = chunk.delta.get("role")
+        if chunk.index < self._opened:
+            return [chunk] if role is None else [chunk.without("role")]
+        skipped = [chunk.sibling({"role": "assistant"}, index=index) for index in range(self._opened, chunk.index)]
+        self._opened = chunk.index + 1
+        if role != "assistant":
+            chunk = chunk.with_choice(delta={"role": "assistant"} | chunk.without("role").delta)
+        return [*skipped, chunk]

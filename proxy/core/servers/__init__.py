@@ -1,0 +1,1 @@
+"""How a server is recognised, and how it is asked."""

@@ -1,0 +1,1 @@
+"""Tools for text that know nothing of chat: JSON, scanning, splitting and masking."""

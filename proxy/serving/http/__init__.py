@@ -1,0 +1,1 @@
+"""HTTP in both directions: the client's connection, and the calls to upstreams."""

@@ -1,0 +1,1 @@
+"""The handlers of requests, and what they need to check, route and relay one."""
