@@ -44,14 +44,19 @@ async def in_turns(
     """The medians for each contender and trial. They take turns, so that a noisy minute hits all alike."""
     loads = defaultdict(list)
     async with contextlib.AsyncExitStack() as stack:
-        rigs = {name: await stack.enter_async_context(warmed_up(each)) for name, each in field.items()}
+        rigs = {
+            name: await stack.enter_async_context(warmed_up(each)) for name, each in field.items()
+        }
         for _, trial, name in itertools.product(range(_ROUNDS), trials, rigs):
             loads[name, trial].append(await trials[trial](rigs[name]))
     return {key: load.Load.median(each) for key, each in loads.items()}
 
 
 async def shapes(field: Field) -> None:
-    trials = {name: functools.partial(load.measure, streams=100, shape=shape) for name, shape in SHAPES.items()}
+    trials = {
+        name: functools.partial(load.measure, streams=100, shape=shape)
+        for name, shape in SHAPES.items()
+    }
     loads = await in_turns(field, {**trials})
     table("Shape", *field, "Times nginx's", "Whole streams, at worst")
     for shape in SHAPES:
@@ -67,7 +72,10 @@ async def shapes(field: Field) -> None:
 
 async def responses() -> None:
     shapes = {"/v1/chat/completions": SHAPES["plain"], RESPONSES.path: RESPONSES}
-    trials = {path: functools.partial(load.measure, streams=100, shape=shape) for path, shape in shapes.items()}
+    trials = {
+        path: functools.partial(load.measure, streams=100, shape=shape)
+        for path, shape in shapes.items()
+    }
     loads = await in_turns({"ssefix": contenders.ssefix()}, {**trials})
     table("Route", "CPU per chunk", "Times chat's", "Whole streams, at worst")
     chat = next(iter(loads.values())).cpu_us_per_chunk
@@ -98,13 +106,20 @@ async def compare(field: Field) -> None:
 
 async def crowd() -> None:
     table("Streams at once", "Whole", "Idle memory", "Peak memory")
-    most = (resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_FILES) // 2  # a stream takes two descriptors
+    most = (
+        resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_FILES
+    ) // 2  # a stream takes two descriptors
     for wanted, (count, rate) in _CROWDS.items():
         streams = min(wanted, most)
         async with warmed_up(contenders.ssefix()) as rig:
             idle = rig.proxy.mib
             result = await load.measure(rig, streams, count=count, rate=rate, together=True)
-            row(f"{streams:,}", f"{result.whole:,}", f"{idle:.0f} MiB", f"{rig.proxy.peak_mib:.0f} MiB")
+            row(
+                f"{streams:,}",
+                f"{result.whole:,}",
+                f"{idle:.0f} MiB",
+                f"{rig.proxy.peak_mib:.0f} MiB",
+            )
 
 
 async def leaving() -> None:
@@ -121,7 +136,9 @@ async def leaving() -> None:
     table("The client leaves", "Upstream closed after, median", "At worst")
     for moment, values in delays.items():
         row(moment, f"{statistics.median(values):.1f} ms", f"{max(values):.1f} ms")
-    print(f"\nThe proxy had {before} before these {_DISCONNECTS:,} disconnects, and {after} after them.")
+    print(
+        f"\nThe proxy had {before} before these {_DISCONNECTS:,} disconnects, and {after} after them."
+    )
 
 
 async def stalling() -> None:
@@ -135,13 +152,22 @@ def scaling() -> None:
     table("Input", "Size", "Time", "Ten times the size takes")
     for name, (make, size, policy) in growth.CASES.items():
         small, large = (growth.seconds(make(each), policy) for each in (size, 10 * size))
-        row(name, f"{size / 10**6:g} MB", f"{small * 1000:.0f} ms", f"{large / small:.1f} times as long")
+        row(
+            name,
+            f"{size / 10**6:g} MB",
+            f"{small * 1000:.0f} ms",
+            f"{large / small:.1f} times as long",
+        )
 
 
 @click.command()
 @click.argument("parts", nargs=-1, type=click.Choice(_PARTS))
-@click.option("--litellm", default=shutil.which("litellm"), help="LiteLLM's program, if it is not on PATH.")
-@click.option("--against", help="The program of another build of ssefix, to measure beside this one.")
+@click.option(
+    "--litellm", default=shutil.which("litellm"), help="LiteLLM's program, if it is not on PATH."
+)
+@click.option(
+    "--against", help="The program of another build of ssefix, to measure beside this one."
+)
 def main(parts: tuple[str, ...], litellm: str | None, against: str | None) -> None:
     """Run the named parts, or all. Traffic stays on loopback, and each part ends by itself."""
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]

@@ -13,7 +13,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-Contender = Callable[[str, int, Path], list[str]]  # from the upstream's URL, a port and a folder to a command
+Contender = Callable[
+    [str, int, Path], list[str]
+]  # from the upstream's URL, a port and a folder to a command
 
 KEY = f"sk-{secrets.token_hex(32)}"  # LiteLLM does not start without one
 
@@ -46,10 +48,22 @@ def nginx(program: str) -> Contender:
 def litellm(program: str) -> Contender:
     def command(upstream: str, port: int, folder: Path) -> list[str]:
         model = {"model": "openai/m", "api_base": f"{upstream}/v1", "api_key": "any"}
-        config = {"model_list": [{"model_name": "m", "litellm_params": model}], "general_settings": {"master_key": KEY}}
+        config = {
+            "model_list": [{"model_name": "m", "litellm_params": model}],
+            "general_settings": {"master_key": KEY},
+        }
         (file := folder / "litellm.yaml").write_text(json.dumps(config))
         offline = ["env", "LITELLM_LOCAL_MODEL_COST_MAP=True"]
-        return [*offline, program, "--config", str(file), "--host", "127.0.0.1", "--port", str(port)]
+        return [
+            *offline,
+            program,
+            "--config",
+            str(file),
+            "--host",
+            "127.0.0.1",
+            "--port",
+            str(port),
+        ]
 
     return command
 
@@ -77,7 +91,13 @@ class Running:
         return sum(len(os.listdir(folder / "fd")) for folder in self._folders())
 
     def _memory(self, key: str) -> float:
-        return sum(int((each / "status").read_text().partition(key)[2].split()[0]) for each in self._folders()) / 1024
+        return (
+            sum(
+                int((each / "status").read_text().partition(key)[2].split()[0])
+                for each in self._folders()
+            )
+            / 1024
+        )
 
     def _folders(self) -> Iterator[Path]:
         for folder in Path("/proc").glob("[0-9]*"):
@@ -95,7 +115,9 @@ def started(contender: Contender | None, upstream_port: int) -> Iterator[Running
         port = spare.getsockname()[1]
     with tempfile.TemporaryDirectory() as folder:
         line = contender(f"http://127.0.0.1:{upstream_port}", port, Path(folder))
-        process = subprocess.Popen(line, start_new_session=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        process = subprocess.Popen(
+            line, start_new_session=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
         try:
             yield Running(port, process)
         finally:

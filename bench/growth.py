@@ -17,7 +17,9 @@ from proxy.core.session.session import Session, State
 _READ_BYTES = 1024
 _TRIES = 3
 _TOOLS = [{"type": "function", "function": {"name": "write"}}]
-_TEXT_RULES = Policy(rules=dict.fromkeys(("think_tags", "text_tool_calls", "special_tokens", "final_replay"), True))
+_TEXT_RULES = Policy(
+    rules=dict.fromkeys(("think_tags", "text_tool_calls", "special_tokens", "final_replay"), True)
+)
 
 
 def _text(size: int) -> list[bytes]:
@@ -30,9 +32,7 @@ def _one_event(size: int) -> list[bytes]:
 
 
 def _arguments(size: int) -> list[bytes]:
-    opener = (
-        rb'{"tool_calls":[{"index":0,"id":"c","type":"function","function":{"name":"write","arguments":"{\"a\":\""}}]}'
-    )
+    opener = rb'{"tool_calls":[{"index":0,"id":"c","type":"function","function":{"name":"write","arguments":"{\"a\":\""}}]}'
     piece = b'{"tool_calls":[{"index":0,"function":{"arguments":"%b"}}]}'
     return [event(opener), *[event(piece % (b"x" * 16))] * (size // 16), event(piece % rb"\"}")]
 
@@ -62,7 +62,11 @@ def seconds(reads: list[bytes], policy: Policy) -> float:
 def _once(reads: list[bytes], policy: Policy) -> float:
     started = time.process_time()
     request, report = ChatRequest({"stream": True, "tools": _TOOLS}), Report()
-    session = Session(Retry(request, [Target("bench", "", policy)], Memory(), Limits(), "", 0), ChatStream(), report)
+    session = Session(
+        Retry(request, [Target("bench", "", policy)], Memory(), Limits(), "", 0),
+        ChatStream(),
+        report,
+    )
     session.start(0)
     session.receive_head(200, {}, 0)
     for data in (ROLE, *reads, END):

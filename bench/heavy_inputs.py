@@ -43,7 +43,9 @@ def whole(status: int, value: Any) -> list[bytes]:
 
 
 def pieces(text: str) -> list[str]:
-    return [text[start : start + _PIECE_CHARACTERS] for start in range(0, len(text), _PIECE_CHARACTERS)]
+    return [
+        text[start : start + _PIECE_CHARACTERS] for start in range(0, len(text), _PIECE_CHARACTERS)
+    ]
 
 
 def content(text: str) -> list[bytes]:
@@ -51,8 +53,16 @@ def content(text: str) -> list[bytes]:
 
 
 def call(arguments: str, index: int = 0) -> list[bytes]:
-    opening = {"index": index, "id": f"c{index}", "type": "function", "function": {"name": "f", "arguments": ""}}
-    entries = [opening, *({"index": index, "function": {"arguments": piece}} for piece in pieces(arguments))]
+    opening = {
+        "index": index,
+        "id": f"c{index}",
+        "type": "function",
+        "function": {"name": "f", "arguments": ""},
+    }
+    entries = [
+        opening,
+        *({"index": index, "function": {"arguments": piece}} for piece in pieces(arguments)),
+    ]
     return [event(dumps({"tool_calls": [entry]})) for entry in entries]
 
 
@@ -78,7 +88,9 @@ def bridged_call() -> Case:
 
 def text_call() -> Case:
     text = f'<tool_call>{{"name":"f","arguments":{{"rows":{rows(500_000)}}}}}'
-    return Case(chat(tools=_TOOLS), streamed(*content(text), b": ping\n\n", *content("</tool_call>")))
+    return Case(
+        chat(tools=_TOOLS), streamed(*content(text), b": ping\n\n", *content("</tool_call>"))
+    )
 
 
 def abandoned_call() -> Case:
@@ -107,7 +119,9 @@ def refused(count: int) -> Case:
 def long_cookie() -> Case:
     cookies = "; ".join(f"c{number}={number}{'%.:/+' * 200}" for number in range(100))
     headers = f"cookie: {cookies}\r\n".encode()
-    return Case(asking("a\n" * 4 * _MIB), whole(400, {"error": "No."}), headers=headers, config=_INSPECT)
+    return Case(
+        asking("a\n" * 4 * _MIB), whole(400, {"error": "No."}), headers=headers, config=_INSPECT
+    )
 
 
 def tiny_chunks() -> Case:
@@ -128,7 +142,13 @@ def logprobs(tokens: int) -> Case:
         "message": {"role": "assistant", "content": " the" * tokens},
         "logprobs": {"content": [token | {"top_logprobs": [token] * 20}] * tokens},
     }
-    completion = {"id": "c", "object": "chat.completion", "created": 1, "model": "m", "choices": [choice]}
+    completion = {
+        "id": "c",
+        "object": "chat.completion",
+        "created": 1,
+        "model": "m",
+        "choices": [choice],
+    }
     return Case(chat(stream=False), whole(200, completion))
 
 
@@ -152,8 +172,12 @@ CASES: dict[str, Callable[[], Case]] = {
     "100 KB of cookies and 12 MB of prompt, with the inspector": long_cookie,
     "A body in 500,000 chunks": tiny_chunks,
     "A body in 200,000 gzip members": tiny_gzip_members,
-    "500,000 items to store": lambda: stored(response(input=[{"role": "user", "content": "a"}] * 500_000)),
-    "63 MiB of instructions, which a response repeats": lambda: stored(response(instructions=prose(63))),
+    "500,000 items to store": lambda: stored(
+        response(input=[{"role": "user", "content": "a"}] * 500_000)
+    ),
+    "63 MiB of instructions, which a response repeats": lambda: stored(
+        response(instructions=prose(63))
+    ),
     "A prompt of 63 MiB": lambda: Case(asking(prose(63))),
     "A prompt of 30 MiB, with the inspector": lambda: Case(asking(prose(30)), config=_INSPECT),
     "A request of 2 million values": lambda: empty_lists(2_000_000),

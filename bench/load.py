@@ -26,7 +26,12 @@ class Load(NamedTuple):
 
 
 async def measure(
-    rig: Rig, streams: int, shape: Shape = PLAIN, count: int = TOKENS, rate: float = RATE, together: bool = False
+    rig: Rig,
+    streams: int,
+    shape: Shape = PLAIN,
+    count: int = TOKENS,
+    rate: float = RATE,
+    together: bool = False,
 ) -> Load:
     async def listen(position: int) -> list[int]:
         await asyncio.sleep(position / _STARTS_PER_SECOND)

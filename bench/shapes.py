@@ -3,15 +3,21 @@
 import json
 from typing import NamedTuple
 
-_SCHEMA = {"type": "object", "properties": {"text": {"type": "string", "description": "What to write. " * 30}}}
-_TOOLS = [{"type": "function", "function": {"name": f"tool{number}", "parameters": _SCHEMA}} for number in range(20)]
-_HISTORY = [{"role": role, "content": "The tide turns. " * 150} for role in ("user", "assistant") * 20]
+_SCHEMA = {
+    "type": "object",
+    "properties": {"text": {"type": "string", "description": "What to write. " * 30}},
+}
+_TOOLS = [
+    {"type": "function", "function": {"name": f"tool{number}", "parameters": _SCHEMA}}
+    for number in range(20)
+]
+_HISTORY = [
+    {"role": role, "content": "The tide turns. " * 150} for role in ("user", "assistant") * 20
+]
 _CHAT = {"model": "m", "stream": True, "messages": [{"role": "user", "content": "Go"}]}
 _AGENT = _CHAT | {"tools": _TOOLS, "messages": _HISTORY}
 _ARGUMENTS = b'{"tool_calls":[{"index":0,"function":{"arguments":"%b"}}]}'
-_CALL = (
-    rb'{"tool_calls":[{"index":0,"id":"c1","type":"function","function":{"name":"tool0","arguments":"{\"text\":\""}}]}'
-)
+_CALL = rb'{"tool_calls":[{"index":0,"id":"c1","type":"function","function":{"name":"tool0","arguments":"{\"text\":\""}}]}'
 
 
 class Shape(NamedTuple):
@@ -31,6 +37,10 @@ SHAPES = {
     "openai": Shape(is_padded=True),
     "reasoning": Shape(b'{"reasoning_content":"%b"}'),
     "agent-text": Shape(request=json.dumps(_AGENT)),
-    "agent-call": Shape(_ARGUMENTS, json.dumps(_AGENT), opening=_CALL, closing=_ARGUMENTS % rb"\"}"),
+    "agent-call": Shape(
+        _ARGUMENTS, json.dumps(_AGENT), opening=_CALL, closing=_ARGUMENTS % rb"\"}"
+    ),
 }
-RESPONSES = Shape(request=json.dumps({"model": "m", "stream": True, "input": "Go"}), path="/v1/responses")
+RESPONSES = Shape(
+    request=json.dumps({"model": "m", "stream": True, "input": "Go"}), path="/v1/responses"
+)

@@ -78,7 +78,10 @@ async def _ask(rig: Rig, case: Case, was_sent: asyncio.Event) -> str:
     if b"transfer-encoding" not in headers:
         headers += b"content-length: %d\r\n" % len(case.body)
     with contextlib.closing(writer):
-        writer.write(b"POST %b HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n%b\r\n" % (case.path, headers))
+        writer.write(
+            b"POST %b HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n%b\r\n"
+            % (case.path, headers)
+        )
         await _write(writer, case.body)
         status = (await reader.readline()).split()[1].decode()
         reading = asyncio.create_task(_read_all(reader))

@@ -46,7 +46,9 @@ def tokens(count: int, rate: float, shape: Shape = PLAIN, together: int = 1) -> 
             padding = b',"obfuscation":"%x"}\n\n' % (now * 7919 >> now % 24)
             writer.write(framed(token[:-3] + padding if shape.is_padded else token))
             await asyncio.sleep(1 / rate)
-        ending = event(shape.closing) + END.replace(b"stop", b"tool_calls") if shape.closing else END
+        ending = (
+            event(shape.closing) + END.replace(b"stop", b"tool_calls") if shape.closing else END
+        )
         writer.write(framed(ending) + framed(b""))
 
     return script
@@ -62,7 +64,9 @@ class Rig:
         body = shape.request
         reader, writer = await asyncio.open_connection("127.0.0.1", self.proxy.port)
         head = f"POST {shape.path} HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-length: {len(body)}\r\n"
-        writer.write(f"{head}authorization: Bearer {KEY}\r\ncontent-type: application/json\r\n\r\n{body}".encode())
+        writer.write(
+            f"{head}authorization: Bearer {KEY}\r\ncontent-type: application/json\r\n\r\n{body}".encode()
+        )
         return reader, writer
 
     async def listen(self, shape: Shape = PLAIN) -> list[int]:
@@ -97,7 +101,10 @@ async def warmed_up(contender: Contender | None) -> AsyncIterator[Rig]:
     rig = Rig()
     rig.script = tokens(3, 1000)
     server = await asyncio.start_server(rig.serve, "127.0.0.1", 0, backlog=16384, limit=2**20)
-    with contextlib.closing(server), started(contender, server.sockets[0].getsockname()[1]) as rig.proxy:
+    with (
+        contextlib.closing(server),
+        started(contender, server.sockets[0].getsockname()[1]) as rig.proxy,
+    ):
         served = 0
         async with asyncio.timeout(_START_SECONDS):
             while served < 6:

@@ -29,7 +29,9 @@ class Refusal(click.ClickException):
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
-        if os.environ.get("SSEFIX_PORT", "").startswith("tcp://"):  # Kubernetes sets this for a Service named ssefix
+        if os.environ.get("SSEFIX_PORT", "").startswith(
+            "tcp://"
+        ):  # Kubernetes sets this for a Service named ssefix
             del os.environ["SSEFIX_PORT"]
         try:
             return super().invoke(ctx)
@@ -39,7 +41,10 @@ class _Commands(click.Group):
             ctx.exit(130)  # click's own status, 1, is the doctor's "faults found"
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
 @click.version_option(package_name="ssefix")
 def main() -> None:
     """Repairs the streams of OpenAI-compatible servers in flight, and mends the requests that they refuse."""
@@ -65,9 +70,13 @@ _rule_option = click.option(
 
 
 @main.command()
-@_serve_option("--upstream", metavar="URL", help="The server to repair, such as http://localhost:8080.")
+@_serve_option(
+    "--upstream", metavar="URL", help="The server to repair, such as http://localhost:8080."
+)
 @_serve_option("--config", type=_FILE, metavar="FILE", help="A TOML config.")
-@_serve_option("--profile", metavar="NAME", help=f"One of {', '.join(PROFILES)}. The default is auto.")
+@_serve_option(
+    "--profile", metavar="NAME", help=f"One of {', '.join(PROFILES)}. The default is auto."
+)
 @_rule_option
 @_serve_option(
     "--responses",
@@ -77,14 +86,23 @@ _rule_option = click.option(
 @_serve_option("--host", help="The address to listen on. The default is 127.0.0.1.")
 @_serve_option("--port", type=click.IntRange(0, 65535), metavar="PORT", help="The default is 8787.")
 @_serve_option("--log-format", type=click.Choice(["text", "json"]), help="The default is text.")
-@_serve_option("--inspect", is_flag=True, default=None, help="Serve a page of recent requests at /_ssefix/.")
-@_serve_option("--record", type=_FILE, metavar="DIR", help="Save each exchange there, prompts included.")
+@_serve_option(
+    "--inspect", is_flag=True, default=None, help="Serve a page of recent requests at /_ssefix/."
+)
+@_serve_option(
+    "--record", type=_FILE, metavar="DIR", help="Save each exchange there, prompts included."
+)
 @_serve_option(
     "--record-only",
     type=click.Choice(["all", "faults"]),
     help="faults: those with a repair, mend, hint, fallback or failure.",
 )
-@_serve_option("--record-max-mb", type=float, metavar="MB", help="Delete the oldest beyond this. The default is 500.")
+@_serve_option(
+    "--record-max-mb",
+    type=float,
+    metavar="MB",
+    help="Delete the oldest beyond this. The default is 500.",
+)
 @click.pass_context
 def serve(
     context: click.Context,
@@ -100,12 +118,16 @@ def serve(
     from proxy.serving import server as process
 
     by_flag = {
-        name for name in ("upstream", "config") if context.get_parameter_source(name) is ParameterSource.COMMANDLINE
+        name
+        for name in ("upstream", "config")
+        if context.get_parameter_source(name) is ParameterSource.COMMANDLINE
     }
     if by_flag == {"config"}:
         upstream = None
     if not upstream and not config:
-        raise Refusal("name a server with --upstream URL (or SSEFIX_UPSTREAM), or a config with --config FILE")
+        raise Refusal(
+            "name a server with --upstream URL (or SSEFIX_UPSTREAM), or a config with --config FILE"
+        )
     server["record"] = server["record"] and str(server["record"].expanduser().absolute())
     overrides = {key: value for key, value in server.items() if value is not None}
     process.run(process.serve(Source(config, upstream, profile, overrides, responses, rules)))
@@ -132,7 +154,12 @@ def rules() -> None:
 
 @main.command()
 @click.option("--serve", "stay", is_flag=True, help="Stay up afterwards, to try your own client.")
-@click.option("--port", type=click.IntRange(0, 65535), metavar="PORT", help="The default with --serve is 8787.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    metavar="PORT",
+    help="The default with --serve is 8787.",
+)
 def demo(stay: bool, port: int | None) -> None:
     """Show four common faults, before and after, on built-in stand-ins."""
     from proxy.commands.demo import run_demo
@@ -143,9 +170,19 @@ def demo(stay: bool, port: int | None) -> None:
 
 @main.command()
 @click.argument("url")
-@click.option("--model", metavar="NAME", help="The default is the first chat model that the server lists.")
-@click.option("--api-key", metavar="KEY", envvar="SSEFIX_UPSTREAM_KEY", show_envvar=True, help="The server's key.")
-@click.option("--write", type=_FILE, metavar="FILE", help="Save the config that repairs this server.")
+@click.option(
+    "--model", metavar="NAME", help="The default is the first chat model that the server lists."
+)
+@click.option(
+    "--api-key",
+    metavar="KEY",
+    envvar="SSEFIX_UPSTREAM_KEY",
+    show_envvar=True,
+    help="The server's key.",
+)
+@click.option(
+    "--write", type=_FILE, metavar="FILE", help="Save the config that repairs this server."
+)
 @click.option("--force", is_flag=True, help="Let --write replace a file.")
 @click.option(
     "--timeout",
@@ -172,7 +209,10 @@ def doctor(**options: Any) -> None:
 @_rule_option
 @click.option("--upstream", metavar="NAME", help="Which of the config's upstreams.")
 @click.option(
-    "--request", type=_FILE, metavar="FILE", help="The request's JSON, for curl output: it names tools and stops."
+    "--request",
+    type=_FILE,
+    metavar="FILE",
+    help="The request's JSON, for curl output: it names tools and stops.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 @click.option("--raw", is_flag=True, help="Print only the repaired stream.")

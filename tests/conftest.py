@@ -9,7 +9,11 @@ from proxy.serving.server import listening
 from tests.support.sockets import Upstream, in_thread, proxy_in_thread, proxy_process
 
 settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=5000)
 settings.load_profile("seeded")
@@ -58,7 +62,9 @@ def proxy(stack, caplog):
 
 @pytest.fixture
 def serve(stack, tmp_path):
-    return lambda *arguments, **more: stack.enter_context(proxy_process(tmp_path / "ssefix.log", *arguments, **more))
+    return lambda *arguments, **more: stack.enter_context(
+        proxy_process(tmp_path / "ssefix.log", *arguments, **more)
+    )
 
 
 @pytest.fixture

@@ -7,7 +7,19 @@ import atheris
 with atheris.instrument_imports(include=["proxy"]):
     from tests.support.offline import repaired
 
-from tests.support.events import DONE, END, ROLE, TOOLS, call, completion, cut_into, finish, ollama_line, text, trailer
+from tests.support.events import (
+    DONE,
+    END,
+    ROLE,
+    TOOLS,
+    call,
+    completion,
+    cut_into,
+    finish,
+    ollama_line,
+    text,
+    trailer,
+)
 
 # Most bytes stand for themselves; the rest stand for these, so that the fuzzer gets past the first check.
 WIRE = [
@@ -28,7 +40,10 @@ MARKER_RULES = ("think_tags", "harmony", "text_tool_calls", "special_tokens", "s
 
 
 def spelled(data, words):
-    return b"".join(words[byte - 128].encode() if 0 <= byte - 128 < len(words) else bytes([byte]) for byte in data)
+    return b"".join(
+        words[byte - 128].encode() if 0 <= byte - 128 < len(words) else bytes([byte])
+        for byte in data
+    )
 
 
 def framing(data):
@@ -45,12 +60,15 @@ def markers(data):
     rules = {name: bool(sum(data[1:2]) >> bit & 1) for bit, name in enumerate(MARKER_RULES)}
     settings = {"rules": rules | {"split_content": False}, "tools": TOOLS, "stop": ["STOP", "TO\n"]}
     whole, parted = (
-        repaired(ROLE + text(*deltas) + END, **settings) for deltas in ([content], cut_into(content, step))
+        repaired(ROLE + text(*deltas) + END, **settings)
+        for deltas in ([content], cut_into(content, step))
     )
     assert not whole.error and whole.message == parted.message, (content, step, rules)
 
 
 if __name__ == "__main__":
     target = {"framing": framing, "markers": markers}[sys.argv.pop(1)]
-    atheris.Setup([*sys.argv, "-artifact_prefix=.cache/", "-max_len=200", "-len_control=20"], target)
+    atheris.Setup(
+        [*sys.argv, "-artifact_prefix=.cache/", "-max_len=200", "-len_control=20"], target
+    )
     atheris.Fuzz()

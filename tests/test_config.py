@@ -35,11 +35,15 @@ def test_the_example_loads_has_every_key_and_shows_the_true_defaults():
         UpstreamTable: granite,
         Rewrite: granite["request"],
     }
-    assert [set(table) for table in tables.values()] == [set(kind.__struct_fields__) for kind in tables]
+    assert [set(table) for table in tables.values()] == [
+        set(kind.__struct_fields__) for kind in tables
+    ]
     assert (config.server, config.limits) == (Server(), Limits())
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+)
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_a_config_works_however_it_was_saved(load, encoding, newline):
     content = (MAIN + 'models = ["módel"]  \n# é').replace("\n", newline).encode(encoding)
@@ -70,11 +74,23 @@ def test_a_url_works_as_people_type_it(url, base):
         ("[upstream.main]", "unknown section 'upstream'; did you mean 'upstreams'?"),
         ('[upstreams]\nurl = "x"', "upstreams.url: expected a table; each upstream has a name"),
         ("[upstreams.main]", "upstreams.main.url: this key is required"),
-        ('[upstreams."a.b"]\nurl = "ftp://x"', 'upstreams."a.b".url: the scheme must be http or https'),
-        ('[upstreams.main]\nurl = "localhost:port"', "upstreams.main.url: the host or port is not valid"),
-        (MAIN + 'model = ["a"]', "upstreams.main.model: unknown key 'model'; did you mean 'models'?"),
+        (
+            '[upstreams."a.b"]\nurl = "ftp://x"',
+            'upstreams."a.b".url: the scheme must be http or https',
+        ),
+        (
+            '[upstreams.main]\nurl = "localhost:port"',
+            "upstreams.main.url: the host or port is not valid",
+        ),
+        (
+            MAIN + 'model = ["a"]',
+            "upstreams.main.model: unknown key 'model'; did you mean 'models'?",
+        ),
         (MAIN + 'models = "a"', "upstreams.main.models: expected a list, got a string"),
-        (MAIN + 'profile = "llama.cpp"', "upstreams.main.profile: unknown value 'llama.cpp'; did you mean 'llamacpp'?"),
+        (
+            MAIN + 'profile = "llama.cpp"',
+            "upstreams.main.profile: unknown value 'llama.cpp'; did you mean 'llamacpp'?",
+        ),
         (MAIN + 'profile = "vllm"', "choose from auto, "),
         (MAIN + "timeout = 5", "'connect_timeout_seconds' or 'idle_timeout_seconds'?"),
         (MAIN + "think_tags = true", "write rules.think_tags"),
@@ -83,15 +99,36 @@ def test_a_url_works_as_people_type_it(url, base):
         (MAIN + 'api_key = "$KEY"', "write ${KEY}"),
         ('[upstreams.main]\nurl = "8080"', "no valid host"),
         (MAIN + 'api = "olama"', "did you mean 'ollama'?"),
-        (MAIN + 'fallback = "mian"', "upstreams.main.fallback: unknown upstream 'mian'; did you mean 'main'?"),
+        (
+            MAIN + 'fallback = "mian"',
+            "upstreams.main.fallback: unknown upstream 'mian'; did you mean 'main'?",
+        ),
         (MAIN + 'fallback = "main"', "cannot be its own fallback"),
-        (MAIN + "rules.think-tags = true", "rules.think-tags: unknown rule 'think-tags'; did you mean 'think_tags'?"),
-        (MAIN + 'rules.think_tags = "yes"', "rules.think_tags: expected true, false or a table of options"),
-        (MAIN + "rules.split_content.max_lag = 1", "split_content.max_lag: unknown key 'max_lag'; did you mean"),
-        (MAIN + 'rules.split_content.tokenizer = "no.json"', "split_content.tokenizer: there is no file"),
+        (
+            MAIN + "rules.think-tags = true",
+            "rules.think-tags: unknown rule 'think-tags'; did you mean 'think_tags'?",
+        ),
+        (
+            MAIN + 'rules.think_tags = "yes"',
+            "rules.think_tags: expected true, false or a table of options",
+        ),
+        (
+            MAIN + "rules.split_content.max_lag = 1",
+            "split_content.max_lag: unknown key 'max_lag'; did you mean",
+        ),
+        (
+            MAIN + 'rules.split_content.tokenizer = "no.json"',
+            "split_content.tokenizer: there is no file",
+        ),
         (MAIN + 'rules.text_tool_calls.formats = ["hermis"]', "did you mean 'hermes'?"),
-        (MAIN + 'api_key = "${SSEFIX_TEST_UNSET}"', "api_key: the environment variable SSEFIX_TEST_UNSET is not set"),
-        (MAIN + 'headers.x = "a\\nb"', "upstreams.main.headers.x: it has a character that an HTTP header cannot"),
+        (
+            MAIN + 'api_key = "${SSEFIX_TEST_UNSET}"',
+            "api_key: the environment variable SSEFIX_TEST_UNSET is not set",
+        ),
+        (
+            MAIN + 'headers.x = "a\\nb"',
+            "upstreams.main.headers.x: it has a character that an HTTP header cannot",
+        ),
         (MAIN + "request.set.stream = false", 'use api = "openai-unstreamed"'),
         (MAIN + "[server]\nport = 70000", "server.port: expected a whole number <= 65535"),
         (MAIN + '[server]\napi_keys = [""]', "server.api_keys[0]: the key is empty"),
@@ -110,7 +147,10 @@ def test_a_mistake_is_named_with_its_path_and_the_nearest_valid_name(load, conte
 def test_variables_are_read_in_any_string_and_may_stand_for_numbers(load, monkeypatch):
     monkeypatch.setenv("A_KEY", "secret\n")
     monkeypatch.setenv("A_PORT", "9000")
-    config = load(MAIN + 'api_key = "${A_KEY}"\nheaders.x = "${A_PORT} $${A_KEY}"\n[server]\nport = "${A_PORT}"')
+    config = load(
+        MAIN
+        + 'api_key = "${A_KEY}"\nheaders.x = "${A_PORT} $${A_KEY}"\n[server]\nport = "${A_PORT}"'
+    )
     assert (config.first.headers, config.server.port) == (
         {"authorization": "Bearer secret", "x": "9000 ${A_KEY}"},
         9000,
@@ -119,7 +159,8 @@ def test_variables_are_read_in_any_string_and_may_stand_for_numbers(load, monkey
 
 def test_what_the_user_sets_beats_the_profile(load):
     policy = load(
-        MAIN + 'profile = "ovai"\napi = "openai"\nrules = { role = false, split_content.max_lag_ms = 9 }'
+        MAIN
+        + 'profile = "ovai"\napi = "openai"\nrules = { role = false, split_content.max_lag_ms = 9 }'
     ).first.policy
     settings = policy.settings(chat_request())
     rules = select_rules(settings.rules)

@@ -28,12 +28,21 @@ def test_links_lead_somewhere_and_configs_load(name):
 
 
 def test_the_kubernetes_examples_config_loads():
-    toml = re.search(r"ssefix.toml: \|\n(.*?)---", (ROOT / "deploy/kubernetes.yaml").read_text(), re.DOTALL)[1]
+    toml = re.search(
+        r"ssefix.toml: \|\n(.*?)---", (ROOT / "deploy/kubernetes.yaml").read_text(), re.DOTALL
+    )[1]
     assert build(tomllib.loads(toml)).server.drain_seconds == 120
 
 
 @pytest.mark.parametrize("command", ["serve", "doctor", "replay"])
 def test_every_flag_and_variable_is_documented(command):
     manual = "".join(page.read_text() for page in PAGES.values())
-    names = [name for option in main.commands[command].params for name in (*option.opts, option.envvar) if name]
-    assert [name for name in names if name.startswith(("--", "SSEFIX")) and name not in manual] == []
+    names = [
+        name
+        for option in main.commands[command].params
+        for name in (*option.opts, option.envvar)
+        if name
+    ]
+    assert [
+        name for name in names if name.startswith(("--", "SSEFIX")) and name not in manual
+    ] == []

@@ -58,9 +58,15 @@ def test_the_dockerfiles_install_step_command_and_health_check(tmp_path, upstrea
     for *sources, _ in (line.split() for line in instruction("COPY") if "--from" not in line):
         for source in sources:
             assert f"!{source}\n" in (ROOT / ".dockerignore").read_text()
-            (shutil.copytree if (ROOT / source).is_dir() else shutil.copy)(ROOT / source, context / source)
+            (shutil.copytree if (ROOT / source).is_dir() else shutil.copy)(
+                ROOT / source, context / source
+            )
     prefix = tmp_path / "opt"
-    step = instruction("RUN")[0].replace("/opt/ssefix", str(prefix)).replace("python ", f"{sys.executable} ", 1)
+    step = (
+        instruction("RUN")[0]
+        .replace("/opt/ssefix", str(prefix))
+        .replace("python ", f"{sys.executable} ", 1)
+    )
     run("sh", "-c", step, cwd=context)
     shutil.rmtree(context)
 
@@ -68,13 +74,19 @@ def test_the_dockerfiles_install_step_command_and_health_check(tmp_path, upstrea
     env = dict(pair.split("=") for pair in instruction("ENV")[0].split())
     assert (env["SSEFIX_HOST"], instruction("USER")) == ("0.0.0.0", ["10001"])
     # A test listens on loopback only.
-    env |= {"PATH": f"{prefix}/bin:{os.defpath}", "SSEFIX_HOST": "127.0.0.1", "SSEFIX_PORT": str(client.port)}
+    env |= {
+        "PATH": f"{prefix}/bin:{os.defpath}",
+        "SSEFIX_HOST": "127.0.0.1",
+        "SSEFIX_PORT": str(client.port),
+    }
     env |= {"SSEFIX_UPSTREAM": upstream(text("Noon") + END).url}
     command = json.loads(instruction("ENTRYPOINT")[0]) + json.loads(instruction("CMD")[0])
     health_check = json.loads(instruction("HEALTHCHECK")[0].partition(" CMD ")[2])
 
     def is_healthy():
-        return subprocess.run(health_check, env=env, cwd=tmp_path, capture_output=True).returncode == 0
+        return (
+            subprocess.run(health_check, env=env, cwd=tmp_path, capture_output=True).returncode == 0
+        )
 
     assert not is_healthy()
     process = stack.enter_context(subprocess.Popen(command, env=env, cwd=tmp_path))

@@ -20,16 +20,27 @@ RELEASED = ROOT / "tests/released"
 
 def test_config_1_loads():
     config = Source(RELEASED / "config-1.toml").load()
-    assert (list(config.upstreams), config.limits.max_request_bytes) == (["granite", "ollama"], 2**27)
+    assert (list(config.upstreams), config.limits.max_request_bytes) == (
+        ["granite", "ollama"],
+        2**27,
+    )
 
 
 @pytest.mark.parametrize(
     ("name", "repair"),
-    [("localai", "first_token_echo"), ("asked-again", "empty_stream"), ("learnt-route", "split_content")],
+    [
+        ("localai", "first_token_echo"),
+        ("asked-again", "empty_stream"),
+        ("learnt-route", "split_content"),
+    ],
 )
 def test_recording_1_replays(name, repair):
     outcome = replay(read_recording((RELEASED / f"recording-1-{name}.jsonl").read_text()))
-    assert outcome.after.content == "".join(stand_ins.ANSWER) and outcome.repairs[repair] and not outcome.after.failure
+    assert (
+        outcome.after.content == "".join(stand_ins.ANSWER)
+        and outcome.repairs[repair]
+        and not outcome.after.failure
+    )
 
 
 def test_the_second_releases_config_loads():
@@ -64,5 +75,7 @@ def test_the_guides_rule_still_works(monkeypatch):
             yield from text.until(Markers([]), self.discard)
 
     monkeypatch.setitem(RULES, "signature", Signature)
-    script = begun().feed(ROLE, *map(text, ["At", " high", " noon", ".\n-- se", "nt by", " A", "c", "me"]), END)
+    script = begun().feed(
+        ROLE, *map(text, ["At", " high", " noon", ".\n-- se", "nt by", " A", "c", "me"]), END
+    )
     assert Heard(script.body).content == "At high noon."

@@ -21,11 +21,16 @@ def upstream_at(url: str, api_key: str = "") -> Upstream:
     return build({"upstreams": {"server": {"url": url, "api_key": api_key}}}).first
 
 
-async def ask(client: UpstreamClient, upstream: Upstream, path: str, body: Json | None, seconds: float) -> Capture:
+async def ask(
+    client: UpstreamClient, upstream: Upstream, path: str, body: Json | None, seconds: float
+) -> Capture:
     """GET without a body, else POST."""
     capture, started, size = Capture(), time.monotonic(), 0
     method, data = ("GET", b"") if body is None else ("POST", jsonio.write(body))
-    url, request_headers = upstream.endpoint.url_for(path), headers.own(upstream, json_body=body is not None)
+    url, request_headers = (
+        upstream.endpoint.url_for(path),
+        headers.own(upstream, json_body=body is not None),
+    )
     try:
         async with asyncio.timeout(seconds):
             async with await client.send(upstream, method, url, request_headers, data) as reply:
@@ -43,9 +48,14 @@ async def ask(client: UpstreamClient, upstream: Upstream, path: str, body: Json 
         capture.failure = failure
     except TimeoutError:
         capture.failure = Failure(
-            f"the answer took more than {seconds:g} s (--timeout)", "upstream_timeout", 504, broke_off=True
+            f"the answer took more than {seconds:g} s (--timeout)",
+            "upstream_timeout",
+            504,
+            broke_off=True,
         )
     if capture.status is not None and not capture.is_answer:
-        capture.failure = upstream.secrets.mask_failure(errors.from_response(capture.status, capture.body))
+        capture.failure = upstream.secrets.mask_failure(
+            errors.from_response(capture.status, capture.body)
+        )
         capture.reads = []
     return capture

@@ -32,14 +32,24 @@ class Scene(NamedTuple):
 
 
 SCENES = [
-    Scene("localai", stand_ins.localai, "LocalAI sends the first token twice", "first_token_echo dropped the copy."),
+    Scene(
+        "localai",
+        stand_ins.localai,
+        "LocalAI sends the first token twice",
+        "first_token_echo dropped the copy.",
+    ),
     Scene(
         "granite",
         stand_ins.llamacpp,
         "llama.cpp's Granite parser leaks <think, then sends one lump",
         "tag_fragment dropped the scrap, and split_content cut the lump into the model's own tokens.",
     ),
-    Scene("gemini", stand_ins.ovai, "OVAI streams only empty deltas", "The proxy asked again, through /api/chat."),
+    Scene(
+        "gemini",
+        stand_ins.ovai,
+        "OVAI streams only empty deltas",
+        "The proxy asked again, through /api/chat.",
+    ),
     Scene(
         "glm",
         stand_ins.without_parser,
@@ -55,17 +65,26 @@ async def run_demo(stay: bool, port: int) -> int:
     logs.silence()
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(client.close)
-        urls = {scene.model: await stack.enter_async_context(listening(scene.stand_in())) for scene in SCENES}
+        urls = {
+            scene.model: await stack.enter_async_context(listening(scene.stand_in()))
+            for scene in SCENES
+        }
         upstreams = {model: {"url": url, "models": [model]} for model, url in urls.items()}
-        config = build({"server": {"port": port, "drain_seconds": 1, "inspect": stay}, "upstreams": upstreams})
+        config = build(
+            {"server": {"port": port, "drain_seconds": 1, "inspect": stay}, "upstreams": upstreams}
+        )
         app, proxy_url = await stack.enter_async_context(running_proxy(config))
 
         console.print("The real proxy, in front of stand-ins for four faulty servers.")
         console.print(display.LEGEND, style="dim")
         repaired = True
         for scene in SCENES:
-            before, after = await asyncio.gather(*(_hear(client, url, scene) for url in (urls[scene.model], proxy_url)))
-            is_right = bool(after.calls) if scene.has_tools else after.content == "".join(stand_ins.ANSWER)
+            before, after = await asyncio.gather(
+                *(_hear(client, url, scene) for url in (urls[scene.model], proxy_url))
+            )
+            is_right = (
+                bool(after.calls) if scene.has_tools else after.content == "".join(stand_ins.ANSWER)
+            )
             repaired &= is_right and not after.failure
             _show(console, scene, before, after)
         if stay:
@@ -73,16 +92,26 @@ async def run_demo(stay: bool, port: int) -> int:
             logs.configure("text")
             _invite(console, proxy_url, urls)
             address = page_address(proxy_url, app.services.history)
-            console.print(f"See these requests, and yours, in the inspector:\n{address}\n", soft_wrap=True)
+            console.print(
+                f"See these requests, and yours, in the inspector:\n{address}\n", soft_wrap=True
+            )
             await stop.wait()
         else:
-            console.print("\nNext, with your own server:  ssefix serve --upstream http://localhost:8080")
+            console.print(
+                "\nNext, with your own server:  ssefix serve --upstream http://localhost:8080"
+            )
     return 0 if repaired else 1
 
 
 async def _hear(client: UpstreamClient, url: str, scene: Scene) -> Transcript:
-    body = {"model": scene.model, "stream": True, "messages": [{"role": "user", "content": "When is high tide?"}]}
-    body |= {"tools": [{"type": "function", "function": {"name": "tide"}}]} if scene.has_tools else {}
+    body = {
+        "model": scene.model,
+        "stream": True,
+        "messages": [{"role": "user", "content": "When is high tide?"}],
+    }
+    body |= (
+        {"tools": [{"type": "function", "function": {"name": "tide"}}]} if scene.has_tools else {}
+    )
     capture = await ask(client, upstream_at(url), "/v1/chat/completions", body, _TIMEOUT_SECONDS)
     return Transcript.of(capture.reads, ChatRequest(body), capture.failure)
 

@@ -36,7 +36,9 @@ def console(stderr: bool = False) -> Console:
 
 
 def side_by_side(before: Transcript, after: Transcript, titles: Sequence[str]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, expand=True, show_edge=False, pad_edge=False, padding=(0, 2, 0, 0))
+    table = Table(
+        box=box.SIMPLE_HEAD, expand=True, show_edge=False, pad_edge=False, padding=(0, 2, 0, 0)
+    )
     for title in titles:
         table.add_column(Text(printable(title)), ratio=1)
     table.add_row(_deltas(before), _deltas(after))
@@ -45,27 +47,39 @@ def side_by_side(before: Transcript, after: Transcript, titles: Sequence[str]) -
 
 def timeline(rows: Sequence[tuple[str, Transcript]]) -> Table:
     """When payload passed, on one scale."""
-    span = max((moment for _, transcript in rows for moment, _ in transcript.events), default=0) or 1
+    span = (
+        max((moment for _, transcript in rows for moment, _ in transcript.events), default=0) or 1
+    )
     table = Table.grid(padding=(0, 2))
     for label, transcript in rows:
         moments = [moment for moment, chunk in transcript.events if chunk.has_payload]
         busy = {round(moment / span * (_TIMELINE_CELLS - 1)) for moment in moments}
         bar = "".join("█" if cell in busy else "·" for cell in range(_TIMELINE_CELLS))
-        table.add_row(Text(label, "dim"), bar, f"{moments[0]:.2f} to {moments[-1]:.2f} s" if moments else "no text")
+        table.add_row(
+            Text(label, "dim"),
+            bar,
+            f"{moments[0]:.2f} to {moments[-1]:.2f} s" if moments else "no text",
+        )
     return table
 
 
 def shortened(text: str, limit: int = _MAX_DELTA_LENGTH) -> str:
     if len(text) <= limit + limit // 4:  # leaving out a few characters would save nothing
         return printable(text)
-    return printable(f"{text[: limit // 2]} …{len(text) - limit // 2 * 2} more… {text[-(limit // 2) :]}")
+    return printable(
+        f"{text[: limit // 2]} …{len(text) - limit // 2 * 2} more… {text[-(limit // 2) :]}"
+    )
 
 
 def essence(chunk: Chunk, with_envelope: bool = False) -> str:
     """A chunk in short: its delta, and whatever else is its own."""
     if with_envelope:
         return jsonio.write_text(chunk.body)
-    rest = {key: value for key, value in (chunk.choice_extras | chunk.extras).items() if value is not None}
+    rest = {
+        key: value
+        for key, value in (chunk.choice_extras | chunk.extras).items()
+        if value is not None
+    }
     parts = [jsonio.write_text(chunk.delta) if chunk.choice else "choices=[]"]
     parts += [f"choice={chunk.index}"] if chunk.index > 0 else []
     parts += [f"finish={jsonio.write_text(chunk.finish)}"] if chunk.finish is not None else []
@@ -77,10 +91,15 @@ def _deltas(transcript: Transcript) -> RenderableType:
     table.add_column(style="dim", no_wrap=True)
     table.add_column(overflow="fold")
     by_choice = (
-        sorted(transcript.chunks, key=lambda chunk: chunk.index) if _has_choices(transcript) else transcript.chunks
+        sorted(transcript.chunks, key=lambda chunk: chunk.index)
+        if _has_choices(transcript)
+        else transcript.chunks
     )
     parts = [part for chunk in by_choice for part in _parts(chunk)]
-    runs = [(kind, [text for _, text in run]) for kind, run in itertools.groupby(parts, key=lambda part: part[0])]
+    runs = [
+        (kind, [text for _, text in run])
+        for kind, run in itertools.groupby(parts, key=lambda part: part[0])
+    ]
     for kind, texts in runs[:_MAX_RUNS]:
         table.add_row(kind, _joined(texts, _STYLES.get(kind, "")))
     if len(runs) > _MAX_RUNS:
@@ -100,7 +119,9 @@ def _parts(chunk: Chunk) -> list[tuple[str, str]]:
     parts = [("reasoning", chunk.reasoning)] if chunk.reasoning else []
     content, calls = chunk.delta.get("content"), chunk.delta.get("tool_calls") or []
     if content or (content == "" and not chunk.has_payload):
-        parts.append(("content", content if isinstance(content, str) else jsonio.write_text(content)))
+        parts.append(
+            ("content", content if isinstance(content, str) else jsonio.write_text(content))
+        )
     for call in calls if isinstance(calls, list) else [calls]:
         function = as_object(as_object(call).get("function"))
         name, arguments = function.get("name"), function.get("arguments") or ""
@@ -110,11 +131,17 @@ def _parts(chunk: Chunk) -> list[tuple[str, str]]:
 
 
 def _joined(texts: list[str], style: str) -> Text:
-    shown = [Text(shortened(text), style) if text else Text(EMPTY, "yellow") for text in _ends_of(texts)]
+    shown = [
+        Text(shortened(text), style) if text else Text(EMPTY, "yellow") for text in _ends_of(texts)
+    ]
     if len(texts) > _MAX_DELTAS:
         shown.insert(_MAX_DELTAS // 2, Text(f"…{len(texts) - _MAX_DELTAS} more…", "dim"))
     return Text.assemble((BOUNDARY, "magenta")).join(shown)
 
 
 def _ends_of(texts: list[str]) -> list[str]:
-    return texts if len(texts) <= _MAX_DELTAS else texts[: _MAX_DELTAS // 2] + texts[-_MAX_DELTAS // 2 :]
+    return (
+        texts
+        if len(texts) <= _MAX_DELTAS
+        else texts[: _MAX_DELTAS // 2] + texts[-_MAX_DELTAS // 2 :]
+    )

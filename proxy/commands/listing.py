@@ -16,7 +16,10 @@ Facts = dict[str, list[str]]
 
 _TOOLS = [{"type": "function", "function": {"name": "any"}}]
 _STREAMED = ChatRequest({"stream": True})
-_OTHER_KINDS = {"with tools": ChatRequest({"stream": True, "tools": _TOOLS}), "unstreamed": ChatRequest({})}
+_OTHER_KINDS = {
+    "with tools": ChatRequest({"stream": True, "tools": _TOOLS}),
+    "unstreamed": ChatRequest({}),
+}
 
 
 def describe_config(config: Config) -> str:
@@ -25,9 +28,15 @@ def describe_config(config: Config) -> str:
     for upstream in config.upstreams.values():
         lines += ["", f"upstream {upstream.name}", *_lines(facts := _facts(upstream))]
         for glob, variant in upstream.variants.items():
-            lines += ["", f"upstream {upstream.name}, for models {glob}", *_lines(_changed(facts, _facts(variant)))]
+            lines += [
+                "",
+                f"upstream {upstream.name}, for models {glob}",
+                *_lines(_changed(facts, _facts(variant))),
+            ]
             if (first := upstream.for_model(glob)) is not variant and first is not upstream:
-                lines.append(f"  Warning: the table for {first.glob} comes first, and fits these models too")
+                lines.append(
+                    f"  Warning: the table for {first.glob} comes first, and fits these models too"
+                )
     for warning in warnings(config):
         lines += ["", f"Warning: {warning}"]
     return "\n".join(map(printable, lines))
@@ -46,38 +55,53 @@ def print_rules() -> None:
     profiles = Table("Profile", "What it does", box=None, pad_edge=False)
     for name, profile in PROFILES.items():
         profiles.add_row(name, profile.summary)
-    mends = Table("Mend", "What it does with a request that the server refuses", box=None, pad_edge=False)
+    mends = Table(
+        "Mend", "What it does with a request that the server refuses", box=None, pad_edge=False
+    )
     for name, mend in MENDS.items():
         mends.add_row(name, mend.summary().replace("`", ""))
     console().print(rules, "", mends, "", profiles)
 
 
 def _changed(before: Facts, after: Facts) -> Facts:
-    changed = {name: [line for line in lines if line not in before[name]] for name, lines in after.items()}
+    changed = {
+        name: [line for line in lines if line not in before[name]] for name, lines in after.items()
+    }
     names = {line.partition(" ")[0] for line in after["rules"]}
     changed["rules"] += [
-        f"{name} is off" for line in before["rules"] if (name := line.partition(" ")[0]) not in {*names, "none"}
+        f"{name} is off"
+        for line in before["rules"]
+        if (name := line.partition(" ")[0]) not in {*names, "none"}
     ]
     return changed if any(changed.values()) else {"": ["no difference"]}
 
 
 def _lines(facts: Facts) -> list[str]:
-    return [f"  {'' if at else name:<10}{line}" for name, lines in facts.items() for at, line in enumerate(lines)]
+    return [
+        f"  {'' if at else name:<10}{line}"
+        for name, lines in facts.items()
+        for at, line in enumerate(lines)
+    ]
 
 
 def _facts(upstream: Upstream) -> Facts:
     table, policy = upstream.table, upstream.policy
     settings = policy.settings(_STREAMED)
     other_apis = {kind: policy.settings(request).api for kind, request in _OTHER_KINDS.items()}
-    rules = [_describe_rule(name, options) for name, options in select_rules(settings.rules).items()]
+    rules = [
+        _describe_rule(name, options) for name, options in select_rules(settings.rules).items()
+    ]
     facts = {
         "url": upstream.endpoint.base,
-        "models": "any" if table.models is None else ", ".join(table.models) or "only those that it lists",
+        "models": "any"
+        if table.models is None
+        else ", ".join(table.models) or "only those that it lists",
         "aliases": ", ".join(f"{alias} -> {model}" for alias, model in table.aliases.items()),
         "key": "its own" if upstream.secrets else "the client's",
         "fallback": table.fallback,
         "profile": f"{policy.profile}. {PROFILES[policy.profile].summary}",
-        "api": settings.api + "".join(f"; {api} {kind}" for kind, api in other_apis.items() if api != settings.api),
+        "api": settings.api
+        + "".join(f"; {api} {kind}" for kind, api in other_apis.items() if api != settings.api),
         "responses": table.responses,
         "mends": _describe_mends(policy),
     }
@@ -94,7 +118,10 @@ def _facts(upstream: Upstream) -> Facts:
 
 def _describe_mends(policy: Policy) -> str:
     allowed = policy.allowed_mends
-    always, never = [name for name in allowed if allowed[name]], [name for name in MENDS if name not in allowed]
+    always, never = (
+        [name for name in allowed if allowed[name]],
+        [name for name in MENDS if name not in allowed],
+    )
     parts = [f"always {', '.join(always)}"] * bool(always)
     if len(always) < len(allowed):
         parts += [f"never {', '.join(never)}"] * bool(never)
@@ -103,5 +130,8 @@ def _describe_mends(policy: Policy) -> str:
 
 
 def _describe_rule(name: str, options: Options) -> str:
-    values = ", ".join(f"{key} = {jsonio.write_text(value)}" for key, value in msgspec.structs.asdict(options).items())
+    values = ", ".join(
+        f"{key} = {jsonio.write_text(value)}"
+        for key, value in msgspec.structs.asdict(options).items()
+    )
     return f"{name} {{ {values} }}" if values else name

@@ -63,8 +63,12 @@ def run_replay(
         _print_bytes(_raw(exchange, policy, outcome))
         return
     knows_tools = exchange.has_times or request
-    trial = exchange if knows_tools else replace(exchange, request=pasted.with_likely_tools(exchange))
-    would_fire = rules_that_would_fire(trial, policy, outcome if knows_tools else replay(trial, policy))
+    trial = (
+        exchange if knows_tools else replace(exchange, request=pasted.with_likely_tools(exchange))
+    )
+    would_fire = rules_that_would_fire(
+        trial, policy, outcome if knows_tools else replay(trial, policy)
+    )
     if as_json:
         _print_bytes(jsonio.write(_report(exchange, outcome, would_fire)) + b"\n")
     else:
@@ -90,7 +94,10 @@ def _read_exchange(file: str, request: ChatRequest | None) -> Exchange:
         if reader.is_recording(text):
             return reader.read_recording(text)
         if '"delta"' in text.partition("data: [DONE]")[2]:
-            print("ssefix: there is more after the first [DONE]; only the first stream is read", file=sys.stderr)
+            print(
+                "ssefix: there is more after the first [DONE]; only the first stream is read",
+                file=sys.stderr,
+            )
         return pasted.read_pasted(text, request)
     except ConfigError as error:
         raise ConfigError(f"{'standard input' if file == '-' else file}: {error}") from None
@@ -105,7 +112,9 @@ def _read_request(file: Path) -> ChatRequest:
     return ChatRequest(body)
 
 
-def _policy(exchange: Exchange, profile: str | None, config: Path | None, name: str | None) -> Policy:
+def _policy(
+    exchange: Exchange, profile: str | None, config: Path | None, name: str | None
+) -> Policy:
     if profile is not None and profile not in PROFILES:
         raise checking.unknown("--profile", "profile", profile, PROFILES)
     if config is None:
@@ -114,11 +123,15 @@ def _policy(exchange: Exchange, profile: str | None, config: Path | None, name: 
         return Policy(profile) if profile else exchange.policy
     loaded = Source(config, profile=profile).load()
     if name is None and len(loaded.upstreams) > 1:
-        raise ConfigError(f"{config} has several upstreams; choose with --upstream from {', '.join(loaded.upstreams)}")
+        raise ConfigError(
+            f"{config} has several upstreams; choose with --upstream from {', '.join(loaded.upstreams)}"
+        )
     if name is not None and name not in loaded.upstreams:
         raise checking.unknown("--upstream", "upstream", name, loaded.upstreams)
     exchange.limits = loaded.limits
-    return (loaded.upstreams[name] if name else loaded.first).for_model(exchange.request.model).policy
+    return (
+        (loaded.upstreams[name] if name else loaded.first).for_model(exchange.request.model).policy
+    )
 
 
 def _print_bytes(data: bytes) -> None:
@@ -135,13 +148,19 @@ def _raw(exchange: Exchange, policy: Policy, outcome: Outcome) -> bytes:
         return exchange.replies[0].body
     if exchange.request.stream and outcome.output:
         return outcome.stream_bytes
-    return jsonio.write(outcome.after.failure.body() if outcome.after.failure else outcome.after.completion) + b"\n"
+    return (
+        jsonio.write(
+            outcome.after.failure.body() if outcome.after.failure else outcome.after.completion
+        )
+        + b"\n"
+    )
 
 
 def _report(exchange: Exchange, outcome: Outcome, would_fire: dict[str, bool | Json]) -> Json:
     def timed(events: list[tuple[float, Chunk]]) -> list[Json]:
         return [
-            {"t": round(moment, 4) if exchange.has_times else None, "chunk": chunk.body} for moment, chunk in events
+            {"t": round(moment, 4) if exchange.has_times else None, "chunk": chunk.body}
+            for moment, chunk in events
         ]
 
     after = outcome.after
@@ -155,17 +174,25 @@ def _report(exchange: Exchange, outcome: Outcome, would_fire: dict[str, bool | J
         "usage": after.completion.get("usage"),
         "error": after.failure and after.failure.body()["error"],
         "changes": [
-            {"rule": change.rule, "before": [c.body for c in change.taken], "after": [c.body for c in change.made]}
+            {
+                "rule": change.rule,
+                "before": [c.body for c in change.taken],
+                "after": [c.body for c in change.made],
+            }
             for change in outcome.changes
         ],
         "before": [
-            event for number in range(len(exchange.replies)) for event in timed(exchange.as_received(number).events)
+            event
+            for number in range(len(exchange.replies))
+            for event in timed(exchange.as_received(number).events)
         ],
         "after": timed(after.events),
     }
 
 
-def _show(console: Console, exchange: Exchange, outcome: Outcome, would_fire: dict[str, bool | Json]) -> None:
+def _show(
+    console: Console, exchange: Exchange, outcome: Outcome, would_fire: dict[str, bool | Json]
+) -> None:
     def section(title: str) -> None:
         console.print("", Rule(Text(title, "bold"), align="left"))
 
@@ -173,7 +200,9 @@ def _show(console: Console, exchange: Exchange, outcome: Outcome, would_fire: di
     console.print(display.LEGEND, style="dim")
     section("Stream")
     console.print(
-        display.side_by_side(before, after, ("From the upstream", f"To the client (profile {outcome.profile})"))
+        display.side_by_side(
+            before, after, ("From the upstream", f"To the client (profile {outcome.profile})")
+        )
     )
     if exchange.has_times:
         answer = exchange.as_received(-1)
@@ -182,7 +211,9 @@ def _show(console: Console, exchange: Exchange, outcome: Outcome, would_fire: di
     if outcome.mends:
         section("Mends of the request")
         for name in outcome.mends:
-            console.print(Text.assemble((name, "green"), "  ", MENDS[name].summary().replace("`", "")))
+            console.print(
+                Text.assemble((name, "green"), "  ", MENDS[name].summary().replace("`", ""))
+            )
     section("Changes")
     console.print(_changes(outcome) if outcome.repairs else "None: every chunk passes as it came.")
     section("Message")
@@ -201,7 +232,11 @@ def _changes(outcome: Outcome) -> Table:
     for rule in outcome.repairs:
         changes = [change for change in outcome.changes if change.rule == rule]
         for change in changes[:_CHANGES_PER_RULE]:
-            table.add_row(rule, _chunks(change, change.taken, "(nothing)"), _chunks(change, change.made, "(dropped)"))
+            table.add_row(
+                rule,
+                _chunks(change, change.taken, "(nothing)"),
+                _chunks(change, change.made, "(dropped)"),
+            )
         if len(changes) > _CHANGES_PER_RULE:
             table.add_row(rule, Text(f"…and {len(changes) - _CHANGES_PER_RULE} more", "dim"))
         if not changes:
@@ -214,7 +249,11 @@ def _chunks(change: Change, chunks: list[Chunk], if_none: str) -> Text:
         display.shortened(display.essence(chunk, change.rule == "envelope"), 240)
         for chunk in chunks[:_CHUNKS_PER_CHANGE]
     ]
-    lines += [f"…and {len(chunks) - _CHUNKS_PER_CHANGE} more"] if len(chunks) > _CHUNKS_PER_CHANGE else []
+    lines += (
+        [f"…and {len(chunks) - _CHUNKS_PER_CHANGE} more"]
+        if len(chunks) > _CHUNKS_PER_CHANGE
+        else []
+    )
     return Text("\n".join(lines)) if lines else Text(if_none, "dim")
 
 
@@ -223,7 +262,10 @@ def _message(outcome: Outcome) -> Table:
     usage = after.completion.get("usage")
     rows = [("reasoning", after.reasoning), ("content", after.content)]
     rows += [("call", f"{call.get('name')} {call.get('arguments')}") for call in after.calls]
-    rows += [("finish", after.choice.get("finish_reason") or ""), ("usage", jsonio.write_text(usage) if usage else "")]
+    rows += [
+        ("finish", after.choice.get("finish_reason") or ""),
+        ("usage", jsonio.write_text(usage) if usage else ""),
+    ]
     rows += [("error", after.failure.message if after.failure else "")]
     table = Table.grid(padding=(0, 1))
     table.add_column(style="dim")

@@ -26,7 +26,9 @@ THOUGHT = ["Check", " the", " chart", "."]
 _TOKEN_SECONDS = 0.03
 _BEFORE_CALL = ["Let", " me", " look", "."]
 _ARGUMENTS = {"port": "Hull"}
-_RESULT_WITHOUT_CALL = "Please ensure that function response turn comes immediately after a function call turn."
+_RESULT_WITHOUT_CALL = (
+    "Please ensure that function response turn comes immediately after a function call turn."
+)
 _LLAMACPP = {"server": "llama.cpp"}
 
 Handler = Callable[[ChatRequest], Response]
@@ -41,17 +43,24 @@ def localai() -> Starlette:
         reason = "tool_calls" if calls else "stop"  # also at the token limit
         if not request.stream:
             return _completion(
-                request, {"content": "".join(tokens), **({"tool_calls": calls} if calls else {})}, reason
+                request,
+                {"content": "".join(tokens), **({"tool_calls": calls} if calls else {})},
+                reason,
             )
         said = [tokens[0], *tokens]
-        deltas: list[Json] = [{"role": "assistant", "content": None}, *({"content": token} for token in said)]
+        deltas: list[Json] = [
+            {"role": "assistant", "content": None},
+            *({"content": token} for token in said),
+        ]
         for call in calls:
             opener = _call(call["function"]["name"], "") | {"index": 0}
             rest = opener | {"function": {"arguments": call["function"]["arguments"]}}
             deltas += [{"role": "assistant", "content": None, "tool_calls": [opener]}]
             deltas += [{"role": "assistant", "content": "".join(said), "tool_calls": [rest]}]
         chunks = [_chunk(request, delta, usage=_usage(0, 0)) for delta in deltas]
-        return _events([*chunks, _chunk(request, {"content": None}, reason, usage=_usage(12, len(tokens)))])
+        return _events(
+            [*chunks, _chunk(request, {"content": None}, reason, usage=_usage(12, len(tokens)))]
+        )
 
     version = Route("/version", lambda _: JSONResponse({"version": "v4.1.3 (stand-in)"}))
     return Starlette(routes=[_post("/v1/chat/completions", chat), _models("localai"), version])
@@ -65,16 +74,28 @@ def llamacpp() -> Starlette:
         if not request.stream:
             return _completion(request, message, "stop", _LLAMACPP)
         deltas: list[Json] = [{"role": "assistant", "content": None}, {"content": "<think"}]
-        chunks = [_chunk(request, delta) for delta in deltas + [{"reasoning_content": token} for token in THOUGHT]]
-        ending = [_chunk(request, {"content": message["content"]}), _chunk(request, {}, "stop"), _trailer(request)]
+        chunks = [
+            _chunk(request, delta)
+            for delta in deltas + [{"reasoning_content": token} for token in THOUGHT]
+        ]
+        ending = [
+            _chunk(request, {"content": message["content"]}),
+            _chunk(request, {}, "stop"),
+            _trailer(request),
+        ]
         return _events([*chunks, *[None] * len(ANSWER), *ending], _LLAMACPP)
 
     def raw(request: ChatRequest) -> Response:
         tokens = ["<think", ">", *THOUGHT, "</think>", "<response>", *ANSWER, "</response>"]
         said = tokens[: request.max_tokens]
         choices: list[Json] = [{"index": 0, "text": token, "finish_reason": None} for token in said]
-        choices.append({"index": 0, "text": "", "finish_reason": "stop" if said == tokens else "length"})
-        events = [_chunk(request, {}) | {"object": "text_completion", "choices": [choice]} for choice in choices]
+        choices.append(
+            {"index": 0, "text": "", "finish_reason": "stop" if said == tokens else "length"}
+        )
+        events = [
+            _chunk(request, {}) | {"object": "text_completion", "choices": [choice]}
+            for choice in choices
+        ]
         return _events([*events[:-1], events[-1] | {"usage": _usage(12, len(said))}], _LLAMACPP)
 
     def tokenize(request: ChatRequest) -> Response:
@@ -83,10 +104,16 @@ def llamacpp() -> Starlette:
             str(request.body.get("content")),
             re.DOTALL,
         )
-        return JSONResponse({"tokens": [{"id": number, "piece": piece} for number, piece in enumerate(pieces)]})
+        return JSONResponse(
+            {"tokens": [{"id": number, "piece": piece} for number, piece in enumerate(pieces)]}
+        )
 
     template = _post("/apply-template", lambda _: JSONResponse({"prompt": "…"}))
-    routes = [_post("/v1/chat/completions", chat), _post("/v1/completions", raw), _post("/tokenize", tokenize)]
+    routes = [
+        _post("/v1/chat/completions", chat),
+        _post("/v1/completions", raw),
+        _post("/tokenize", tokenize),
+    ]
     return Starlette(routes=[*routes, template, _models("granite", _LLAMACPP)])
 
 
@@ -106,7 +133,9 @@ def ovai() -> Starlette:
 
     def whole(request: ChatRequest) -> Json:
         said = "".join(event.get("content", "") for event in events(request))
-        return {key: value for event in events(request) for key, value in event.items()} | {"content": said}
+        return {key: value for event in events(request) for key, value in event.items()} | {
+            "content": said
+        }
 
     def with_leftovers(request: ChatRequest) -> list[Json]:
         return list(itertools.accumulate(events(request), operator.or_))
@@ -128,19 +157,40 @@ def ovai() -> Starlette:
         return _events(chunk | {"system_fingerprint": "fp_gemini"} for chunk in chunks)
 
     def native(request: ChatRequest) -> Response:
-        calls = (call for message in request.body["messages"] for call in message.get("tool_calls", ()))
-        if any(not isinstance(value, str) for call in calls for value in call["function"]["arguments"].values()):
+        calls = (
+            call for message in request.body["messages"] for call in message.get("tool_calls", ())
+        )
+        if any(
+            not isinstance(value, str)
+            for call in calls
+            for value in call["function"]["arguments"].values()
+        ):
             return JSONResponse({"error": "cannot unmarshal an argument that is not a string"}, 400)
         messages = with_leftovers(request) if request.stream else [whole(request)]
         if request.stream and request.body.get("think", False) is not None:
             messages = [each | {"content": "", "thinking": each["content"]} for each in messages]
-        lines = [{"model": request.model, "message": {"role": "assistant", **each}, "done": False} for each in messages]
-        lines[-1] |= {"done": True, "done_reason": "stop", "prompt_eval_count": 12, "eval_count": len(ANSWER)}
-        return StreamingResponse(_slowly(jsonio.write(line) + b"\n" for line in lines), media_type="application/json")
+        lines = [
+            {"model": request.model, "message": {"role": "assistant", **each}, "done": False}
+            for each in messages
+        ]
+        lines[-1] |= {
+            "done": True,
+            "done_reason": "stop",
+            "prompt_eval_count": 12,
+            "eval_count": len(ANSWER),
+        }
+        return StreamingResponse(
+            _slowly(jsonio.write(line) + b"\n" for line in lines), media_type="application/json"
+        )
 
     anything = Route("/{path:path}", lambda _: PlainTextResponse("Ollama is running"))
     return Starlette(
-        routes=[_post("/v1/chat/completions", chat), _post("/api/chat", native), _models("gemini"), anything]
+        routes=[
+            _post("/v1/chat/completions", chat),
+            _post("/api/chat", native),
+            _models("gemini"),
+            anything,
+        ]
     )
 
 
@@ -154,7 +204,13 @@ def without_parser() -> Starlette:
                 ("<arg_key>", key, "</arg_key>", "<arg_value>", value, "</arg_value>")
                 for key, value in _ARGUMENTS.items()
             ]
-            tokens = [*_BEFORE_CALL, "<tool_call>", next(iter(request.tools)), *itertools.chain(*pairs), "</tool_call>"]
+            tokens = [
+                *_BEFORE_CALL,
+                "<tool_call>",
+                next(iter(request.tools)),
+                *itertools.chain(*pairs),
+                "</tool_call>",
+            ]
         if not request.stream:
             return _completion(request, {"content": "".join(tokens)}, "stop")
         deltas = [{"role": "assistant"}, *({"content": token} for token in tokens)]
@@ -171,12 +227,20 @@ def _post(path: str, handler: Handler) -> Route:
 
 
 def _models(name: str, headers: dict[str, str] | None = None) -> Route:
-    listing = {"object": "list", "data": [{"id": name, "object": "model", "created": 0, "owned_by": "stand-in"}]}
+    listing = {
+        "object": "list",
+        "data": [{"id": name, "object": "model", "created": 0, "owned_by": "stand-in"}],
+    }
     return Route("/v1/models", lambda _: JSONResponse(listing, headers=headers))
 
 
 def _chunk(request: ChatRequest, delta: Json, finish: str | None = None, **more: Any) -> Json:
-    envelope = {"id": "chatcmpl-demo", "object": "chat.completion.chunk", "created": 1775500000, "model": request.model}
+    envelope = {
+        "id": "chatcmpl-demo",
+        "object": "chat.completion.chunk",
+        "created": 1775500000,
+        "model": request.model,
+    }
     return {**envelope, "choices": [{"index": 0, "delta": delta, "finish_reason": finish}], **more}
 
 
@@ -185,10 +249,17 @@ def _trailer(request: ChatRequest) -> Json:
 
 
 def _completion(
-    request: ChatRequest, message: Json, reason: str, headers: dict[str, str] | None = None, **more: Any
+    request: ChatRequest,
+    message: Json,
+    reason: str,
+    headers: dict[str, str] | None = None,
+    **more: Any,
 ) -> Response:
     choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": reason}
-    return JSONResponse(_trailer(request) | {"object": "chat.completion", "choices": [choice], **more}, headers=headers)
+    return JSONResponse(
+        _trailer(request) | {"object": "chat.completion", "choices": [choice], **more},
+        headers=headers,
+    )
 
 
 def _call(name: str, arguments: str) -> Json:
@@ -196,7 +267,11 @@ def _call(name: str, arguments: str) -> Json:
 
 
 def _usage(prompt: int, completion: int) -> Json:
-    return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
+    return {
+        "prompt_tokens": prompt,
+        "completion_tokens": completion,
+        "total_tokens": prompt + completion,
+    }
 
 
 def _events(chunks: Iterable[Json | None], headers: dict[str, str] | None = None) -> Response:

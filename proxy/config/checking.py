@@ -14,7 +14,12 @@ QUOTE_DOTS = 'a name with a dot needs quotes, as in "qwen2.5"'
 
 _VARIABLE = re.compile(r"\$(\$?)\{([^}]*)\}")
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
-_TOML_WORDS = {"str": "a string", "int": "a whole number", "float": "a number", "bool": "true or false"}
+_TOML_WORDS = {
+    "str": "a string",
+    "int": "a whole number",
+    "float": "a number",
+    "bool": "true or false",
+}
 _TOML_WORDS |= {"array": "a list", "object": "a table"}
 
 
@@ -34,7 +39,11 @@ def join(path: str, key: str) -> str:
 def unknown(path: str, what: str, name: str, known: Collection[str]) -> ConfigError:
     near = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.65)
     near = near or [each for each in known if len(name) > 2 and name.lower() in each]
-    hint = f"did you mean {' or '.join(map(repr, near))}?" if near else f"choose from {', '.join(known)}"
+    hint = (
+        f"did you mean {' or '.join(map(repr, near))}?"
+        if near
+        else f"choose from {', '.join(known)}"
+    )
     return ConfigError(f"{path}: unknown {what} {name!r}; {hint}")
 
 
@@ -43,7 +52,10 @@ def expand(value: Any, path: str, environment: Mapping[str, str]) -> Any:
     if isinstance(value, dict):
         return {key: expand(member, join(path, key), environment) for key, member in value.items()}
     if isinstance(value, list):
-        return [expand(member, f"{path}[{position}]", environment) for position, member in enumerate(value)]
+        return [
+            expand(member, f"{path}[{position}]", environment)
+            for position, member in enumerate(value)
+        ]
     if isinstance(value, str) and "api_key" in path and re.fullmatch(r"\$[A-Z_][A-Z0-9_]*", value):
         raise ConfigError(f"{path}: to read the environment, write ${{{value[1:]}}}")
     if not isinstance(value, str):
@@ -61,12 +73,18 @@ def expand(value: Any, path: str, environment: Mapping[str, str]) -> Any:
     return _FromEnvironment(_VARIABLE.sub(look_up, value)) if _VARIABLE.search(value) else value
 
 
-def table(value: Any, path: str, keys: Collection[str] | None = None, what: str = "key") -> dict[str, Any]:
+def table(
+    value: Any, path: str, keys: Collection[str] | None = None, what: str = "key"
+) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise ConfigError(f"{path}: expected a table")
     for key in value:
         if keys is not None and key not in keys:
-            raise unknown(join(path, key), what, key, keys) if keys else ConfigError(f"{path}: takes no options")
+            raise (
+                unknown(join(path, key), what, key, keys)
+                if keys
+                else ConfigError(f"{path}: takes no options")
+            )
     return value
 
 
@@ -76,7 +94,12 @@ def struct(kind: type[S], value: Any, path: str) -> S:
     for name, field in fields.items():
         if field.required and name not in given:
             raise ConfigError(f"{join(path, name)}: this key is required")
-    return kind(**{name: convert(member, fields[name].type, join(path, name)) for name, member in given.items()})
+    return kind(
+        **{
+            name: convert(member, fields[name].type, join(path, name))
+            for name, member in given.items()
+        }
+    )
 
 
 def convert(value: Any, kind: Any, path: str) -> Any:
@@ -93,9 +116,13 @@ def convert(value: Any, kind: Any, path: str) -> Any:
         return msgspec.convert(plain(value), kind, strict=not isinstance(value, _FromEnvironment))
     except msgspec.ValidationError as error:
         problem, _, where = str(error).partition(" - at `$")
-        problem = re.sub(r"`(\w+)(?: \| null)?`", lambda found: _TOML_WORDS.get(found[1], found[1]), problem)
+        problem = re.sub(
+            r"`(\w+)(?: \| null)?`", lambda found: _TOML_WORDS.get(found[1], found[1]), problem
+        )
         hint = f"; {QUOTE_DOTS}" if problem == "Expected a string, got a table" else ""
-        raise ConfigError(f"{path}{where.rstrip('`')}: {problem[0].lower()}{problem[1:]}{hint}") from None
+        raise ConfigError(
+            f"{path}{where.rstrip('`')}: {problem[0].lower()}{problem[1:]}{hint}"
+        ) from None
 
 
 def plain(value: Any) -> Any:

@@ -6,7 +6,9 @@ import re
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
-SECRET_NAME = re.compile(r"auth|key|token(?!s)|secret|cookie|password|signature|^sig$|^code$", re.IGNORECASE)
+SECRET_NAME = re.compile(
+    r"auth|key|token(?!s)|secret|cookie|password|signature|^sig$|^code$", re.IGNORECASE
+)
 
 _PRIVATE_SUFFIXES = (".local", ".localhost", ".internal", ".lan", ".home", ".svc", ".arpa")
 _URL_SAFE = "/%:@!$&'()*+,;=?"
@@ -26,18 +28,30 @@ class Endpoint:
             parts = urlsplit(url if "://" in url.partition("?")[0] else f"//{url}")
             host, port = parts.hostname, parts.port
         except ValueError:
-            raise ValueError("the host or port is not valid; a URL looks like http://localhost:8080/v1") from None
+            raise ValueError(
+                "the host or port is not valid; a URL looks like http://localhost:8080/v1"
+            ) from None
         if not host or re.search(r"[^\w.:%-]", host) or host in ("http", "https") or host.isdigit():
-            raise ValueError("the URL has no valid host; it should look like http://localhost:8080/v1")
-        scheme = parts.scheme or ("https" if port == 443 or (port is None and _is_public_name(host)) else "http")
+            raise ValueError(
+                "the URL has no valid host; it should look like http://localhost:8080/v1"
+            )
+        scheme = parts.scheme or (
+            "https" if port == 443 or (port is None and _is_public_name(host)) else "http"
+        )
         if scheme not in ("http", "https"):
             raise ValueError(f"the scheme must be http or https, not {scheme!r}")
-        path = quote(parts.path, _URL_SAFE).rstrip("/").removesuffix("/chat/completions").rstrip("/")
+        path = (
+            quote(parts.path, _URL_SAFE).rstrip("/").removesuffix("/chat/completions").rstrip("/")
+        )
         path = re.sub(r"/api/chat$", "/v1", path)  # Ollama's own route
-        login = unquote(f"{parts.username}:{parts.password or ''}").encode() if parts.username else b""
+        login = (
+            unquote(f"{parts.username}:{parts.password or ''}").encode() if parts.username else b""
+        )
         basic_auth = f"Basic {base64.b64encode(login).decode()}" if login else ""
         address = parts.netloc.rpartition("@")[2]
-        return cls(f"{scheme}://{address}{path or '/v1'}", quote(parts.query, _URL_SAFE), basic_auth)
+        return cls(
+            f"{scheme}://{address}{path or '/v1'}", quote(parts.query, _URL_SAFE), basic_auth
+        )
 
     @property
     def root(self) -> str:
@@ -51,7 +65,10 @@ class Endpoint:
     def masked(self) -> str:
         """The whole URL, with stars for its keys."""
         pairs = (pair.partition("=") for pair in self.query.split("&"))
-        shown = (name + sign + ("***" if SECRET_NAME.search(name) else value) for name, sign, value in pairs)
+        shown = (
+            name + sign + ("***" if SECRET_NAME.search(name) else value)
+            for name, sign, value in pairs
+        )
         base = self.base.replace("://", "://***@", 1) if self.basic_auth else self.base
         return f"{base}?{'&'.join(shown)}" if self.query else base
 
@@ -60,7 +77,10 @@ class Endpoint:
             path = "/v1" + path
         url = self.base + path[3:] if path == "/v1" or path.startswith("/v1/") else self.root + path
         own = {pair.partition("=")[0] for pair in self.query.split("&")} if self.query else set()
-        pairs = [self.query, *(pair for pair in query.split("&") if pair.partition("=")[0] not in own)]
+        pairs = [
+            self.query,
+            *(pair for pair in query.split("&") if pair.partition("=")[0] not in own),
+        ]
         return f"{url}?{'&'.join(filter(None, pairs))}" if any(pairs) else url
 
 

@@ -24,7 +24,9 @@ def layered(under: Json, over: Json) -> Json:
         }
     if isinstance(over.get("mends"), dict):
         result["mends"] = (
-            dict.fromkeys(MENDS, False) if under.get("mends") is False else as_object(under.get("mends"))
+            dict.fromkeys(MENDS, False)
+            if under.get("mends") is False
+            else as_object(under.get("mends"))
         ) | over["mends"]
     if isinstance(under.get("request"), dict) and isinstance(over.get("request"), dict):
         result["request"] = under["request"] | {
@@ -36,14 +38,18 @@ def layered(under: Json, over: Json) -> Json:
 def rules_from_flags(flags: Iterable[str]) -> Json:
     """Each is NAME, NAME=false or NAME.OPTION=VALUE, or several of those with commas between."""
     rules: Json = {}
-    for flag in filter(None, (each.strip() for several in flags for each in _FLAG.findall(several))):
+    for flag in filter(
+        None, (each.strip() for several in flags for each in _FLAG.findall(several))
+    ):
         key, has_value, spelled = (part.strip() for part in flag.partition("="))
         name, _, option = key.removeprefix("rules.").replace("-", "_").partition(".")
         if name not in RULES:
             raise checking.unknown("--rule or SSEFIX_RULES", "rule", name, RULES)
         value = _value(spelled) if has_value else True
         if not option and not isinstance(value, bool):
-            raise ConfigError(f"--rule or SSEFIX_RULES: write {name}, {name}=false or {name}.OPTION=VALUE")
+            raise ConfigError(
+                f"--rule or SSEFIX_RULES: write {name}, {name}=false or {name}.OPTION=VALUE"
+            )
         if option:
             takes_list = isinstance(getattr(RULES[name].Options(), option, None), tuple)
             value = [value] if takes_list and not isinstance(value, list) else value
@@ -54,7 +60,11 @@ def rules_from_flags(flags: Iterable[str]) -> Json:
 
 def _rule(under: Any, over: Any) -> Any:
     """Turning a rule on keeps its options."""
-    return under | as_object(over) if isinstance(under, dict) and (over is True or isinstance(over, dict)) else over
+    return (
+        under | as_object(over)
+        if isinstance(under, dict) and (over is True or isinstance(over, dict))
+        else over
+    )
 
 
 def _both(under: Any, over: Any) -> Any:

@@ -53,12 +53,16 @@ class Source:
         upstreams = checking.table(document.get("upstreams", {}), "upstreams")
         if self.upstream:
             if len(upstreams) > 1:
-                raise ConfigError("--upstream or SSEFIX_UPSTREAM gives one URL, but this file has several upstreams")
+                raise ConfigError(
+                    "--upstream or SSEFIX_UPSTREAM gives one URL, but this file has several upstreams"
+                )
             name = next(iter(upstreams), "default")
             upstreams = {name: as_object(upstreams.get(name)) | {"url": self.upstream}}
         given = {"profile": self.profile, "responses": self.responses, "rules": self.rules}
         if flags := {key: value for key, value in given.items() if value}:
-            upstreams = {name: layered(as_object(table), flags) for name, table in upstreams.items()}
+            upstreams = {
+                name: layered(as_object(table), flags) for name, table in upstreams.items()
+            }
         return document | {"server": server, "upstreams": upstreams}
 
 
@@ -67,7 +71,9 @@ def build(document: Json, folder: Path = Path()) -> Config:
     checking.table(document, "", _SECTIONS, "section")
     tables = checking.table(document.get("upstreams", {}), "upstreams")
     if not tables:
-        raise ConfigError('upstreams: there is none; add a table [upstreams.NAME] with url = "http://localhost:8080"')
+        raise ConfigError(
+            'upstreams: there is none; add a table [upstreams.NAME] with url = "http://localhost:8080"'
+        )
     upstreams = {name: _upstream(name, table, folder) for name, table in tables.items()}
     for name, upstream in upstreams.items():
         fallback, path = upstream.table.fallback, join(join("upstreams", name), "fallback")
@@ -84,12 +90,16 @@ def _read(file: Path) -> Json:
         with file.open("rb") as opened:
             data = opened.read(_MAX_FILE_BYTES + 1)
         if len(data) > _MAX_FILE_BYTES:
-            raise ConfigError(f"the file is larger than {_MAX_FILE_BYTES >> 20} MiB, so it is hardly a config")
+            raise ConfigError(
+                f"the file is larger than {_MAX_FILE_BYTES >> 20} MiB, so it is hardly a config"
+            )
         text = re.sub(r"\r+\n?", "\n", data.decode(json.detect_encoding(data)))
     except OSError as error:
         raise ConfigError(f"cannot read the file: {error.strerror}") from None
     except UnicodeDecodeError as error:
-        raise ConfigError(f"line {error.object.count(10, 0, error.start) + 1} is not UTF-8; save it as UTF-8") from None
+        raise ConfigError(
+            f"line {error.object.count(10, 0, error.start) + 1} is not UTF-8; save it as UTF-8"
+        ) from None
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
@@ -120,23 +130,34 @@ def _server(value: Any, folder: Path) -> Server:
     origins = tuple(origin.strip().rstrip("/").lower() for origin in server.cors_origins)
     for origin in origins:
         if not _ORIGIN.fullmatch(origin):
-            raise ConfigError(f'server.cors_origins: {origin!r} is not an origin such as "https://chat.example.com"')
+            raise ConfigError(
+                f'server.cors_origins: {origin!r} is not an origin such as "https://chat.example.com"'
+            )
     record = server.record and str(folder / os.path.expanduser(server.record))
     host = server.host.strip().strip("[]")
-    return msgspec.structs.replace(server, host=host, api_keys=keys, cors_origins=origins, record=record)
+    return msgspec.structs.replace(
+        server, host=host, api_keys=keys, cors_origins=origins, record=record
+    )
 
 
 def _upstream(name: str, value: Any, folder: Path) -> Upstream:
     path = join("upstreams", name)
     if not isinstance(value, dict):
-        raise ConfigError(f"{path}: expected a table; each upstream has a name, as in [upstreams.local]")
+        raise ConfigError(
+            f"{path}: expected a table; each upstream has a name, as in [upstreams.local]"
+        )
     upstream = _settings(name, value, path, folder)
     for glob, table in value.get("per_model", {}).items():
         where = join(f"{path}.per_model", glob)
         if glob in PER_MODEL_KEYS:
-            raise ConfigError(f'{where}: the name of the model is missing, as in per_model."qwen3*".{glob}')
+            raise ConfigError(
+                f'{where}: the name of the model is missing, as in per_model."qwen3*".{glob}'
+            )
         _check_misplaced(checking.table(table, where), where)
-        if any(key not in PER_MODEL_KEYS and as_object(each).keys() & PER_MODEL_KEYS for key, each in table.items()):
+        if any(
+            key not in PER_MODEL_KEYS and as_object(each).keys() & PER_MODEL_KEYS
+            for key, each in table.items()
+        ):
             raise ConfigError(f"{where}: {checking.QUOTE_DOTS}")
         upstream.variants[glob] = _settings(
             name, layered(value, checking.table(table, where, PER_MODEL_KEYS)), where, folder, glob
@@ -164,9 +185,13 @@ def _settings(name: str, value: Json, path: str, folder: Path, glob: str = "") -
         raise ConfigError(f"{path}.api_key: it has a character that an HTTP header cannot carry")
     for header, text in table.headers.items():
         if not _HEADER_NAME.fullmatch(header) or _UNPRINTABLE.search(text.strip()):
-            raise ConfigError(f"{join(path + '.headers', header)}: it has a character that an HTTP header cannot carry")
+            raise ConfigError(
+                f"{join(path + '.headers', header)}: it has a character that an HTTP header cannot carry"
+            )
     if "stream" in (*table.request.drop, *table.request.default, *table.request.set):
-        raise ConfigError(f'{path}.request: "stream" is the client\'s choice; use api = "openai-unstreamed" instead')
+        raise ConfigError(
+            f'{path}.request: "stream" is the client\'s choice; use api = "openai-unstreamed" instead'
+        )
     rules = rule_choices(value.get("rules", {}), f"{path}.rules", folder)
     mends = mend_choices(value.get("mends", {}), f"{path}.mends")
     return Upstream.of(name, table, endpoint, Policy(table.profile, table.api, rules, mends), glob)
@@ -187,13 +212,17 @@ def rule_choices(value: Any, path: str, folder: Path | None = None) -> dict[str,
             options = checking.struct(RULES[name].Options, choice, join(path, name))
             chosen = {key: getattr(options, key) for key in choice}
             if folder and "tokenizer" in chosen:
-                chosen["tokenizer"] = _tokenizer(chosen["tokenizer"], f"{path}.{name}.tokenizer", folder)
+                chosen["tokenizer"] = _tokenizer(
+                    chosen["tokenizer"], f"{path}.{name}.tokenizer", folder
+                )
             choices[name] = chosen
         else:
             try:
                 choices[name] = checking.convert(choice, bool, path)
             except ConfigError:
-                raise ConfigError(f"{path}.{name}: expected true, false or a table of options") from None
+                raise ConfigError(
+                    f"{path}.{name}: expected true, false or a table of options"
+                ) from None
     return choices
 
 
@@ -207,5 +236,7 @@ def _tokenizer(name: str, path: str, folder: Path) -> str:
     if not file.is_file() and (name.endswith(".json") or not _HUB_NAME.fullmatch(name)):
         raise ConfigError(f"{path}: there is no file {file}")
     if importlib.util.find_spec("tokenizers") is None:
-        raise ConfigError(f"{path}: this needs the tokenizers extra; in the checkout, run: pip install '.[tokenizers]'")
+        raise ConfigError(
+            f"{path}: this needs the tokenizers extra; in the checkout, run: pip install '.[tokenizers]'"
+        )
     return str(file.absolute()) if file.is_file() else name

@@ -67,31 +67,59 @@ class Upstream(Target):
     table: UpstreamTable
     endpoint: Endpoint
     headers: dict[str, str]  # sent with every request, in place of the client's of the same name
-    variants: dict[str, "Upstream"] = field(default_factory=dict)  # this upstream under each `per_model` glob
+    variants: dict[str, "Upstream"] = field(
+        default_factory=dict
+    )  # this upstream under each `per_model` glob
 
     @classmethod
-    def of(cls, name: str, table: UpstreamTable, endpoint: Endpoint, policy: Policy, glob: str = "") -> "Upstream":
+    def of(
+        cls, name: str, table: UpstreamTable, endpoint: Endpoint, policy: Policy, glob: str = ""
+    ) -> "Upstream":
         key = table.api_key.strip()
         authorization = f"Bearer {key}" if key else endpoint.basic_auth
         own = {header.lower(): value.strip() for header, value in table.headers.items()}
         headers = {"authorization": authorization, **own} if authorization else own
-        keys = [value.rpartition(" ")[2] for header, value in headers.items() if value and SECRET_NAME.search(header)]
+        keys = [
+            value.rpartition(" ")[2]
+            for header, value in headers.items()
+            if value and SECRET_NAME.search(header)
+        ]
         secrets = Secrets(keys + endpoint.query_secrets)
-        known = (name, endpoint.base, policy, table.idle_timeout_seconds, secrets, table.request, table.aliases)
+        known = (
+            name,
+            endpoint.base,
+            policy,
+            table.idle_timeout_seconds,
+            secrets,
+            table.request,
+            table.aliases,
+        )
         return cls(*known, glob, table=table, endpoint=endpoint, headers=headers)
 
     def for_model(self, model: str) -> "Upstream":
         """A glob may fit the client's name or the server's. As in Ollama, ":latest" may be left out."""
         model = model[:_MAX_MATCHED_NAME]
-        plain = {name.removesuffix(":latest") for name in (model, self.real_name(model))} if self.variants else set()
+        plain = (
+            {name.removesuffix(":latest") for name in (model, self.real_name(model))}
+            if self.variants
+            else set()
+        )
         names = [*plain, *(f"{name}:latest" for name in plain if ":" not in name)]
-        fitting = (each for glob, each in self.variants.items() if glob in names or fnmatch.filter(names, glob))
+        fitting = (
+            each
+            for glob, each in self.variants.items()
+            if glob in names or fnmatch.filter(names, glob)
+        )
         return next(fitting, self)
 
     def names(self, model: str) -> bool:
         model = model[:_MAX_MATCHED_NAME]
         globs = self.table.models or ()
-        return model in self.table.aliases or model in globs or any(fnmatch.fnmatchcase(model, glob) for glob in globs)
+        return (
+            model in self.table.aliases
+            or model in globs
+            or any(fnmatch.fnmatchcase(model, glob) for glob in globs)
+        )
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,8 @@ def compare(exchange: Exchange) -> Json:
         "before": deltas(outcome.received),
         "after": deltas(outcome.after.events),
         "rules": {
-            name: RULES[name].summary() if name in RULES else "Mends how events are framed." for name in outcome.repairs
+            name: RULES[name].summary() if name in RULES else "Mends how events are framed."
+            for name in outcome.repairs
         },
         "mends": {name: MENDS[name].summary() for name in outcome.mends},
         "refusals": [each.message for reply in exchange.replies[:-1] if (each := reply.failure)],
@@ -53,7 +54,10 @@ def compare(exchange: Exchange) -> Json:
         "request": _shown(asked),
         "bridged": exchange.bridged and _shown(exchange.bridged.body),
         "mended": changed
-        and [_shown(_difference(one, other, changed)) for one, other in ((asked, sent), (sent, asked))],
+        and [
+            _shown(_difference(one, other, changed))
+            for one, other in ((asked, sent), (sent, asked))
+        ],
     }
 
 
@@ -61,7 +65,10 @@ def _marks(outcome: Outcome) -> tuple[dict[Chunk, set[str]], dict[Chunk, set[str
     """For each chunk: the rules that changed what it says or where it is cut, and those that changed only the rest."""
     edited, tidied = defaultdict[Chunk, set[str]](set), defaultdict[Chunk, set[str]](set)
     for change in outcome.changes:
-        before, after = ([parts for chunk in side if (parts := _parts(chunk))] for side in (change.taken, change.made))
+        before, after = (
+            [parts for chunk in side if (parts := _parts(chunk))]
+            for side in (change.taken, change.made)
+        )
         for marks in (edited, tidied):
             own = {change.rule} if (marks is edited) == (before != after) else set()
             inherited = own.union(*(marks.get(chunk, ()) for chunk in change.taken))
@@ -84,7 +91,8 @@ def _parts(chunk: Chunk) -> list[tuple[str, str]]:
         parts += [
             (
                 "call",
-                f"{name} " * bool(name) + (arguments if isinstance(arguments, str) else jsonio.write_text(arguments)),
+                f"{name} " * bool(name)
+                + (arguments if isinstance(arguments, str) else jsonio.write_text(arguments)),
             )
         ]
     parts += [("finish", str(chunk.finish or ""))]
@@ -113,4 +121,8 @@ def _shown(body: Json) -> str:
 
 
 def _shortened(text: str, limit: int) -> str:
-    return text if len(text) <= limit else f"{text[: limit // 2]} …{len(text) - limit:,} more… {text[-limit // 2 :]}"
+    return (
+        text
+        if len(text) <= limit
+        else f"{text[: limit // 2]} …{len(text) - limit:,} more… {text[-limit // 2 :]}"
+    )

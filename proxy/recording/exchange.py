@@ -41,7 +41,9 @@ class Exchange:
     limits: Limits = field(default_factory=Limits)
     seed: str = "replay"
     created: int = 0
-    token_lengths: list[list[int]] = field(default_factory=list)  # in bytes, for each lump that a tokenizer cut
+    token_lengths: list[list[int]] = field(
+        default_factory=list
+    )  # in bytes, for each lump that a tokenizer cut
     has_times: bool = True
     bridged: ResponsesRequest | None = None  # what the client asked, if `request` stands for that
 

@@ -42,9 +42,13 @@ class Recording(Observer):
         self._is_preparing = False
         self._mends: tuple[str, ...] = ()
         started = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-        self._records: list[Json] = [{VERSION_KEY: VERSION, "request_id": report.id, "started": started}]
+        self._records: list[Json] = [
+            {VERSION_KEY: VERSION, "request_id": report.id, "started": started}
+        ]
         self._bridged = bridged
-        self._encoding = threading.Lock()  # the recorder and the inspector each ask in a thread of their own
+        self._encoding = (
+            threading.Lock()
+        )  # the recorder and the inspector each ask in a thread of their own
         self._encoded = b""
         self._is_finished = False
 
@@ -86,11 +90,20 @@ class Recording(Observer):
             self._add("ask", now, path=call.path or self._path)
         else:
             request = _without_keys(jsonio.read_exactly(call.body.decode()))
-            self._add("ask", now, len(call.body), path=call.path or self._path, request=request, mends=attempt.mends)
+            self._add(
+                "ask",
+                now,
+                len(call.body),
+                path=call.path or self._path,
+                request=request,
+                mends=attempt.mends,
+            )
 
     def replied(self, status: int, headers: Mapping[str, str], now: float) -> None:
         if not self._is_preparing:
-            kept = [[name, value] for name, value in headers.items() if not SECRET_NAME.search(name)]
+            kept = [
+                [name, value] for name, value in headers.items() if not SECRET_NAME.search(name)
+            ]
             self._add("reply", now, status=status, headers=kept)
 
     def received(self, data: bytes, now: float) -> None:
@@ -99,7 +112,9 @@ class Recording(Observer):
 
     def reply_ended(self, failure: Failure | None, now: float) -> None:
         members = ("message", "code", "status", "type", "members", "broke_off", "unavailable")
-        self._add("end", now, failure=failure and {name: getattr(failure, name) for name in members})
+        self._add(
+            "end", now, failure=failure and {name: getattr(failure, name) for name in members}
+        )
 
     def tokenized(self, tokens: list[bytes] | None, now: float) -> None:
         self._add("tokens", now, 4 * len(tokens or ()), lengths=list(map(len, tokens or ())))
@@ -136,12 +151,16 @@ class Recording(Observer):
         self.size += size + _RECORD_OVERHEAD
         moment = round(now - self._started, 4)
         self._records.append(
-            {"t": moment, "kind": kind, **members} if self.size <= self._limit else {"t": moment, "kind": "full"}
+            {"t": moment, "kind": kind, **members}
+            if self.size <= self._limit
+            else {"t": moment, "kind": "full"}
         )
 
 
 def body_bytes(record: Json) -> bytes:
-    return base64.b64decode(record["base64"]) if "base64" in record else str(record["text"]).encode()
+    return (
+        base64.b64decode(record["base64"]) if "base64" in record else str(record["text"]).encode()
+    )
 
 
 def _spelled(data: bytes) -> Json:
@@ -152,4 +171,7 @@ def _spelled(data: bytes) -> Json:
 
 
 def _without_keys(body: Json) -> Json:
-    return {key: "***" if isinstance(value, str) and SECRET_NAME.search(key) else value for key, value in body.items()}
+    return {
+        key: "***" if isinstance(value, str) and SECRET_NAME.search(key) else value
+        for key, value in body.items()
+    }

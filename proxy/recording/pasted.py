@@ -18,7 +18,9 @@ _STATUS = re.compile(r"HTTP/[\d.]+ +(\d{3})\b")
 _HEADER = re.compile(r"(?!data:|event:|error:)([\w-]+):(.*)")
 _EVENT = re.compile(r"(data|event|error):")
 _FIELD = re.compile(r"(data|event|error|id|retry):|$")
-_PREFIX = re.compile(r"""^(?![{":]|data:).*?(?=data: ?(\{"|\[DONE\]\W*$))""")  # a log's, a quote's or curl's meter
+_PREFIX = re.compile(
+    r"""^(?![{":]|data:).*?(?=data: ?(\{"|\[DONE\]\W*$))"""
+)  # a log's, a quote's or curl's meter
 _NOT_THE_REPLY = re.compile(
     r"```|~~~|[*>] |[{}] \[\d+ bytes data\]|[<>]$"  # fences, and the asides of curl -v
     r"|(data: ?)?[\[(<]?(\.\.\.|…|snip)[\])>]?$|\d+ +\d+\w? .* (--:--:--|\d+:\d\d:\d\d) "  # elisions, and the meter
@@ -28,13 +30,18 @@ _TOOL_NAME = re.compile(r'(?:"name"\s*:\s*"|<function=|to=functions\.|\[TOOL_CAL
 
 
 def read_pasted(text: str, request: ChatRequest | None) -> Exchange:
-    lines = [_PREFIX.sub("", line.removeprefix("< ").lstrip(" \t")) for line in re.split(r"\r*\n|\r", text)]
+    lines = [
+        _PREFIX.sub("", line.removeprefix("< ").lstrip(" \t"))
+        for line in re.split(r"\r*\n|\r", text)
+    ]
     lines = [line for line in lines if not _NOT_THE_REPLY.match(line)]
     reply = Capture(status=200)
     if cut := next((found for line in lines if (found := _CURL_ERROR.match(line))), None):
         reply.failure = Failure(cut[0], "stream_cut", broke_off=True)
         lines = lines[: lines.index(cut[0])]
-    body = "".join(f"{line}\n" for line in _as_sent(_after_head(_from_the_reply(lines), reply))).encode()
+    body = "".join(
+        f"{line}\n" for line in _as_sent(_after_head(_from_the_reply(lines), reply))
+    ).encode()
     if reply.status and not reply.is_answer:
         reply.failure = errors.from_response(reply.status, body)
     else:
@@ -46,7 +53,9 @@ def read_pasted(text: str, request: ChatRequest | None) -> Exchange:
         and not any(chunk.choice for chunk in received.chunks)
         and not (received.failure and received.failure.quotes)
     ):
-        raise ConfigError("there is no chat reply in it; expected a recording, or the output of curl -N or curl -i")
+        raise ConfigError(
+            "there is no chat reply in it; expected a recording, or the output of curl -N or curl -i"
+        )
     exchange.request = request or ChatRequest(_likely_request(exchange, body))
     return exchange
 
@@ -55,14 +64,17 @@ def with_likely_tools(exchange: Exchange) -> ChatRequest:
     """A paste lacks its request, so the tools that its text seems to call stand in for the declared ones."""
     names = dict.fromkeys(_TOOL_NAME.findall(exchange.as_received().content))
     return ChatRequest(
-        exchange.request.body | {"tools": [{"type": "function", "function": {"name": n}} for n in names]}
+        exchange.request.body
+        | {"tools": [{"type": "function", "function": {"name": n}} for n in names]}
     )
 
 
 def _from_the_reply(lines: list[str]) -> list[str]:
     """Skip the command line, which may have JSON of its own, and curl's progress meter."""
     for sign in (_STATUS, _EVENT, re.compile(r"[{\[]")):
-        if (start := next((number for number, line in enumerate(lines) if sign.match(line)), None)) is not None:
+        if (
+            start := next((number for number, line in enumerate(lines) if sign.match(line)), None)
+        ) is not None:
             return lines[start:]
     return lines
 
@@ -113,5 +125,9 @@ def _likely_request(exchange: Exchange, body: bytes) -> Json:
     return {
         "stream": reader.form != "completion",
         "n": min(max(finished) + 1, MAX_CHOICES) if len(finished) > 1 else 1,
-        "stream_options": {"include_usage": any(chunk.choice is None and chunk.body.get("usage") for chunk in chunks)},
+        "stream_options": {
+            "include_usage": any(
+                chunk.choice is None and chunk.body.get("usage") for chunk in chunks
+            )
+        },
     }

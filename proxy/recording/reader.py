@@ -41,7 +41,9 @@ def read_recording(text: str) -> Exchange:
                 _check_version(record[recording.VERSION_KEY])
             elif record["kind"] == "responses":
                 bridged = ResponsesRequest(record["request"])
-            elif record["kind"] == "upstream":  # with a fallback there are several, and the last one answered
+            elif (
+                record["kind"] == "upstream"
+            ):  # with a fallback there are several, and the last one answered
                 exchange, is_open = _exchange(record), False
                 exchange.bridged = bridged
             elif exchange is not None:
@@ -51,7 +53,9 @@ def read_recording(text: str) -> Exchange:
     if exchange is None or not exchange.replies:
         raise ConfigError("the recording holds no reply")
     if is_open:  # such a reply either reached its own end marker, or was left by the client or cut at the size limit
-        exchange.replies[-1].failure = Failure("the recording ends here", NOT_RECORDED, broke_off=True)
+        exchange.replies[-1].failure = Failure(
+            "the recording ends here", NOT_RECORDED, broke_off=True
+        )
     return exchange
 
 
@@ -63,13 +67,21 @@ def _lines(text: str) -> Iterator[str]:
 
 def _check_version(version: object) -> None:
     if version != recording.VERSION:
-        raise ConfigError(f"the recording has format {version!r}, and this ssefix reads format {recording.VERSION}")
+        raise ConfigError(
+            f"the recording has format {version!r}, and this ssefix reads format {recording.VERSION}"
+        )
 
 
 def _exchange(record: Json) -> Exchange:
-    table = checking.struct(UpstreamTable, {"url": "", "profile": record["profile"], "api": record["api"]}, "recording")
-    mends = mend_choices(record.get("mends", False), "recording.mends")  # the first release had none
-    policy = Policy(table.profile, table.api, rule_choices(record["rules"], "recording.rules"), mends)
+    table = checking.struct(
+        UpstreamTable, {"url": "", "profile": record["profile"], "api": record["api"]}, "recording"
+    )
+    mends = mend_choices(
+        record.get("mends", False), "recording.mends"
+    )  # the first release had none
+    policy = Policy(
+        table.profile, table.api, rule_choices(record["rules"], "recording.rules"), mends
+    )
     learnt = Learnt(
         route=Route(**record["detour"]) if record["detour"] else None,
         doubles_first_token=record.get("doubles_first_token"),
@@ -93,7 +105,9 @@ def _add(exchange: Exchange, record: Json, is_open: bool) -> bool:
         replies.append(Capture())
     elif kind == "reply":
         replies[-1].status = int(record["status"])
-        replies[-1].server = next((value for name, value in record["headers"] if name.lower() == "server"), "")
+        replies[-1].server = next(
+            (value for name, value in record["headers"] if name.lower() == "server"), ""
+        )
     elif kind == "body":
         replies[-1].reads.append((float(record["t"]), recording.body_bytes(record)))
     elif kind == "end":
@@ -102,5 +116,8 @@ def _add(exchange: Exchange, record: Json, is_open: bool) -> bool:
         reply = replies[-1]
         reply.failure = Failure(**record["failure"]) if record["failure"] else None
         if reply.status and not reply.is_answer:
-            reply.failure, reply.reads = reply.failure or errors.from_response(reply.status, reply.body), []
+            reply.failure, reply.reads = (
+                reply.failure or errors.from_response(reply.status, reply.body),
+                [],
+            )
     return bool(kind != "end")

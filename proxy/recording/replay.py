@@ -24,7 +24,9 @@ from proxy.core.text.jsonio import Json
 from proxy.recording.exchange import NOT_RECORDED, Capture, Exchange
 from proxy.recording.transcript import Transcript
 
-_STAND_IN_PROMPT = Capture(200, reads=[(0, b'{"prompt":""}')])  # /apply-template's reply is never recorded
+_STAND_IN_PROMPT = Capture(
+    200, reads=[(0, b'{"prompt":""}')]
+)  # /apply-template's reply is never recorded
 
 
 @dataclass
@@ -56,7 +58,11 @@ class Outcome:
     def _origins(self) -> dict[Chunk, tuple[Chunk, ...]]:
         origins: dict[Chunk, tuple[Chunk, ...]] = {}
         for change in self.changes:
-            sources = tuple(dict.fromkeys(each for chunk in change.taken for each in origins.get(chunk, (chunk,))))
+            sources = tuple(
+                dict.fromkeys(
+                    each for chunk in change.taken for each in origins.get(chunk, (chunk,))
+                )
+            )
             origins |= dict.fromkeys(change.made, sources)
         return origins
 
@@ -67,7 +73,10 @@ class Outcome:
     @property
     def meaning(self) -> tuple[object, ...]:
         """What a client ends up with, however it was cut into deltas."""
-        messages = [{k: v for k, v in choice["message"].items() if v} for choice in self.after.completion["choices"]]
+        messages = [
+            {k: v for k, v in choice["message"].items() if v}
+            for choice in self.after.completion["choices"]
+        ]
         for message in messages:
             message["tool_calls"] = [call.get("function") for call in message.get("tool_calls", ())]
         return messages, self.after.failure is None
@@ -78,21 +87,35 @@ def replay(exchange: Exchange, policy: Policy | None = None) -> Outcome:
     policy, request, memory = policy or exchange.policy, exchange.request, Memory()
     memory.note("replay", request.model, math.inf, **vars(exchange.learnt))
     retry = Retry(
-        request, [Target("replay", "recorded", policy)], memory, exchange.limits, exchange.seed, exchange.created
+        request,
+        [Target("replay", "recorded", policy)],
+        memory,
+        exchange.limits,
+        exchange.seed,
+        exchange.created,
     )
     report, listener = Report(), _Listener()
     encoder = chat_encoder(request.stream, exchange.limits)
     if exchange.bridged:
-        encoder = ResponsesEncoder(exchange.bridged, exchange.limits, exchange.seed, exchange.created)
+        encoder = ResponsesEncoder(
+            exchange.bridged, exchange.limits, exchange.seed, exchange.created
+        )
     (player := _Player(Session(retry, encoder, report, [listener]), retry)).play(exchange)
     assert report.ending is not None
     if isinstance(report.ending, Failure) and not report.upstream:
         raise report.ending
-    after = Transcript([(moment, item) for moment, item in listener.output if isinstance(item, Chunk)], report.ending)
+    after = Transcript(
+        [(moment, item) for moment, item in listener.output if isinstance(item, Chunk)],
+        report.ending,
+    )
     output, changes = [item for _, item in listener.output], listener.changes(report.repairs)
     # A rule that is guarded, or only acts on what it has learnt, may do more when it is turned on.
     selection = retry.attempt.settings.selection.items()
-    rules_on = [name for name, each in selection if not (getattr(each, "learn", 0) or getattr(each, "guarded", 0))]
+    rules_on = [
+        name
+        for name, each in selection
+        if not (getattr(each, "learn", 0) or getattr(each, "guarded", 0))
+    ]
     return Outcome(
         after,
         output,
@@ -111,16 +134,24 @@ def with_rules(policy: Policy, rules: dict[str, bool | Json]) -> Policy:
     return replace(policy, rules={**policy.rules, **rules})
 
 
-def rules_that_would_fire(exchange: Exchange, policy: Policy, outcome: Outcome) -> dict[str, bool | Json]:
+def rules_that_would_fire(
+    exchange: Exchange, policy: Policy, outcome: Outcome
+) -> dict[str, bool | Json]:
     """Rules that are off, and would change what the client gets. Each is tried alone."""
     found: dict[str, bool | Json] = {}
     for name, rule in RULES.items():
         if name in outcome.rules_on:
             continue
-        closes_unopened_block = "</think>" in outcome.after.content and "<think>" not in outcome.after.content
-        choice: bool | Json = {"starts_inside": True} if name == "think_tags" and closes_unopened_block else True
+        closes_unopened_block = (
+            "</think>" in outcome.after.content and "<think>" not in outcome.after.content
+        )
+        choice: bool | Json = (
+            {"starts_inside": True} if name == "think_tags" and closes_unopened_block else True
+        )
         tried = replay(exchange, with_rules(policy, {name: choice}))
-        was_turned_off = rule.default and (policy.rules.get(name) is False or policy.profile == "off")
+        was_turned_off = rule.default and (
+            policy.rules.get(name) is False or policy.profile == "off"
+        )
         if tried.repairs[name] and (was_turned_off or tried.meaning != outcome.meaning):
             found[name] = choice
     return found
@@ -145,7 +176,11 @@ class _Player:
             elif replies:
                 self._play_reply(replies.pop(0))
             else:
-                how = f"the mends {', '.join(attempt.mends)}" if attempt.mends else f'api = "{attempt.settings.api}"'
+                how = (
+                    f"the mends {', '.join(attempt.mends)}"
+                    if attempt.mends
+                    else f'api = "{attempt.settings.api}"'
+                )
                 message = f"ssefix would now ask again with {how}; that reply is not on record"
                 self._carry_out(session.abort(Failure(message, NOT_RECORDED), self._now))
         self._wait_until(math.inf)
@@ -165,7 +200,10 @@ class _Player:
             self._carry_out(session.receive_end(reply.failure, self._now))
 
     def _wait_until(self, moment: float) -> None:
-        while self._session.state not in (State.ASKING, State.DONE) and self._session.deadline < moment:
+        while (
+            self._session.state not in (State.ASKING, State.DONE)
+            and self._session.deadline < moment
+        ):
             self._now = max(self._session.deadline, self._now)
             self._carry_out(self._session.tick(self._now))
 
@@ -217,7 +255,11 @@ class _Listener(Observer):
             if (change := still_open[rule]) is None:
                 change = Change(rule, [], [])
             change.taken += taken
-            change.made += [piece for chunk in made for piece in (chunk.pieces if isinstance(chunk, Lump) else [chunk])]
+            change.made += [
+                piece
+                for chunk in made
+                for piece in (chunk.pieces if isinstance(chunk, Lump) else [chunk])
+            ]
             still_open[rule] = None if made else change
             changes += [change] if made else []
         return changes + [change for change in still_open.values() if change]

@@ -55,11 +55,16 @@ class Transcript:
 
     @property
     def reasoning(self) -> str:
-        return next((text for key in REASONING_KEYS if (text := as_text(self.message.get(key)))), "")
+        return next(
+            (text for key in REASONING_KEYS if (text := as_text(self.message.get(key)))), ""
+        )
 
     @property
     def calls(self) -> list[Json]:
-        return [as_object(as_object(call).get("function")) for call in as_list(self.message.get("tool_calls"))]
+        return [
+            as_object(as_object(call).get("function"))
+            for call in as_list(self.message.get("tool_calls"))
+        ]
 
     @property
     def failure(self) -> Failure | None:

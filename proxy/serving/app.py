@@ -33,7 +33,8 @@ class App:
         self.services = Services()
         self.url = ""
         self._inspector = Inspector(
-            self.services.history, lambda: self.config.server.inspect and not self.services.drain.has_begun
+            self.services.history,
+            lambda: self.config.server.inspect and not self.services.drain.has_begun,
         )
         self.switch_to(config)
 
@@ -78,14 +79,25 @@ class Routes:
     def __init__(self, config: Config, services: Services, inspector: Inspector) -> None:
         self._config, self._services = config, services
         self.state = ConfigState(config, services.client)
-        own = [Route("/health", self._health), Route("/ready", self._ready), Route("/metrics", self._metrics)]
+        own = [
+            Route("/health", self._health),
+            Route("/ready", self._ready),
+            Route("/metrics", self._metrics),
+        ]
         routes = [
             *inspector.routes,
             Mount("/_ssefix", Router(own, redirect_slashes=False)),
             Route("/chat/completions", _Endpoint(serve_chat), methods=["POST"]),
             Route("/{base:path}/chat/completions", _Endpoint(serve_chat), methods=["POST"]),
-            *(Route(path, _Endpoint(serve_responses), methods=["POST"]) for path in ("/responses", "/v1/responses")),
-            *([Route("/v1/models", _Endpoint(serve_models), methods=["GET"])] if config.routes_by_model else []),
+            *(
+                Route(path, _Endpoint(serve_responses), methods=["POST"])
+                for path in ("/responses", "/v1/responses")
+            ),
+            *(
+                [Route("/v1/models", _Endpoint(serve_models), methods=["GET"])]
+                if config.routes_by_model
+                else []
+            ),
             Route("/{path:path}", _Endpoint(pass_through)),
         ]
         self._router = Router(routes, redirect_slashes=False)
@@ -115,7 +127,9 @@ class Routes:
         except Failure as failure:
             await context.refuse(failure, _refusal_headers(failure))
         except HTTPException as error:
-            message = "the proxy's own routes are its inspector, health, ready and metrics, and take GET"
+            message = (
+                "the proxy's own routes are its inspector, health, ready and metrics, and take GET"
+            )
             code = "not_found" if error.status_code == 404 else "method_not_allowed"
             await context.refuse(bad_request(message, code, error.status_code), error.headers)
         except ClientDisconnect:
@@ -135,7 +149,9 @@ class Routes:
 
     async def _ready(self, _: Request) -> Response:
         is_ready = not self._services.drain.has_begun and await self.state.catalog.any_is_up()
-        return JSONResponse({"status": "ok" if is_ready else "unavailable"}, 200 if is_ready else 503)
+        return JSONResponse(
+            {"status": "ok" if is_ready else "unavailable"}, 200 if is_ready else 503
+        )
 
     async def _metrics(self, _: Request) -> Response:
         return Response(self._services.metrics.render(), media_type=metrics.CONTENT_TYPE)

@@ -12,7 +12,9 @@ import time
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000  # a request makes about 700, and frees them itself
 _COLLECTIONS_BETWEEN_GENERATIONS = 10  # as is Python's default
 _NEVER = 2**30
-_QUICK_BLOCKS = 2_000_000  # with no more memory blocks than this, a full collection takes about 0.1 s
+_QUICK_BLOCKS = (
+    2_000_000  # with no more memory blocks than this, a full collection takes about 0.1 s
+)
 _CHECK_SECONDS = 5
 _LONGEST_DELAY_SECONDS = 60
 

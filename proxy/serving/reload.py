@@ -16,7 +16,9 @@ from proxy.serving.telemetry import log as logs
 from proxy.serving.telemetry.log import log
 
 _SETTLE_MS = 100
-_RECHECK_MS = 2000  # for changes that raise no event here: a bind mount, a network disk, a symlink's far end
+_RECHECK_MS = (
+    2000  # for changes that raise no event here: a bind mount, a network disk, a symlink's far end
+)
 
 
 class Reloader:
@@ -36,7 +38,9 @@ class Reloader:
         def concerns_us(_: object, path: str) -> bool:
             return Path(path).name == file.name or Path(path).name.startswith("..")
 
-        with contextlib.suppress(OSError, RuntimeError):  # no watches left, or the folder went: fall back on looking
+        with contextlib.suppress(
+            OSError, RuntimeError
+        ):  # no watches left, or the folder went: fall back on looking
             async for _ in watchfiles.awatch(
                 file.absolute().parent,
                 watch_filter=concerns_us,
@@ -59,7 +63,9 @@ class Reloader:
             config = self._source.load()
             if (config.server.host, config.server.port) != (running.host, running.port):
                 log.warning("a new host or port takes effect only after a restart")
-                server = msgspec.structs.replace(config.server, host=running.host, port=running.port)
+                server = msgspec.structs.replace(
+                    config.server, host=running.host, port=running.port
+                )
                 config = dataclasses.replace(config, server=server)
             self._app.switch_to(config)
         except ConfigError as error:

@@ -28,11 +28,15 @@ from proxy.serving.telemetry.log import log
 T = TypeVar("T")
 
 _LAST_WORDS_SECONDS = 1  # after the drain, for the error events to be written
-_CLIENT_KEEP_ALIVE_SECONDS = 75  # longer than clients and load balancers keep theirs, so that they close first
+_CLIENT_KEEP_ALIVE_SECONDS = (
+    75  # longer than clients and load balancers keep theirs, so that they close first
+)
 _MAX_OPEN_FILES = 2**20
 _BACKLOG = 4096
 _M_ARENA_MAX = -8  # from glibc's malloc.h
-_THREAD_SWITCH_SECONDS = 0.0002  # the longest that the event loop waits for a busy worker thread, at each socket
+_THREAD_SWITCH_SECONDS = (
+    0.0002  # the longest that the event loop waits for a busy worker thread, at each socket
+)
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:
@@ -57,7 +61,11 @@ async def serve(source: Source) -> None:
         collecting = asyncio.create_task(collect_garbage())
         await stop.wait()
         seconds = app.config.server.drain_seconds
-        log.info("stopping; %d open requests have %g s to finish", len(app.services.drain.alarms), seconds)
+        log.info(
+            "stopping; %d open requests have %g s to finish",
+            len(app.services.drain.alarms),
+            seconds,
+        )
         for number in (signal.SIGINT, signal.SIGTERM):
             _on_signal(number, lambda: app.services.drain.begin(0))
     collecting.cancel()
@@ -84,7 +92,9 @@ async def running_proxy(config: Config) -> AsyncIterator[tuple[App, str]]:
         stalled_seconds = staticmethod(lambda: app.config.server.stalled_client_seconds)
 
     try:
-        async with listening(app, config.server.host, config.server.port, Protocol, drain) as app.url:
+        async with listening(
+            app, config.server.host, config.server.port, Protocol, drain
+        ) as app.url:
             yield app, app.url
     finally:
         await app.close()
@@ -137,7 +147,9 @@ def _listen(host: str, port: int) -> socket.socket:
     try:
         addresses = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         family, _, _, _, address = min(addresses, key=lambda found: found[0] != socket.AF_INET)
-        return socket.create_server(address[:2], family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::")
+        return socket.create_server(
+            address[:2], family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::"
+        )
     except (OSError, ValueError) as error:
         reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
         raise ConfigError(f"cannot listen on {host} port {port}: {reason}") from None

@@ -12,7 +12,12 @@ TOKENS = ["A", " port", " is", " a", " safe", " place", "."]
 ARGUMENTS = '{"city": "Paris"}'
 
 
-def model(tokens=lambda: TOKENS, as_streamed=lambda tokens: tokens, calls_tools=True, streamed_arguments=ARGUMENTS):
+def model(
+    tokens=lambda: TOKENS,
+    as_streamed=lambda tokens: tokens,
+    calls_tools=True,
+    streamed_arguments=ARGUMENTS,
+):
     """A healthy server, unless `as_streamed` damages its streams."""
 
     def script(asked):
@@ -25,12 +30,26 @@ def model(tokens=lambda: TOKENS, as_streamed=lambda tokens: tokens, calls_tools=
         said = [] if calling else whole[: request.get("max_tokens")]
         reason = "tool_calls" if calling else "stop" if said == whole else "length"
         if not request["stream"]:
-            entry = {"id": "c1", "type": "function", "function": {"name": "get_weather", "arguments": ARGUMENTS}}
-            message = {"content": None, "tool_calls": [entry]} if calling else {"content": "".join(said)}
+            entry = {
+                "id": "c1",
+                "type": "function",
+                "function": {"name": "get_weather", "arguments": ARGUMENTS},
+            }
+            message = (
+                {"content": None, "tool_calls": [entry]} if calling else {"content": "".join(said)}
+            )
             return asked.answer(completion(message, reason, usage=usage(9, len(said))))
-        payload = call(0, "c1", "get_weather", streamed_arguments) if calling else text(*as_streamed(said))
+        payload = (
+            call(0, "c1", "get_weather", streamed_arguments)
+            if calling
+            else text(*as_streamed(said))
+        )
         return asked.write(
-            ROLE + payload + finish(reason) + trailer(9, len(said)) * ("stream_options" in request) + DONE
+            ROLE
+            + payload
+            + finish(reason)
+            + trailer(9, len(said)) * ("stream_options" in request)
+            + DONE
         )
 
     return script
@@ -40,7 +59,9 @@ def model(tokens=lambda: TOKENS, as_streamed=lambda tokens: tokens, calls_tools=
 def doctor(tmp_path):
     def run(server, *arguments):
         file = tmp_path / "written.toml"
-        done = ssefix("doctor", getattr(server, "url", server), "--json", "--write", file, *arguments)
+        done = ssefix(
+            "doctor", getattr(server, "url", server), "--json", "--write", file, *arguments
+        )
         done.file, done.report = file, json.loads(done.out or "null")
         if done.report:
             done.cured = {finding["fault"]: finding["cured"] for finding in done.report["findings"]}
@@ -63,7 +84,12 @@ def test_a_healthy_server_gets_a_config_with_no_rules(upstream, doctor, serve):
     ("make", "server", "faults", "settings"),
     [
         (stand_ins.localai, "LocalAI", {"first_token_echo", "final_replay"}, {}),
-        (stand_ins.llamacpp, "llama.cpp", {"tag_fragment", "split_content"}, {"profile": "granite"}),
+        (
+            stand_ins.llamacpp,
+            "llama.cpp",
+            {"tag_fragment", "split_content"},
+            {"profile": "granite"},
+        ),
         (stand_ins.ovai, "OVAI", {"empty_stream"}, {"profile": "ovai"}),
     ],
 )
@@ -71,7 +97,9 @@ def test_each_stand_ins_faults_are_found_and_its_config_cures_them(
     stand_in, doctor, serve, make, server, faults, settings
 ):
     done = doctor(stand_in(make))
-    assert (done.returncode, done.settings) == (1, settings) and done.report["server"].startswith(server)
+    assert (done.returncode, done.settings) == (1, settings) and done.report["server"].startswith(
+        server
+    )
     assert {fault for fault, cured in done.cured.items() if cured} >= faults
     assert all(finding["symptom"] and finding["evidence"] for finding in done.report["findings"])
     assert serve("--config", done.file).hear().content == "".join(stand_ins.ANSWER)
@@ -88,7 +116,11 @@ def test_each_stand_ins_faults_are_found_and_its_config_cures_them(
 )
 def test_a_server_of_unknown_make_gets_just_the_rule_that_it_needs(upstream, doctor, script, rule):
     done = doctor(upstream(script))
-    assert (done.returncode, done.cured, done.settings) == (1, {rule: True}, {"rules": {rule: True}})
+    assert (done.returncode, done.cured, done.settings) == (
+        1,
+        {rule: True},
+        {"rules": {rule: True}},
+    )
 
 
 def test_a_repeat_is_proven_though_each_prompts_first_answer_differs(upstream, doctor):
@@ -97,7 +129,9 @@ def test_a_repeat_is_proven_though_each_prompts_first_answer_differs(upstream, d
         return TOKENS if before == now else ["Cold", *TOKENS]
 
     done = doctor(server := upstream(model(tokens, lambda said: [said[0], *said])))
-    assert done.cured == {"first_token_echo": True} and "differ" not in str(done.report["could_not_tell"])
+    assert done.cured == {"first_token_echo": True} and "differ" not in str(
+        done.report["could_not_tell"]
+    )
 
 
 def test_a_real_repeat_is_no_fault(upstream, doctor):
@@ -108,7 +142,11 @@ def test_a_model_that_varies_or_calls_no_tool_is_no_fault(upstream, doctor):
     numbers = itertools.count()
     done = doctor(upstream(model(lambda: [str(next(numbers)), *TOKENS], calls_tools=False)))
     unknown = "\n".join(done.report["could_not_tell"])
-    assert done.returncode == 0 and "the answers differ" in unknown and "did not call the tool" in unknown
+    assert (
+        done.returncode == 0
+        and "the answers differ" in unknown
+        and "did not call the tool" in unknown
+    )
 
 
 def test_a_fault_that_no_proxy_can_repair_is_called_so(upstream, doctor):
@@ -128,12 +166,18 @@ def test_a_probe_that_crashes_the_server_is_a_finding_and_comes_last(upstream, d
             model()(asked)
 
     done = doctor(server := upstream(fragile))
-    assert (done.returncode, list(done.cured), done.settings) == (1, ["crash"], {"api": "openai-unstreamed"})
+    assert (done.returncode, list(done.cured), done.settings) == (
+        1,
+        ["crash"],
+        {"api": "openai-unstreamed"},
+    )
     assert sum(seen.path == CHAT for seen in server.requests) == 14
 
 
 def test_the_report_for_people_has_symptom_evidence_and_cure(upstream):
-    done = ssefix("doctor", upstream(model(lambda: ["<think>", "\x1b[2J[red]", "</think>", *TOKENS])).url)
+    done = ssefix(
+        "doctor", upstream(model(lambda: ["<think>", "\x1b[2J[red]", "</think>", *TOKENS])).url
+    )
     assert "The answer starts with <think>" in done.out and '{"content":"<think>"}' in done.out
     assert "Cure: rules.think_tags = true  [cured]" in done.out and "\x1b" not in done.out
 
@@ -144,11 +188,18 @@ def test_what_keeps_it_from_probing_gets_one_line_and_status_2(upstream, doctor)
         ((f"127.0.0.1:{free_port()}",), "connection refused"),
         ((locked,), "needs a key; give it with --api-key"),
         ((locked, "--api-key", "wrong"), "refused the key"),
-        ((upstream(model()), "--model", "absent"), "does not know the model 'absent'; it lists nomic-embed-text, m"),
+        (
+            (upstream(model()), "--model", "absent"),
+            "does not know the model 'absent'; it lists nomic-embed-text, m",
+        ),
     ]:
         done = doctor(*arguments)
         errors = [line for line in done.err.splitlines() if line.startswith("ssefix: ")]
-        assert (done.returncode, len(errors), done.file.exists()) == (2, 1, False) and said in errors[0]
+        assert (done.returncode, len(errors), done.file.exists()) == (
+            2,
+            1,
+            False,
+        ) and said in errors[0]
 
 
 def test_write_replaces_a_file_only_when_asked_and_stores_no_key(upstream, doctor, tmp_path):
@@ -191,9 +242,17 @@ UNSTREAMED = {"api": "openai-unstreamed"}
 @pytest.mark.parametrize(
     ("script", "fault", "settings"),
     [
-        (model(as_streamed=lambda said: [token for token in said for _ in "12"]), "stream_differs", UNSTREAMED),
+        (
+            model(as_streamed=lambda said: [token for token in said for _ in "12"]),
+            "stream_differs",
+            UNSTREAMED,
+        ),
         (model(streamed_arguments='{"city":Paris"}'), "arguments_damaged", UNSTREAMED),
-        (failing(lambda _, body: body["stream"] and "tools" in body, 400), "stream_fails", UNSTREAMED),
+        (
+            failing(lambda _, body: body["stream"] and "tools" in body, 400),
+            "stream_fails",
+            UNSTREAMED,
+        ),
         (
             failing(lambda _, body: "stream_options" in body, 422),
             "stream_options_refused",
@@ -203,14 +262,20 @@ UNSTREAMED = {"api": "openai-unstreamed"}
         (rewriting(str, {"content-type": "application/json"}), "not_an_event_stream", {}),
         (
             rewriting(
-                lambda body: body.replace(finish(), "").replace(finish("length"), "").replace(finish("tool_calls"), "")
+                lambda body: (
+                    body.replace(finish(), "")
+                    .replace(finish("length"), "")
+                    .replace(finish("tool_calls"), "")
+                )
             ),
             "finish_reason",
             {},
         ),
     ],
 )
-def test_each_fault_is_one_finding_with_the_smallest_cure(upstream, doctor, script, fault, settings):
+def test_each_fault_is_one_finding_with_the_smallest_cure(
+    upstream, doctor, script, fault, settings
+):
     done = doctor(upstream(script))
     assert (done.returncode, done.cured, done.settings) == (1, {fault: True}, settings)
 
@@ -237,7 +302,9 @@ def test_a_server_that_is_loading_has_not_crashed(upstream, doctor, arguments):
 
 def test_the_shown_config_has_the_urls_query_but_not_its_key(upstream, doctor):
     done = doctor(
-        upstream(lambda asked: (setattr(asked, "path", asked.path.partition("?")[0]), model()(asked))).url
+        upstream(
+            lambda asked: (setattr(asked, "path", asked.path.partition("?")[0]), model()(asked))
+        ).url
         + "?v=1&key=secret"
     )
     assert '/v1?v=1&key=***"' in done.report["config"] and "key=secret" in done.file.read_text()
@@ -245,7 +312,9 @@ def test_the_shown_config_has_the_urls_query_but_not_its_key(upstream, doctor):
 
 def test_refusals_are_named_with_their_mends(upstream, doctor):
     def script(asked):
-        roles = [message["role"] for message in asked.json["messages"]] if asked.path == CHAT else []
+        roles = (
+            [message["role"] for message in asked.json["messages"]] if asked.path == CHAT else []
+        )
         if "developer" in roles:
             return asked.answer({"error": "Unexpected message role."}, 400)
         if "system" in roles[1:]:
@@ -261,7 +330,9 @@ def test_a_refusal_of_stream_options_needs_no_setting(upstream, doctor):
     def script(asked):
         is_refused = b"stream_options" in asked.body
         return (
-            asked.answer({"error": "property 'stream_options' is unsupported"}, 400) if is_refused else model()(asked)
+            asked.answer({"error": "property 'stream_options' is unsupported"}, 400)
+            if is_refused
+            else model()(asked)
         )
 
     done = doctor(upstream(script))
@@ -271,7 +342,11 @@ def test_a_refusal_of_stream_options_needs_no_setting(upstream, doctor):
 def test_a_rule_goes_under_its_model_where_the_server_has_several(upstream, doctor):
     def script(asked):
         thinks = model(lambda: ["<think>", "Hm", "</think>", *TOKENS])
-        return asked.answer({"data": [{"id": "m"}, {"id": "other"}]}) if asked.path == "/v1/models" else thinks(asked)
+        return (
+            asked.answer({"data": [{"id": "m"}, {"id": "other"}]})
+            if asked.path == "/v1/models"
+            else thinks(asked)
+        )
 
     done = doctor(upstream(script))
     assert (done.settings, done.report["not_probed"]) == (
@@ -285,4 +360,7 @@ def test_evidence_is_only_what_the_server_sent(upstream, doctor):
     said = ["<think>Hm</think>A", " port", ".<|im_end|>"]
     done = doctor(upstream(model(lambda: ["".join(said)])))
     evidence = {each["fault"]: each["evidence"] for each in done.report["findings"]}
-    assert evidence["special_tokens"] == evidence["think_tags"] and "<think>" in evidence["special_tokens"][0]
+    assert (
+        evidence["special_tokens"] == evidence["think_tags"]
+        and "<think>" in evidence["special_tokens"][0]
+    )

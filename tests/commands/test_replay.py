@@ -10,7 +10,17 @@ from proxy.commands import stand_ins
 from proxy.recording.pasted import read_pasted
 from proxy.recording.reader import read_recording
 from proxy.recording.replay import replay
-from tests.support.events import END, NOON, ROLE, TOOLS, WITH_USAGE, chunk, completion, cut_into, text
+from tests.support.events import (
+    END,
+    NOON,
+    ROLE,
+    TOOLS,
+    WITH_USAGE,
+    chunk,
+    completion,
+    cut_into,
+    text,
+)
 from tests.support.sockets import ROOT, ssefix, wait_for
 from tests.support.strict_client import Heard
 
@@ -35,19 +45,25 @@ def recording(proxy, tmp_path):
         (stand_ins.ovai, "auto"),
     ],
 )
-def test_a_replay_gives_the_message_that_the_client_got(stand_in, recording, make, profile, members):
+def test_a_replay_gives_the_message_that_the_client_got(
+    stand_in, recording, make, profile, members
+):
     client = recording(stand_in(make), f'profile = "{profile}"')
     for count in (1, 2):  # the second request may take a route that the first one taught
         heard = client.hear(**members)
         tape = wait_for(lambda: client.tapes()[count - 1 :])[0]  # noqa: B023
-        assert Heard(replay(read_recording(tape.read_text())).stream_bytes, bool(members)).message == heard.message
+        assert (
+            Heard(replay(read_recording(tape.read_text())).stream_bytes, bool(members)).message
+            == heard.message
+        )
 
 
 @pytest.mark.parametrize(
     "script",
     [
         lambda asked: [
-            asked.write(part) for part in (b'data: {"choices":[{"delta":{"content":"\xc3', b'\xa9"}}]}\n\n', END)
+            asked.write(part)
+            for part in (b'data: {"choices":[{"delta":{"content":"\xc3', b'\xa9"}}]}\n\n', END)
         ],
         lambda asked: (asked.write(ROLE + text("No")), asked.cut()),
     ],
@@ -61,18 +77,27 @@ def test_raw_prints_the_bytes_that_the_client_got(upstream, recording, script):
 
 @pytest.mark.parametrize("profile", ["auto", "off"])
 @pytest.mark.parametrize(("status", "body"), [(200, NOON), (429, '{"error": "slow down"}')])
-def test_answers_and_errors_are_recorded_with_or_without_repairs(upstream, recording, profile, status, body):
+def test_answers_and_errors_are_recorded_with_or_without_repairs(
+    upstream, recording, profile, status, body
+):
     client = recording(upstream(lambda asked: asked.answer(body, status)), f'profile = "{profile}"')
     client.chat()
     after = replay(read_recording(wait_for(client.tapes)[0].read_text())).after
-    assert (after.failure.message if after.failure else after.content) == ("Noon" if status == 200 else "slow down")
+    assert (after.failure.message if after.failure else after.content) == (
+        "Noon" if status == 200 else "slow down"
+    )
 
 
 def test_a_recording_is_private_readable_and_free_of_keys(upstream, recording):
     def echoes(asked):
-        asked.answer(ROLE + text(asked.headers["authorization"]) + END, headers={"set-cookie": "id=secret-cookie"})
+        asked.answer(
+            ROLE + text(asked.headers["authorization"]) + END,
+            headers={"set-cookie": "id=secret-cookie"},
+        )
 
-    client = recording(upstream(echoes), 'api_key = "secret-upstream"', 'api_keys = ["secret-proxy"]')
+    client = recording(
+        upstream(echoes), 'api_key = "secret-upstream"', 'api_keys = ["secret-proxy"]'
+    )
     client.hear(
         headers={"authorization": "Bearer secret-proxy", "cookie": "id=secret-client"},
         api_key="secret-body",
@@ -81,19 +106,29 @@ def test_a_recording_is_private_readable_and_free_of_keys(upstream, recording):
     tape = wait_for(client.tapes)[0]
     records = [json.loads(line) for line in tape.read_text().splitlines()]
     assert "secret" not in tape.read_text() and "When is high tide?" in tape.read_text()
-    assert [record.get("kind") for record in records[:5]] == [None, "upstream", "ask", "reply", "body"]
+    assert [record.get("kind") for record in records[:5]] == [
+        None,
+        "upstream",
+        "ask",
+        "reply",
+        "body",
+    ]
     assert [stat.S_IMODE(path.stat().st_mode) for path in (tape, tape.parent)] == [0o600, 0o700]
 
 
 def test_only_faults_are_kept_on_request(upstream, recording):
     replies = {"healthy": NOON, "roleless": text("Noon") + END, "unfinished": ROLE + text("No")}
     client = recording(
-        upstream(lambda asked: asked.write(replies[asked.json["model"]])), server='record_only = "faults"'
+        upstream(lambda asked: asked.write(replies[asked.json["model"]])),
+        server='record_only = "faults"',
     )
     for model in replies:
         client.hear(model=model)
     tapes = wait_for(lambda: len(client.tapes()) >= 2 and client.tapes())
-    assert {read_recording(tape.read_text()).request.model for tape in tapes} == {"roleless", "unfinished"}
+    assert {read_recording(tape.read_text()).request.model for tape in tapes} == {
+        "roleless",
+        "unfinished",
+    }
 
 
 def test_the_oldest_recordings_go_at_the_cap_and_other_files_stay(upstream, recording, tmp_path):
@@ -101,13 +136,23 @@ def test_the_oldest_recordings_go_at_the_cap_and_other_files_stay(upstream, reco
     (mine := tmp_path / "tapes" / "mine.txt").write_text("x" * 9000)
     for number in range(8):
         client.hear(model=f"number-{number}")
-        wait_for(lambda: "number-%d" % number in "".join(tape.read_text() for tape in client.tapes()[-1:]))  # noqa: B023, UP031
+        wait_for(
+            lambda: (
+                "number-%d" % number in "".join(tape.read_text() for tape in client.tapes()[-1:])
+            )
+        )
     assert 2500 < sum(tape.stat().st_size for tape in client.tapes()) <= 5000 and mine.exists()
 
 
-def test_a_disk_that_takes_no_more_does_not_harm_the_stream(upstream, recording, monkeypatch, caplog):
+def test_a_disk_that_takes_no_more_does_not_harm_the_stream(
+    upstream, recording, monkeypatch, caplog
+):
     def full(path, *rest):
-        return real_open("/dev/full", os.O_WRONLY) if str(path).endswith(".part") else real_open(path, *rest)
+        return (
+            real_open("/dev/full", os.O_WRONLY)
+            if str(path).endswith(".part")
+            else real_open(path, *rest)
+        )
 
     if not os.path.exists("/dev/full"):
         pytest.skip("needs /dev/full")
@@ -120,13 +165,20 @@ def test_a_disk_that_takes_no_more_does_not_harm_the_stream(upstream, recording,
 
 def test_a_recording_of_format_1_opens():
     done = ssefix("replay", ROOT / "docs/localai.jsonl")
-    for shown in ("High│High│ t", "first_token_echo", "(dropped)", "arrived", "".join(stand_ins.ANSWER)):
+    for shown in (
+        "High│High│ t",
+        "first_token_echo",
+        "(dropped)",
+        "arrived",
+        "".join(stand_ins.ANSWER),
+    ):
         assert shown in done.out
 
 
 def test_a_recording_opens_in_a_code_fence_with_its_keys_sorted():
     lines = [
-        json.dumps(json.loads(line), sort_keys=True) for line in (ROOT / "docs/localai.jsonl").read_text().splitlines()
+        json.dumps(json.loads(line), sort_keys=True)
+        for line in (ROOT / "docs/localai.jsonl").read_text().splitlines()
     ]
     done = ssefix("replay", "--json", stdin="\n".join(["```json", *lines, "```"]))
     assert json.loads(done.out)["message"]["content"] == "".join(stand_ins.ANSWER)
@@ -138,13 +190,16 @@ METER = "\r100   281    0   204  100    77    169     63  0:00:01  0:00:01 --:--
 PASTES = {
     "curl -N": SCRAP,
     "curl -i": HEAD + SCRAP,
-    "curl -v": "*   Trying 127.0.0.1:8080...\n> POST /v1 HTTP/1.1\n>\n< HTTP/1.1 200 OK\n< Server: x\n<\n" + SCRAP,
+    "curl -v": "*   Trying 127.0.0.1:8080...\n> POST /v1 HTTP/1.1\n>\n< HTTP/1.1 200 OK\n< Server: x\n<\n"
+    + SCRAP,
     "no blank lines": (HEAD + SCRAP).replace("\n\n", "\n").rstrip(),
     "in a fence, with its command": f"```\n$ curl -N localhost -d '\n{{\"stream\": true}}'\n{SCRAP}```",
     "quoted": "".join(f"> {line}\n" for line in SCRAP.splitlines()),
     "in a log": "".join(f"api-1  | 12:00:01 {line}\n" for line in SCRAP.splitlines() if line),
     "with curl's meter": SCRAP.replace("data:", METER + "data:") + METER,
-    "wrapped": "\n".join(piece for line in SCRAP.splitlines() for piece in cut_into(line, 83) or [""]),
+    "wrapped": "\n".join(
+        piece for line in SCRAP.splitlines() for piece in cut_into(line, 83) or [""]
+    ),
     "with remarks": SCRAP.replace("}\n\n", "}  <-- here\n[snip]\ndata: ...\n"),
     "indented": "".join(f"    {line}\n" for line in SCRAP.splitlines()),
 }
@@ -153,13 +208,19 @@ PASTES = {
 @pytest.mark.parametrize("paste", PASTES.values(), ids=PASTES)
 def test_output_is_read_as_people_paste_it(paste):
     outcome = replay(read_pasted(paste, None))
-    assert (outcome.after.content, outcome.after.reasoning, outcome.after.failure) == ("潮!", "Hm", None)
+    assert (outcome.after.content, outcome.after.reasoning, outcome.after.failure) == (
+        "潮!",
+        "Hm",
+        None,
+    )
     assert outcome.repairs == {"tag_fragment": 1}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_output_is_read_as_windows_saves_it_from_standard_input(encoding):
-    report = json.loads(ssefix("replay", "--json", stdin=(HEAD + SCRAP).replace("\n", "\r\n").encode(encoding)).out)
+    report = json.loads(
+        ssefix("replay", "--json", stdin=(HEAD + SCRAP).replace("\n", "\r\n").encode(encoding)).out
+    )
     assert (report["message"]["content"], report["profile"], report["repairs"]) == (
         "潮!",
         "llamacpp",
@@ -169,11 +230,18 @@ def test_output_is_read_as_windows_saves_it_from_standard_input(encoding):
 
 def test_an_unstreamed_reply_and_an_error_are_read_too():
     assert replay(read_pasted(completion({"content": "Noon"}), None)).after.content == "Noon"
-    assert replay(read_pasted('HTTP/2 429\n\n{"error": "slow down"}', None)).after.failure.message == "slow down"
+    assert (
+        replay(read_pasted('HTTP/2 429\n\n{"error": "slow down"}', None)).after.failure.message
+        == "slow down"
+    )
 
 
 def test_rules_that_are_off_are_named_and_a_profile_or_config_turns_them_on(tmp_path):
-    paste = ROLE + text("<think>Hm</think>", '<tool_call>{"name": "tide", "arguments": {}}</tool_call>Done.') + END
+    paste = (
+        ROLE
+        + text("<think>Hm</think>", '<tool_call>{"name": "tide", "arguments": {}}</tool_call>Done.')
+        + END
+    )
     (file := tmp_path / "c.toml").write_text(
         'upstreams.a.url = "a"\nupstreams.b = { url = "b", rules.think_tags = true }'
     )
@@ -182,12 +250,17 @@ def test_rules_that_are_off_are_named_and_a_profile_or_config_turns_them_on(tmp_
     )
     for arguments in (("--profile", "granite"), ("--config", file, "--upstream", "b")):
         assert (
-            json.loads(ssefix("replay", "--json", *arguments, stdin=paste).out)["message"]["reasoning_content"] == "Hm"
+            json.loads(ssefix("replay", "--json", *arguments, stdin=paste).out)["message"][
+                "reasoning_content"
+            ]
+            == "Hm"
         )
 
 
 def test_a_models_text_stays_text_on_the_screen():
-    done = ssefix("replay", stdin=chunk({"role": "assistant", "content": "\x1b]0;x\x07[bold]:smile:"}) + END)
+    done = ssefix(
+        "replay", stdin=chunk({"role": "assistant", "content": "\x1b]0;x\x07[bold]:smile:"}) + END
+    )
     assert r"\x1b]0;x\x07[bold]:smile:" in done.out and "\x1b" not in done.out
 
 

@@ -26,12 +26,21 @@ def test_check_fails_on_a_bad_file(tmp_path):
 
 
 def test_rules_lists_every_rule_and_profile():
-    assert {line.split()[0] for line in ssefix("rules").out.splitlines() if line.strip()} >= {*RULES, *MENDS, *PROFILES}
+    assert {line.split()[0] for line in ssefix("rules").out.splitlines() if line.strip()} >= {
+        *RULES,
+        *MENDS,
+        *PROFILES,
+    }
 
 
 def test_the_demo_shows_before_and_after_and_ends():
     done = ssefix("demo")
-    assert done.returncode == 0 and "High│High│ t" in done.out and "<think" in done.out and "∅│∅│∅" in done.out
+    assert (
+        done.returncode == 0
+        and "High│High│ t" in done.out
+        and "<think" in done.out
+        and "∅│∅│∅" in done.out
+    )
     assert "│".join(stand_ins.ANSWER) in done.out
     assert "<tool_call>│tide" in done.out and '{"port":"Hull"}' in done.out
 

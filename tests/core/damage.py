@@ -9,7 +9,21 @@ from hypothesis import strategies as st
 from proxy.core.rules import RULES
 from tests.support.events import ENVELOPE, WITH_USAGE, usage
 
-TOKENS = [" High", " tide", " ha", ".", " é", " 潮", " 🌊", ' "q"', " \\", " <", " {", " a\nb", " \u2028x"]
+TOKENS = [
+    " High",
+    " tide",
+    " ha",
+    ".",
+    " é",
+    " 潮",
+    " 🌊",
+    ' "q"',
+    " \\",
+    " <",
+    " {",
+    " a\nb",
+    " \u2028x",
+]
 USAGE = usage(5, 40)
 
 
@@ -22,12 +36,19 @@ class Message:
 
     @property
     def as_heard(self):
-        choice = ("".join(self.content), "".join(self.reasoning), self.calls, "tool_calls" if self.calls else "stop")
+        choice = (
+            "".join(self.content),
+            "".join(self.reasoning),
+            self.calls,
+            "tool_calls" if self.calls else "stop",
+        )
         return [choice], USAGE, False
 
 
 tokens = st.lists(st.sampled_from(TOKENS), max_size=8)
-tide = st.text(st.sampled_from('ab"\\{}é🌊\n '), max_size=6).map(lambda port: ("tide", {"port": port}))
+tide = st.text(st.sampled_from('ab"\\{}é🌊\n '), max_size=6).map(
+    lambda port: ("tide", {"port": port})
+)
 messages = st.builds(
     Message,
     reasoning=tokens.map(lambda rest: ["Hm", *rest] if rest else []),
@@ -45,7 +66,10 @@ def damaged(message, random):
     """Return the bytes, and the rules that have to be turned on for them."""
     faults = {random.choice([*group, *[None] * len(group)]) for group in EXCLUSIVE_FAULTS} - {None}
     if len({json.dumps(call) for call in message.calls}) < len(message.calls):
-        faults -= {"id missing", "id shared"}  # without ids, an identical call cannot be told from a repeat
+        faults -= {
+            "id missing",
+            "id shared",
+        }  # without ids, an identical call cannot be told from a repeat
     if "id changes" in faults:
         faults -= {"header repeated"}  # a new id with a name is, by definition, a new call
     if faults & {"id missing", "id shared"} and faults & {"index missing", "index reused"}:
@@ -94,27 +118,38 @@ EXCLUSIVE_FAULTS = [
 
 
 def _cut(whole, random):
-    bounds = sorted({0, len(whole), *(random.randint(0, len(whole)) for _ in range(len(whole) // 4))})
+    bounds = sorted(
+        {0, len(whole), *(random.randint(0, len(whole)) for _ in range(len(whole) // 4))}
+    )
     return [whole[start:end] for start, end in itertools.pairwise(bounds)]
 
 
 def _text_deltas(message, random, faults):
     reasoning, content = message.reasoning, message.content
     if "think_tags" in faults and reasoning:
-        reasoning, content = [], _cut(f"<think>\n{''.join(reasoning)}\n</think>\n\n{''.join(content)}", random)
-    if "harmony" in faults:
-        channels = (
-            f"<|channel|>analysis<|message|>{''.join(reasoning)}<|end|><|start|>assistant<|channel|>final<|message|>"
+        reasoning, content = (
+            [],
+            _cut(f"<think>\n{''.join(reasoning)}\n</think>\n\n{''.join(content)}", random),
         )
+    if "harmony" in faults:
+        channels = f"<|channel|>analysis<|message|>{''.join(reasoning)}<|end|><|start|>assistant<|channel|>final<|message|>"
         reasoning, content = [], _cut(channels + "".join(content), random)
     if "text_tool_calls" in faults:
-        blocks = (json.dumps({"name": name, "arguments": arguments}) for name, arguments in message.calls)
-        content = content + _cut("\n".join(f"<tool_call>{block}</tool_call>" for block in blocks), random)
+        blocks = (
+            json.dumps({"name": name, "arguments": arguments}) for name, arguments in message.calls
+        )
+        content = content + _cut(
+            "\n".join(f"<tool_call>{block}</tool_call>" for block in blocks), random
+        )
     if faults & {"special_tokens", "stop_strings"}:
-        content = content + _cut("<|im_end|>" if "special_tokens" in faults else "\nGuest: hi", random)
+        content = content + _cut(
+            "<|im_end|>" if "special_tokens" in faults else "\nGuest: hi", random
+        )
     if "cumulative_content" in faults:
         content = ["".join(content[: end + 1]) for end in range(len(content))]
-    deltas = [{"reasoning_content": token} for token in reasoning] + [{"content": token} for token in content]
+    deltas = [{"reasoning_content": token} for token in reasoning] + [
+        {"content": token} for token in content
+    ]
     return deltas[:1] + deltas if "first_token_echo" in faults else deltas
 
 
@@ -124,14 +159,28 @@ def _fragments(arguments, random, faults):
         return [arguments]
     if "arguments empty" in faults and not arguments:
         return []
-    fragments = _cut(json.dumps(spelled) if "arguments encoded twice" in faults else spelled, random)
-    return ["{}"] * ("arguments placeholder" in faults) + fragments + [spelled] * ("arguments sent again" in faults)
+    fragments = _cut(
+        json.dumps(spelled) if "arguments encoded twice" in faults else spelled, random
+    )
+    return (
+        ["{}"] * ("arguments placeholder" in faults)
+        + fragments
+        + [spelled] * ("arguments sent again" in faults)
+    )
 
 
 def _call_deltas(number, name, arguments, random, faults):
-    call_id = None if "id missing" in faults else "call" if "id shared" in faults else f"call{number}"
+    call_id = (
+        None if "id missing" in faults else "call" if "id shared" in faults else f"call{number}"
+    )
     header = {"id": call_id, "type": None if "type missing" in faults else "function"}
-    names = ["", name] if "name late" in faults else [name[:2], name[2:]] if "name in pieces" in faults else [name]
+    names = (
+        ["", name]
+        if "name late" in faults
+        else [name[:2], name[2:]]
+        if "name in pieces" in faults
+        else [name]
+    )
     entries = [
         header | {"function": {"name": names[0], "arguments": ""}},
         *({"function": {"name": n}} for n in names[1:]),
@@ -140,12 +189,19 @@ def _call_deltas(number, name, arguments, random, faults):
         entry = {"function": {"arguments": fragment}}
         if "header repeated" in faults:
             entry = header | {"function": {"name": name, "arguments": fragment}}
-        entries.append(entry | {"id": f"drift{number}.{position}"} if "id changes" in faults else entry)
+        entries.append(
+            entry | {"id": f"drift{number}.{position}"} if "id changes" in faults else entry
+        )
     index = (
-        None if "index missing" in faults else 0 if "index reused" in faults else number + ("index from one" in faults)
+        None
+        if "index missing" in faults
+        else 0
+        if "index reused" in faults
+        else number + ("index from one" in faults)
     )
     return [
-        {"tool_calls": [{k: v for k, v in ({"index": index} | entry).items() if v is not None}]} for entry in entries
+        {"tool_calls": [{k: v for k, v in ({"index": index} | entry).items() if v is not None}]}
+        for entry in entries
     ]
 
 
@@ -170,7 +226,8 @@ def _stream(message, random, faults):
         choices.append({"index": 0, "delta": {}, "finish_reason": "stop"})
 
     chunks = [
-        {"choices": [choice]} | ({"usage": usage(5, 1)} if "usage everywhere" in faults else {}) for choice in choices
+        {"choices": [choice]} | ({"usage": usage(5, 1)} if "usage everywhere" in faults else {})
+        for choice in choices
     ]
     if "usage on finish" in faults or "stream_options" not in message.request:
         chunks[-1]["usage"] = USAGE
@@ -187,4 +244,6 @@ def _stream(message, random, faults):
     if "json lines" in faults:
         return "\n".join(lines).encode()
     separator = "\r\n\r\n" if "crlf" in faults else "\n" if "one newline" in faults else "\n\n"
-    return "".join(f"data: {line}{separator}" for line in lines + ["[DONE]"] * ("done missing" not in faults)).encode()
+    return "".join(
+        f"data: {line}{separator}" for line in lines + ["[DONE]"] * ("done missing" not in faults)
+    ).encode()

@@ -9,7 +9,11 @@ from tests.support.events import DONE, END, TOOLS, WITH_USAGE, chunk, event, oll
 from tests.support.offline import begun, chat_request, repaired, sent
 
 SCHEMA = {"type": "object", "properties": {"time": {"type": "string"}}}
-HULL = {"id": "c1", "type": "function", "function": {"name": "tide", "arguments": '{"port":"Hull"}'}}
+HULL = {
+    "id": "c1",
+    "type": "function",
+    "function": {"name": "tide", "arguments": '{"port":"Hull"}'},
+}
 
 
 def user(*parts):
@@ -22,7 +26,10 @@ def image(url):
 
 def test_a_conversation_maps_to_ollama():
     messages = [
-        {"role": "developer", "content": [{"type": "text", "text": "Be"}, {"type": "text", "text": "brief."}]},
+        {
+            "role": "developer",
+            "content": [{"type": "text", "text": "Be"}, {"type": "text", "text": "brief."}],
+        },
         *user({"type": "text", "text": "This?"}, image("data:image/png;base64,AAAA")),
         {"role": "assistant", "content": None, "reasoning_content": "Hm", "tool_calls": [HULL]},
         {"role": "tool", "tool_call_id": "c1", "content": [{"type": "text", "text": "12:00"}]},
@@ -45,7 +52,11 @@ def test_a_conversation_maps_to_ollama():
             {"num_predict": 9, "temperature": 0, "stop": ["END"], "num_ctx": 8},
         ),
         ({"response_format": {"type": "json_object"}}, "format", "json"),
-        ({"response_format": {"type": "json_schema", "json_schema": {"schema": SCHEMA}}}, "format", SCHEMA),
+        (
+            {"response_format": {"type": "json_schema", "json_schema": {"schema": SCHEMA}}},
+            "format",
+            SCHEMA,
+        ),
         ({"response_format": {"type": "text"}}, "format", None),
         ({"reasoning_effort": "none"}, "think", False),
         ({"reasoning": {"effort": "minimal"}, "reasoning_effort": "high"}, "think", "low"),
@@ -72,7 +83,10 @@ def test_what_cannot_be_expressed_is_refused_by_name_unless_dropped(api, field, 
         sent(api, **members)
     assert refusal.value.status == 400
     assert (
-        b"example.com" not in calls.first_call(api, chat_request(**members).rewritten(Rewrite(drop=(field,)), "m")).body
+        b"example.com"
+        not in calls.first_call(
+            api, chat_request(**members).rewritten(Rewrite(drop=(field,)), "m")
+        ).body
     )
 
 
@@ -82,16 +96,27 @@ def test_ovai_changes_only_streamed_requests():
 
 
 def test_an_ollama_reply_becomes_a_stream_that_needs_no_repair():
-    calls = [{"function": {"name": "tide", "arguments": {"port": "Hull"}}}, {"function": {"name": "clock"}}]
-    body = ollama_line(message={"thinking": "Hm"}) + ollama_line("Noon", logprobs=[{"token": "Noon"}])
-    last = ollama_line("", True, {"tool_calls": calls}, done_reason="stop", eval_count=2, total_duration=9)
+    calls = [
+        {"function": {"name": "tide", "arguments": {"port": "Hull"}}},
+        {"function": {"name": "clock"}},
+    ]
+    body = ollama_line(message={"thinking": "Hm"}) + ollama_line(
+        "Noon", logprobs=[{"token": "Noon"}]
+    )
+    last = ollama_line(
+        "", True, {"tool_calls": calls}, done_reason="stop", eval_count=2, total_duration=9
+    )
     heard = repaired(body + last, **WITH_USAGE)
     assert heard.message == (
         [("Noon", "Hm", [("tide", {"port": "Hull"}), ("clock", {})], "tool_calls")],
         usage(0, 2),
         False,
     )
-    assert heard.chunks[-1]["total_duration"] == 9 and b'"token":"Noon"' in heard.body and not heard.repairs
+    assert (
+        heard.chunks[-1]["total_duration"] == 9
+        and b'"token":"Noon"' in heard.body
+        and not heard.repairs
+    )
 
 
 def test_an_ollama_reply_without_its_done_line_is_an_error():
@@ -118,10 +143,18 @@ def test_granite_goes_raw_except_with_tools():
 def test_sampling_grammar_and_format_reach_the_raw_route():
     form = {"type": "json_schema", "json_schema": {"schema": SCHEMA}}
     request = chat_request(
-        min_p=0.1, grammar="root", response_format=form, max_completion_tokens=9, logprobs=True, top_logprobs=3
+        min_p=0.1,
+        grammar="root",
+        response_format=form,
+        max_completion_tokens=9,
+        logprobs=True,
+        top_logprobs=3,
     )
     body = json.loads(calls.raw_completion_call(request, b'{"prompt": "P"}').body)
-    assert body.items() >= {"prompt": "P", "min_p": 0.1, "grammar": "root", "max_tokens": 9, "n_probs": 3}.items()
+    assert (
+        body.items()
+        >= {"prompt": "P", "min_p": 0.1, "grammar": "root", "max_tokens": 9, "n_probs": 3}.items()
+    )
     assert body["json_schema"] == SCHEMA and "messages" not in body
 
 

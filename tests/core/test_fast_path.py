@@ -45,8 +45,12 @@ SHAPES = {
     "a clock": lambda token, n: text(token, created=1775500000 + n // 3),
     "localai": lambda token, n: text(token, usage=usage(0, 0)),
     "reasoning": lambda token, n: text(token, key="reasoning_content"),
-    "two keys": lambda token, n: chunk({"content": "", "reasoning": token, "reasoning_details": [{"text": token}]}),
-    "parts": lambda token, n: chunk({"content": [{"type": "thinking", "thinking": [{"type": "text", "text": token}]}]}),
+    "two keys": lambda token, n: chunk(
+        {"content": "", "reasoning": token, "reasoning_details": [{"text": token}]}
+    ),
+    "parts": lambda token, n: chunk(
+        {"content": [{"type": "thinking", "thinking": [{"type": "text", "text": token}]}]}
+    ),
     "crlf": lambda token, n: text(token).replace("\n", "\r\n"),
     "go": lambda token, n: chunk({"role": "assistant", "content": token}).replace("&", r"\u0026"),
     "no envelope": lambda token, n: (
@@ -56,9 +60,29 @@ SHAPES = {
     "arguments with a header": lambda token, n: call(0, "c1", "tide", token),
 }
 OPEN_CALL = call(0, "c1", "tide", '{"port":"')
-RULE_SETS = [{}, ALL_MARKER_RULES, {"final_replay": True, "cumulative_content": True, "reasoning_field": True}]
+RULE_SETS = [
+    {},
+    ALL_MARKER_RULES,
+    {"final_replay": True, "cumulative_content": True, "reasoning_field": True},
+]
 RULE_SETS += [{"reasoning_field": {"name": "content"}}]
-TOKENS = ["a", " tide", "&", "%b", "潮", "\\n", "assistant", '"', "\\", '"}', "\n", "`", "<", "<think>", "</think>"]
+TOKENS = [
+    "a",
+    " tide",
+    "&",
+    "%b",
+    "潮",
+    "\\n",
+    "assistant",
+    '"',
+    "\\",
+    '"}',
+    "\n",
+    "`",
+    "<",
+    "<think>",
+    "</think>",
+]
 TOKENS += [
     "<s>",
     "</s>",
@@ -71,14 +95,23 @@ TOKENS += [
     "",
     " one two three four five six seven eight nine ten",
 ]
-runs = st.tuples(st.sampled_from(sorted(SHAPES)), st.lists(st.sampled_from(TOKENS[:6] * 6 + TOKENS), max_size=12))
+runs = st.tuples(
+    st.sampled_from(sorted(SHAPES)), st.lists(st.sampled_from(TOKENS[:6] * 6 + TOKENS), max_size=12)
+)
 
 
-@given(st.lists(runs, max_size=4), st.sampled_from(RULE_SETS), st.sampled_from(["", "<think>"]), st.booleans())
+@given(
+    st.lists(runs, max_size=4),
+    st.sampled_from(RULE_SETS),
+    st.sampled_from(["", "<think>"]),
+    st.booleans(),
+)
 def test_it_changes_nothing_in_runs_of_like_events(runs, rules, opening, in_one_read):
     events = [ROLE, text(opening)]
     for shape, tokens in runs:
-        events += [OPEN_CALL] * ("arguments" in shape) + [SHAPES[shape](token, n) for n, token in enumerate(tokens)]
+        events += [OPEN_CALL] * ("arguments" in shape) + [
+            SHAPES[shape](token, n) for n, token in enumerate(tokens)
+        ]
     events.append("data: [DONE]\n\n")
     assert_changes_nothing(["".join(events)] if in_one_read else events, rules, **REQUEST)
 
@@ -88,17 +121,27 @@ def test_it_changes_nothing_in_runs_of_like_events(runs, rules, opening, in_one_
 @pytest.mark.parametrize("shape", SHAPES)
 def test_nearly_every_token_takes_it(monkeypatch, shape, per_read, rules):
     fed, feed = [], Pipeline.feed
-    monkeypatch.setattr(Pipeline, "feed", lambda self, chunk: (fed.append(chunk), feed(self, chunk)))
+    monkeypatch.setattr(
+        Pipeline, "feed", lambda self, chunk: (fed.append(chunk), feed(self, chunk))
+    )
     events = [SHAPES[shape](f" t{n}é", n) for n in range(1, 200)]
     reads = ["".join(events[start : start + per_read]) for start in range(0, len(events), per_read)]
-    opening, ending = (ROLE + OPEN_CALL, call(0, arguments='"}') + END_CALLS) if "arguments" in shape else (ROLE, END)
+    opening, ending = (
+        (ROLE + OPEN_CALL, call(0, arguments='"}') + END_CALLS)
+        if "arguments" in shape
+        else (ROLE, END)
+    )
     script = Script(Policy(rules=rules), **REQUEST).head().feed(opening, *reads, ending)
     assert len(fed) < 12 and script.report.outcome == "ok" and script.body.count(b" t199") >= 1
 
 
-@pytest.mark.parametrize("other", ['""', "7", r'"\ud83c"', '"a", "role": "assistant"', '"\x01"', r'"\x"', "null"])
+@pytest.mark.parametrize(
+    "other", ['""', "7", r'"\ud83c"', '"a", "role": "assistant"', '"\x01"', r'"\x"', "null"]
+)
 def test_it_takes_only_a_valid_string(other):
-    assert_changes_nothing([ROLE, text("a"), text("b"), text("X").replace('"X"', other), text("c"), END], {})
+    assert_changes_nothing(
+        [ROLE, text("a"), text("b"), text("X").replace('"X"', other), text("c"), END], {}
+    )
 
 
 @pytest.mark.parametrize(

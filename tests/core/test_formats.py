@@ -13,7 +13,19 @@ from proxy.core.rules.formats.schema import Schema
 from tests.core.test_properties import cut_at, cuts
 from tests.core.test_text_rules import HERMES, HULL, heard_in_every_form
 from tests.core.writers import M3, WRITERS
-from tests.support.events import DONE, END, END_CALLS, ROLE, TOOLS, call, chunk, cut_into, finish, text, tool
+from tests.support.events import (
+    DONE,
+    END,
+    END_CALLS,
+    ROLE,
+    TOOLS,
+    call,
+    chunk,
+    cut_into,
+    finish,
+    text,
+    tool,
+)
 from tests.support.offline import content_after, is_untouched, released_after, repaired, reply
 
 WHOLE = {"split_content": False}
@@ -21,20 +33,31 @@ QWEN = WRITERS["qwen_xml"]([HULL])
 KINDS = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
 
 keys = st.sampled_from(["a", "from", "file_path", "-i", "größe"])
-strings = st.lists(st.sampled_from([*"a1 \n\"'\\<>&{}[](),:=`é😀", "true", "</b>", "<tool_call>"]), max_size=6).map(
-    "".join
+strings = st.lists(
+    st.sampled_from([*"a1 \n\"'\\<>&{}[](),:=`é😀", "true", "</b>", "<tool_call>"]), max_size=6
+).map("".join)
+scalars = (
+    strings
+    | st.booleans()
+    | st.none()
+    | st.integers()
+    | st.floats(allow_nan=False, allow_infinity=False)
 )
-scalars = strings | st.booleans() | st.none() | st.integers() | st.floats(allow_nan=False, allow_infinity=False)
 values = st.recursive(
     scalars,
-    lambda inner: st.builds(lambda v, n: [v] * n, inner, st.integers(0, 2)) | st.dictionaries(keys, inner),
+    lambda inner: (
+        st.builds(lambda v, n: [v] * n, inner, st.integers(0, 2)) | st.dictionaries(keys, inner)
+    ),
     max_leaves=4,
 )
 
 
 def schema_of(value):
     if isinstance(value, dict):
-        return {"type": "object", "properties": {key: schema_of(member) for key, member in value.items()}}
+        return {
+            "type": "object",
+            "properties": {key: schema_of(member) for key, member in value.items()},
+        }
     if isinstance(value, list):
         return {"type": "array", "items": schema_of(value[0]) if value else {}}
     return {"type": KINDS[type(value)]}
@@ -51,7 +74,11 @@ def test_arguments_come_back_the_same_however_they_are_cut(name, arguments, posi
     calls = [(f"t{'-x' * number}", each) for number, each in enumerate(arguments)]
     tools = [{"function": {"name": name, "parameters": schema_of(each)}} for name, each in calls]
     heard = repaired(ROLE + text(*cut_at(WRITERS[name](calls), positions)) + END, tools=tools)
-    assert (json.dumps(heard.calls), heard.content, heard.finish) == (json.dumps(calls), "", "tool_calls")
+    assert (json.dumps(heard.calls), heard.content, heard.finish) == (
+        json.dumps(calls),
+        "",
+        "tool_calls",
+    )
 
 
 @pytest.mark.parametrize("name", WRITERS)
@@ -64,7 +91,9 @@ def test_what_is_no_call_leaves_in_the_chunks_that_it_came_in(name):
     own = call(0, "c1", "clock", "{}")
     for events in (text(*cut_into(said, 3)) + own, own + text(*cut_into(said, 3))):
         assert is_untouched(ROLE + events + END_CALLS, tools=TOOLS)
-    assert is_untouched(ROLE + text(*cut_into(said, 3)) + END, tools=TOOLS, rules={"text_tool_calls": False})
+    assert is_untouched(
+        ROLE + text(*cut_into(said, 3)) + END, tools=TOOLS, rules={"text_tool_calls": False}
+    )
     cut = repaired(reply(ROLE + text(said), cut=True), tools=TOOLS)
     assert (cut.content, cut.calls) == (said, [])
 
@@ -87,7 +116,11 @@ def work(said, size):
 @pytest.mark.parametrize("name", ["hermes", "qwen_xml", "minimax_m3", "gemma", "pythonic"])
 def test_work_grows_linearly(name, size):
     write, one = WRITERS[name], WRITERS[name]([("tide", {"a": ["x"]})])
-    for make in (lambda n: write([("tide", {"a": ["x<"] * n})]), lambda n: one * n + ".", lambda n: one[:-25] * n):
+    for make in (
+        lambda n: write([("tide", {"a": ["x<"] * n})]),
+        lambda n: one * n + ".",
+        lambda n: one[:-25] * n,
+    ):
         assert work(make(120), size) < 2.2 * work(make(60), size)
 
 
@@ -106,17 +139,30 @@ def test_work_grows_linearly(name, size):
             "<tool_call>tide<arg_key>metric</arg_key><arg_value>FALSE</arg_value></tool_call>",
             [("tide", {"metric": False})],
         ),
-        ("<tool_call>tide<arg_key>days</arg_key><arg_value>007</arg_value></tool_call>", [("tide", {"days": 7})]),
-        ("<tool_call>tide<arg_key>days</arg_key><arg_value>NaN</arg_value></tool_call>", [("tide", {"days": "NaN"})]),
+        (
+            "<tool_call>tide<arg_key>days</arg_key><arg_value>007</arg_value></tool_call>",
+            [("tide", {"days": 7})],
+        ),
+        (
+            "<tool_call>tide<arg_key>days</arg_key><arg_value>NaN</arg_value></tool_call>",
+            [("tide", {"days": "NaN"})],
+        ),
         ('<|tool_call>call:tide{ "port" : "H\\u0075ll" }<tool_call|>', [HULL]),
         ('[tide(port="""Hu\\\nll""",), clock()]', [HULL, ("clock", {})]),
-        ("[tide(port='\\d\\x41\n', days=(1, -.5))]", [("tide", {"port": "\\dA\n", "days": [1, -0.5]})]),
+        (
+            "[tide(port='\\d\\x41\n', days=(1, -.5))]",
+            [("tide", {"port": "\\dA\n", "days": [1, -0.5]})],
+        ),
         (
             '<|open|>tools<|sep|><|open|>call tool="tide"<|sep|><|open|>json type="object"<|sep|>{"port":"Hull"}'
             "<|close|>json<|sep|><|close|>call<|sep|><|close|>tools<|sep|>",
             [HULL],
         ),
-        ("<|channel|> commentary to=functions.tide <|constrain|> json<|message|> " + '{"port":"Hull"}<|call|>', [HULL]),
+        (
+            "<|channel|> commentary to=functions.tide <|constrain|> json<|message|> "
+            + '{"port":"Hull"}<|call|>',
+            [HULL],
+        ),
     ],
 )
 def test_the_ways_in_which_models_stray(said, calls):
@@ -160,21 +206,33 @@ def test_only_the_calls_that_end_the_reply_count():
 
 
 def test_a_traceback_opens_no_fence():
-    assert all(heard[2] == [HULL] for heard in heard_in_every_form({}, f"    f(x)\n    ~~~^^^\n{HERMES}", tools=TOOLS))
+    assert all(
+        heard[2] == [HULL]
+        for heard in heard_in_every_form({}, f"    f(x)\n    ~~~^^^\n{HERMES}", tools=TOOLS)
+    )
 
 
 def test_a_harmony_header_in_code_is_text():
     said = "Use `<|channel|>analysis<|message|>` there."
-    assert {heard[:2] for heard in heard_in_every_form({}, f"<|channel|>final<|message|>{said}")} == {(said, "")}
+    assert {
+        heard[:2] for heard in heard_in_every_form({}, f"<|channel|>final<|message|>{said}")
+    } == {(said, "")}
 
 
 def test_kimis_call_keeps_its_id():
-    assert b'"id":"functions.tide:0"' in repaired(text(WRITERS["kimi_k2"]([HULL])) + END, tools=TOOLS).body
+    assert (
+        b'"id":"functions.tide:0"'
+        in repaired(text(WRITERS["kimi_k2"]([HULL])) + END, tools=TOOLS).body
+    )
 
 
 def test_a_chunk_waits_whole_and_only_while_it_must():
     assert content_after(ROLE + text("a", " b<"), tools=TOOLS) == "a"
-    assert [each["content"] for each in released_after(text("a", " b<", "c"), tools=TOOLS)] == ["a", " b<", "c"]
+    assert [each["content"] for each in released_after(text("a", " b<", "c"), tools=TOOLS)] == [
+        "a",
+        " b<",
+        "c",
+    ]
     assert content_after(ROLE + text("a", " b<", "tool_call>")) == "a b<tool_call>"
     assert content_after(ROLE + text("[", "See"), tools=TOOLS) == "[See"
     assert content_after(ROLE + text("Hm", key="reasoning") + text("\n\n")) == "\n\n"
@@ -183,15 +241,29 @@ def test_a_chunk_waits_whole_and_only_while_it_must():
 @pytest.mark.parametrize("tools", [TOOLS, None])
 @pytest.mark.parametrize("held", ["\n", " to", "a["])
 def test_reasoning_never_overtakes_held_text(held, tools):
-    body = ROLE + text(held) + text("Hm<", key="reasoning") + text("]") + text("Hm", key="reasoning") + END
+    body = (
+        ROLE
+        + text(held)
+        + text("Hm<", key="reasoning")
+        + text("]")
+        + text("Hm", key="reasoning")
+        + END
+    )
     assert is_untouched(body, tools=tools)
 
 
 @pytest.mark.parametrize("key", ["reasoning", "reasoning_content"])
 @pytest.mark.parametrize("blank", ["", text("\n\n")])
 def test_a_call_that_ends_the_reasoning(key, blank):
-    heard = repaired(ROLE + text(*cut_into("Look.\n" + QWEN, 3), key=key) + blank + END, tools=TOOLS)
-    assert (heard.reasoning, heard.content.strip(), heard.calls, heard.finish) == ("Look.\n", "", [HULL], "tool_calls")
+    heard = repaired(
+        ROLE + text(*cut_into("Look.\n" + QWEN, 3), key=key) + blank + END, tools=TOOLS
+    )
+    assert (heard.reasoning, heard.content.strip(), heard.calls, heard.finish) == (
+        "Look.\n",
+        "",
+        [HULL],
+        "tool_calls",
+    )
 
 
 @pytest.mark.parametrize("rules", [{}, {"text_tool_calls": True}])
@@ -210,7 +282,9 @@ def test_a_call_that_was_only_drafted(rules):
 
 @pytest.mark.parametrize("rules", [{}, {"text_tool_calls": True}, {"think_tags": True}])
 def test_a_call_that_ends_an_open_think_block(rules):
-    assert all(heard[2] == [HULL] for heard in heard_in_every_form(rules, f"<think>Hm.{QWEN}", tools=TOOLS))
+    assert all(
+        heard[2] == [HULL] for heard in heard_in_every_form(rules, f"<think>Hm.{QWEN}", tools=TOOLS)
+    )
 
 
 def test_harmony_calls_anywhere_only_when_asked():
@@ -221,13 +295,19 @@ def test_harmony_calls_anywhere_only_when_asked():
 
 ROUTE = [
     tool(
-        "route", ports="array", note="string", either={"type": ["string", "array"]}, stops={"items": {"type": "object"}}
+        "route",
+        ports="array",
+        note="string",
+        either={"type": ["string", "array"]},
+        stops={"items": {"type": "object"}},
     )
 ]
 
 
 def retyped(arguments, size):
-    events = call(0, "c1", "route", "") + "".join(call(0, arguments=part) for part in cut_into(arguments, size))
+    events = call(0, "c1", "route", "") + "".join(
+        call(0, arguments=part) for part in cut_into(arguments, size)
+    )
     return ROLE + events + END_CALLS
 
 
@@ -235,23 +315,34 @@ def retyped(arguments, size):
 def test_argument_types(size):
     given_ = {"note": "[1]", "ports": '["Hull"]', "stops": json.dumps(['{"a": "[]"}', {}])}
     heard = repaired(retyped(json.dumps(given_), size), tools=ROUTE, rules={"argument_types": True})
-    assert heard.calls == [("route", {"note": "[1]", "ports": ["Hull"], "stops": [{"a": "[]"}, {}]})]
-    healthy = json.dumps({"note": '"ports": "[1]"', "either": "[1]", "ports": ["[1]"], "other": "[1]"})
+    assert heard.calls == [
+        ("route", {"note": "[1]", "ports": ["Hull"], "stops": [{"a": "[]"}, {}]})
+    ]
+    healthy = json.dumps(
+        {"note": '"ports": "[1]"', "either": "[1]", "ports": ["[1]"], "other": "[1]"}
+    )
     assert is_untouched(retyped(healthy, size), tools=ROUTE, rules={"argument_types": True})
     for stays in ("Hull", '{"a":1}', "[1,"):
-        heard = repaired(retyped(json.dumps({"ports": stays}), size), tools=ROUTE, rules={"argument_types": True})
+        heard = repaired(
+            retyped(json.dumps({"ports": stays}), size), tools=ROUTE, rules={"argument_types": True}
+        )
         assert heard.calls == [("route", {"ports": stays})]
 
 
 def test_argument_types_releases_a_cut_string():
     body = ROLE + call(0, "c1", "route", '{"ports": "[1,')
-    assert b"[1," in repaired(reply(body, cut=True), tools=ROUTE, rules={"argument_types": True}).body
+    assert (
+        b"[1," in repaired(reply(body, cut=True), tools=ROUTE, rules={"argument_types": True}).body
+    )
 
 
 @pytest.mark.parametrize(
     ("events", "content"),
     [
-        (text("A", "B", "C", "D", key="reasoning") + text("No", "on"), "<think>\nABCD\n</think>\n\nNoon"),
+        (
+            text("A", "B", "C", "D", key="reasoning") + text("No", "on"),
+            "<think>\nABCD\n</think>\n\nNoon",
+        ),
         (chunk({"reasoning_content": "A", "content": "Noon"}), "<think>\nA\n</think>\n\nNoon"),
         (text("A", key="reasoning") + call(0, "c1", "clock", "{}"), "<think>\nA\n</think>\n\n"),
         (text("A", key="reasoning"), "<think>\nA\n</think>\n\n"),
@@ -265,6 +356,8 @@ def test_reasoning_into_a_think_block(events, content):
 
 def test_a_ring_of_references_is_followed_once_and_a_members_schema_is_made_once():
     ring = {"$ref": "#/$defs/a"}
-    schema = Schema.of(ring | {"$defs": {"a": {"anyOf": [ring, {"type": "array"}], "additionalProperties": ring}}})
+    schema = Schema.of(
+        ring | {"$defs": {"a": {"anyOf": [ring, {"type": "array"}], "additionalProperties": ring}}}
+    )
     assert (len(schema.options), schema.types) == (4, {"array"})
     assert schema.member("one") is schema.member("another")

@@ -73,7 +73,9 @@ def test_the_scrap_goes_however_it_is_tokenized(scrap):
     assert (heard.reasoning, heard.content) == ("Hm", "Noon")
 
 
-@pytest.mark.parametrize("tokens", [("<", "th", ">Tide"), ("<",), ("<think", "er>"), ("<think>", "Hm")])
+@pytest.mark.parametrize(
+    "tokens", [("<", "th", ">Tide"), ("<",), ("<think", "er>"), ("<think>", "Hm")]
+)
 def test_an_answer_that_opens_like_the_tag_is_untouched(tokens):
     assert is_untouched(ROLE + text(*tokens) + END)
 
@@ -83,14 +85,24 @@ def test_a_held_scrap_is_released_when_the_stream_fails():
 
 
 def test_a_lump_is_split_and_its_extras_stand_once():
-    heard = repaired(ROLE + chunk({"content": LUMP}, choice={"logprobs": {"content": ["lp"]}}, berth=7) + END)
-    assert heard.deltas[:6] == ["High", " tide", " is", " at", " noon.", "\n\n  Low"] and heard.content == LUMP
+    heard = repaired(
+        ROLE + chunk({"content": LUMP}, choice={"logprobs": {"content": ["lp"]}}, berth=7) + END
+    )
+    assert (
+        heard.deltas[:6] == ["High", " tide", " is", " at", " noon.", "\n\n  Low"]
+        and heard.content == LUMP
+    )
     assert [heard.body.count(part) for part in (b'"lp"', b"berth")] == [1, 1]
 
 
 @pytest.mark.parametrize(
     "deltas",
-    [("High tide", " is at noon, and", " low tide is at six"), ("x" * 200,), ("| - | - | - |",), ("中华人民",)],
+    [
+        ("High tide", " is at noon, and", " low tide is at six"),
+        ("x" * 200,),
+        ("| - | - | - |",),
+        ("中华人民",),
+    ],
 )
 def test_batches_and_long_tokens_are_no_lumps(deltas):
     assert is_untouched(ROLE + text(*deltas) + END)
@@ -99,7 +111,10 @@ def test_batches_and_long_tokens_are_no_lumps(deltas):
 def test_every_splits_steady_batches():
     assert (
         len(
-            repaired(ROLE + text("High tide", " is at noon now") + END, rules={"split_content": {"every": True}}).deltas
+            repaired(
+                ROLE + text("High tide", " is at noon now") + END,
+                rules={"split_content": {"every": True}},
+            ).deltas
         )
         == 5
     )
@@ -115,7 +130,10 @@ def test_tokens_are_used_only_if_they_spell_the_lump():
 def test_pieces_come_at_a_models_pace_and_faster_where_the_lag_would_be_too_long():
     short, long = (begun().feed(ROLE + text("word " * words)) for words in (5, 1000))
     assert [short.wait(0.02).body.count(b"word") for _ in range(5)] == [2, 3, 4, 5, 5]
-    assert 400 < long.wait(0.25).body.count(b"word") < 600 and long.wait(0.25).body.count(b"word") == 1000
+    assert (
+        400 < long.wait(0.25).body.count(b"word") < 600
+        and long.wait(0.25).body.count(b"word") == 1000
+    )
 
 
 def test_a_tool_call_sends_the_rest_at_once():
@@ -124,22 +142,30 @@ def test_a_tool_call_sends_the_rest_at_once():
 
 
 def test_an_empty_stream_is_asked_for_again_inside_one_response():
-    heard = repaired(ROLE + text("", "", "") + finish() + trailer(5, 40) + DONE, NATIVE, **WITH_USAGE)
+    heard = repaired(
+        ROLE + text("", "", "") + finish() + trailer(5, 40) + DONE, NATIVE, **WITH_USAGE
+    )
     assert (heard.content, heard.usage, heard.repairs["empty_stream"]) == ("Noon", usage(5, 2), 1)
 
 
-@pytest.mark.parametrize("native", [NOT_FOUND, reply(ROLE + text("not Ollama's form") + END), reply("<html>")])
+@pytest.mark.parametrize(
+    "native", [NOT_FOUND, reply(ROLE + text("not Ollama's form") + END), reply("<html>")]
+)
 def test_without_an_ollama_route_it_is_asked_unstreamed(native):
     assert repaired(EMPTY, native, completion({"content": "Noon"})).content == "Noon"
 
 
-@pytest.mark.parametrize(("server", "members"), [("llama.cpp", {}), ("", {"tool_choice": "required"})])
+@pytest.mark.parametrize(
+    ("server", "members"), [("llama.cpp", {}), ("", {"tool_choice": "required"})]
+)
 def test_api_chat_is_skipped_where_it_cannot_help(server, members):
     assert json.loads(begun(server=server, **members).feed(EMPTY).calls[1].body)["stream"] is False
 
 
 def test_an_empty_second_answer_is_the_answer():
-    heard = repaired(EMPTY, ollama_line() * 3 + ollama_line("", True), completion({"content": "a third try"}))
+    heard = repaired(
+        EMPTY, ollama_line() * 3 + ollama_line("", True), completion({"content": "a third try"})
+    )
     assert (heard.content, heard.finish) == ("", "stop")
 
 
@@ -161,10 +187,16 @@ def test_ovai_is_asked_again_at_once_with_think_null():
     script = begun(reasoning_effort="high").feed(
         chunk({"role": "assistant", "content": ""}, system_fingerprint="fp_gemini")
     )
-    assert not script.body and script.calls[1].path == "/api/chat" and json.loads(script.calls[1].body)["think"] is None
+    assert (
+        not script.body
+        and script.calls[1].path == "/api/chat"
+        and json.loads(script.calls[1].body)["think"] is None
+    )
 
 
 @pytest.mark.parametrize("settings", [{"tools": TOOLS}, {"api": "openai"}])
 def test_ovai_is_left_alone_with_tools_or_a_set_api(settings):
-    script = begun(**settings).feed(chunk({"role": "assistant", "content": ""}, system_fingerprint="fp_gemini"))
+    script = begun(**settings).feed(
+        chunk({"role": "assistant", "content": ""}, system_fingerprint="fp_gemini")
+    )
     assert len(script.calls) == 1 and script.body

@@ -6,7 +6,19 @@ import pytest
 
 from proxy.core.decode.inflate import Inflater
 from proxy.core.model.limits import Limits
-from tests.support.events import DONE, END, NOON, ROLE, chunk, completion, cut_into, event, finish, text, trailer
+from tests.support.events import (
+    DONE,
+    END,
+    NOON,
+    ROLE,
+    chunk,
+    completion,
+    cut_into,
+    event,
+    finish,
+    text,
+    trailer,
+)
 from tests.support.offline import content_after, is_untouched, repaired, reply
 
 BODY = ROLE + text("No", "on")
@@ -22,12 +34,19 @@ SPELLINGS = {
     "doubled prefix": NOON.replace("data: ", "data: data: "),
     "several data lines": NOON.replace(', "choices"', ',\ndata: "choices"'),
     "json lines": (BODY + finish()).replace("data: ", "").replace("\n\n", "\n"),
-    "json array": "[" + (BODY + finish()).replace("data: ", "").strip().replace("\n\n", ",\n") + "]",
+    "json array": "["
+    + (BODY + finish()).replace("data: ", "").strip().replace("\n\n", ",\n")
+    + "]",
     "last event unterminated": BODY + finish().rstrip(),
     "done unterminated": BODY + "data: [DONE]",
     "named message events": NOON.replace("data: ", "event: message\nid: 1\ndata: "),
-    "noise": ": hi\n\nretry: 9\n\n" + BODY + "data:\n\ndata: null\n\ndata: {}\n\ndata: : busy\n\ndata: ping\n\n" + END,
-    "foreign events": BODY + 'event: progress\ndata: {"step": 1}\n\nevent: ping\ndata: 12:00\n\nevent: ping\n\n' + END,
+    "noise": ": hi\n\nretry: 9\n\n"
+    + BODY
+    + "data:\n\ndata: null\n\ndata: {}\n\ndata: : busy\n\ndata: ping\n\n"
+    + END,
+    "foreign events": BODY
+    + 'event: progress\ndata: {"step": 1}\n\nevent: ping\ndata: 12:00\n\nevent: ping\n\n'
+    + END,
     "one json value": completion({"content": "Noon"}),
     "pretty json": "\n " + json.dumps(json.loads(completion({"content": "Noon"})), indent=2),
     "json then done": completion({"content": "Noon"}) + DONE,
@@ -43,7 +62,9 @@ def test_every_framing_gives_the_same_answer(spelling, size):
 
 
 def test_text_that_looks_like_framing_is_text():
-    assert is_untouched(ROLE + text("[DONE]", "data: ", "\n\n", "a\u2028b\u0085", '"error"', "}{") + END)
+    assert is_untouched(
+        ROLE + text("[DONE]", "data: ", "\n\n", "a\u2028b\u0085", '"error"', "}{") + END
+    )
 
 
 def test_an_event_leaves_before_its_blank_line():
@@ -55,13 +76,19 @@ def test_a_comment_is_passed_on_without_the_blank_line_that_crashes_clients():
 
 
 def test_what_json_cannot_carry_is_replaced():
-    logprobs = chunk({"content": "on"}, choice={"logprobs": {"content": [{"logprob": float("-inf")}]}})
-    heard = repaired((ROLE + text("No")).encode().replace(b"No", b"No\xff") + (logprobs + END).encode())
+    logprobs = chunk(
+        {"content": "on"}, choice={"logprobs": {"content": [{"logprob": float("-inf")}]}}
+    )
+    heard = repaired(
+        (ROLE + text("No")).encode().replace(b"No", b"No\xff") + (logprobs + END).encode()
+    )
     assert heard.content == "No\ufffdon"
     assert heard.chunks[2]["choices"][0]["logprobs"]["content"] == [{"logprob": -9999.0}]
 
 
-@pytest.mark.parametrize("number", [str(2**70), str(-(2**63) - 1), "0.12345678901234567890123", "1e999"])
+@pytest.mark.parametrize(
+    "number", [str(2**70), str(-(2**63) - 1), "0.12345678901234567890123", "1e999"]
+)
 def test_numbers_keep_their_value_in_a_changed_chunk(number):
     assert number.encode() in repaired(text("Noon", vendor="N").replace('"N"', number) + END).body
 
@@ -75,13 +102,17 @@ def test_deep_nesting_survives_a_repair_and_has_a_limit():
         assert "limits.max_depth" in repaired(nested(depth)).error["message"]
 
 
-@pytest.mark.parametrize("huge", [text("x" * 9000), "data: {\n" + 'data: "a": 1,\n' * 2000, "x" * 9000])
+@pytest.mark.parametrize(
+    "huge", [text("x" * 9000), "data: {\n" + 'data: "a": 1,\n' * 2000, "x" * 9000]
+)
 def test_an_event_has_a_size_limit(huge):
     heard = repaired(cut_into(BODY + huge, 500), limits=Limits(max_event_bytes=8000))
     assert heard.content == "Noon" and "limits.max_event_bytes" in heard.error["message"]
 
 
-@pytest.mark.parametrize("damage", [text("!")[:60] + text("?"), text("!")[:60] + "\n\n", "data: {oops}\n\n"])
+@pytest.mark.parametrize(
+    "damage", [text("!")[:60] + text("?"), text("!")[:60] + "\n\n", "data: {oops}\n\n"]
+)
 def test_half_an_event_is_lost_text_and_so_an_error(damage):
     heard = repaired(BODY + damage + END)
     assert heard.content == "Noon" and heard.error and heard.finish is None
@@ -114,7 +145,10 @@ def test_text_beside_an_error_is_kept():
 
 
 def test_a_page_under_status_200_is_quoted():
-    assert "Please log in" in repaired(reply("<html><body><h1>Please log in</h1></body></html>")).error["message"]
+    assert (
+        "Please log in"
+        in repaired(reply("<html><body><h1>Please log in</h1></body></html>")).error["message"]
+    )
 
 
 @pytest.mark.parametrize(

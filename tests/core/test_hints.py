@@ -11,10 +11,26 @@ from proxy.core.model.chunk import Chunk
 from proxy.core.servers.profiles import Policy
 from tests.core.test_learning import Model
 from tests.core.test_text_rules import HERMES, LOOK_ALIKES
-from tests.support.events import DONE, END, END_CALLS, ROLE, TOOLS, call, chunk, finish, text, tool, usage
+from tests.support.events import (
+    DONE,
+    END,
+    END_CALLS,
+    ROLE,
+    TOOLS,
+    call,
+    chunk,
+    finish,
+    text,
+    tool,
+    usage,
+)
 from tests.support.offline import Script
 
-REQUEST = {"tools": [*TOOLS, tool("route", ports="array")], "stop": ["\nGuest:"], "model": 'r1."8b"'}
+REQUEST = {
+    "tools": [*TOOLS, tool("route", ports="array")],
+    "stop": ["\nGuest:"],
+    "model": 'r1."8b"',
+}
 INSIDE = {"think_tags": {"starts_inside": True}}
 CASES = {
     "--rule think_tags": text("<think>", *"Hm, so", "</think>", *"Noon") + END,
@@ -33,7 +49,9 @@ CASES = {
 
 
 def hints(events, policy=None):
-    return Script(policy or Policy(), **REQUEST).head().feed_while_open([ROLE + events]).report.hints
+    return (
+        Script(policy or Policy(), **REQUEST).head().feed_while_open([ROLE + events]).report.hints
+    )
 
 
 @pytest.mark.parametrize("flag", CASES)
@@ -68,18 +86,26 @@ def test_a_rule_that_the_user_has_turned_off_gets_none():
 @pytest.mark.parametrize("said", ["Hm. </think> Noon.", 'I say "noon"</think>Noon.'])
 @pytest.mark.parametrize("rules", [{}, {"think_tags": True}])
 def test_an_unopened_block(said, rules):
-    assert [hint.choice for hint in hints(text(*said) + END, Policy(rules=rules))] == [{"starts_inside": True}]
+    assert [hint.choice for hint in hints(text(*said) + END, Policy(rules=rules))] == [
+        {"starts_inside": True}
+    ]
 
 
-@pytest.mark.parametrize("deltas", [["你好", "，我是", "一个", "助手"], ["\n", "High", " tide", " is"]])
+@pytest.mark.parametrize(
+    "deltas", [["你好", "，我是", "一个", "助手"], ["\n", "High", " tide", " is"]]
+)
 def test_a_snowball_in_any_script(deltas):
-    assert [hint.name for hint in hints(text(*itertools.accumulate(deltas)) + END)] == ["cumulative_content"]
+    assert [hint.name for hint in hints(text(*itertools.accumulate(deltas)) + END)] == [
+        "cumulative_content"
+    ]
 
 
 def test_blank_answers():
     (unclosed,) = hints(text(*"Noon") + END, Policy(rules=INSIDE))
     (cut,) = hints(text(*"Hm", key="reasoning") + finish("length") + DONE)
-    (lost,) = hints(text(" ") + finish(usage=usage(3, 40)) + DONE, Policy(rules={"empty_stream": False}))
+    (lost,) = hints(
+        text(" ") + finish(usage=usage(3, 40)) + DONE, Policy(rules={"empty_stream": False})
+    )
     assert (unclosed.flag, {cut.name, lost.name}) == ("--rule think_tags=false", {"blank_answer"})
     assert "max_tokens" in cut.symptom and hints(call(0, "c1", "clock", "{}") + END_CALLS) == ()
 
@@ -89,12 +115,21 @@ def test_the_log_says_it_once_for_each_model():
     for name in ("a", "a", "b"):
         model.says("<think>|Hm|</think>|Noon", model=name)
     assert [
-        f'per_model."{name}".rules.think_tags = true' in each for name, each in zip("ab", model.advice, strict=True)
+        f'per_model."{name}".rules.think_tags = true' in each
+        for name, each in zip("ab", model.advice, strict=True)
     ] == [True] * 2
 
 
 def test_hints_are_sought_in_a_bounded_share_of_all_arguments():
     answer = Answer()
     for index in range(10):
-        answer.add(Chunk(json.loads(call(index, f"c{index}", "route", "x" * 30_000).removeprefix("data: "))))
-    assert answer.size == sum(len(piece) for pieces in answer.arguments.values() for piece in pieces) == 2**16
+        answer.add(
+            Chunk(
+                json.loads(call(index, f"c{index}", "route", "x" * 30_000).removeprefix("data: "))
+            )
+        )
+    assert (
+        answer.size
+        == sum(len(piece) for pieces in answer.arguments.values() for piece in pieces)
+        == 2**16
+    )

@@ -19,14 +19,22 @@ class Model(Observer):
 
     def says(self, *answers, before="", **request):
         """Each answer is its deltas, with | between them."""
-        scripts = (Script(self.policy, memory=self.memory, observers=[self], **request) for _ in answers)
+        scripts = (
+            Script(self.policy, memory=self.memory, observers=[self], **request) for _ in answers
+        )
         bodies = (ROLE + before + text(*answer.split("|")) + END for answer in answers)
-        return [Heard(script.head().feed(body).body).content for script, body in zip(scripts, bodies, strict=True)]
+        return [
+            Heard(script.head().feed(body).body).content
+            for script, body in zip(scripts, bodies, strict=True)
+        ]
 
 
 @pytest.mark.parametrize("word", ["Hello", " The", "Привет", "Καλά", "E\u0301te\u0301", "McCoy"])
 def test_a_new_model_loses_a_doubled_word(word):
-    assert repaired(chunk({"role": "assistant", "content": word}) + text(word, "!") + END).content == word + "!"
+    assert (
+        repaired(chunk({"role": "assistant", "content": word}) + text(word, "!") + END).content
+        == word + "!"
+    )
 
 
 @pytest.mark.parametrize("token", ["1", "Ha", "the", "AAAA", "好的呀", " ", "**", "A12"])
@@ -39,7 +47,12 @@ def test_counters_and_logprobs_tell_a_real_repeat_and_padding_does_not():
         return repaired(ROLE + text("Tom", **first) + text("Tom", **second) + END).content
 
     assert said({"timings": {"predicted_n": 1}}, {"timings": {"predicted_n": 2}}) == "TomTom"
-    assert said({"choice": {"logprobs": {"content": [-1]}}}, {"choice": {"logprobs": {"content": [-2]}}}) == "TomTom"
+    assert (
+        said(
+            {"choice": {"logprobs": {"content": [-1]}}}, {"choice": {"logprobs": {"content": [-2]}}}
+        )
+        == "TomTom"
+    )
     assert said({"obfuscation": "a"}, {"obfuscation": "bc"}) == "Tom"
 
 
@@ -56,7 +69,12 @@ def test_the_log_follows_each_change_of_mind():
 
 
 def test_an_answer_without_a_repeat_makes_a_model_healthy():
-    assert Model().says("Sure|Sure", "High| tide", "Tom|Tom", "1|1") == ["Sure", "High tide", "TomTom", "11"]
+    assert Model().says("Sure|Sure", "High| tide", "Tom|Tom", "1|1") == [
+        "Sure",
+        "High tide",
+        "TomTom",
+        "11",
+    ]
     assert Model().says("Yes", "Tom|Tom") == ["Yes", "TomTom"]
 
 
@@ -68,7 +86,9 @@ def test_only_two_different_words_in_a_row_make_it_faulty_again():
 def test_the_content_after_reasoning_counts_and_doubled_reasoning_is_no_cure():
     model = Model()
     assert model.says("Sure|Sure", before=text("a", "b", "c", "d", key="reasoning")) == ["Sure"]
-    assert model.says("High| tide", before=text("Hm", "Hm", key="reasoning")) + model.says("1|1") == ["High tide", "1"]
+    assert model.says("High| tide", before=text("Hm", "Hm", key="reasoning")) + model.says(
+        "1|1"
+    ) == ["High tide", "1"]
 
 
 def test_an_unstreamed_answer_teaches_nothing():
@@ -94,7 +114,11 @@ def test_the_config_and_a_named_profile_beat_what_is_learnt(policy, heard):
 def test_localais_sign_needs_null_content(content, heard):
     zero = {"usage": usage(0, 0)}
     assert (
-        repaired(chunk({"role": "assistant", "content": content}, **zero) + text(*"1100", **zero) + finish()).content
+        repaired(
+            chunk({"role": "assistant", "content": content}, **zero)
+            + text(*"1100", **zero)
+            + finish()
+        ).content
         == heard
     )
 

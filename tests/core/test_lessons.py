@@ -13,11 +13,22 @@ from tests.core.test_mends import ASK, DEVELOPER, NO_ROLE, no_developer, roles, 
 from tests.support.events import END, ROLE, WITH_USAGE, text
 
 RESPELLING = [
-    *("developer_role", "null_content", "content_parts", "call_ids", "empty_tools", "tool_defaults"),
+    *(
+        "developer_role",
+        "null_content",
+        "content_parts",
+        "call_ids",
+        "empty_tools",
+        "tool_defaults",
+    ),
     *("json_object", "max_completion_tokens", "unknown_fields"),
 ]
 LATE_SYSTEM = [ASK, {"role": "system", "content": "Use metres."}]
-CUT_CALL = {"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "sh", "arguments": "ls -l"}}]}
+CUT_CALL = {
+    "role": "assistant",
+    "content": "",
+    "tool_calls": [{"function": {"name": "sh", "arguments": "ls -l"}}],
+}
 
 
 def takes_all(body):
@@ -77,12 +88,15 @@ def test_a_mend_that_often_keeps_the_meaning_waits_where_it_does_not(said, membe
 
 @pytest.mark.parametrize("status", [400, 422])
 def test_a_waiting_mend_is_tried_when_the_request_is_blamed_in_unknown_words(status):
-    script = talk(once("Invalid payload"), memory=taught("system_first"), status=status, messages=LATE_SYSTEM)
+    script = talk(
+        once("Invalid payload"), memory=taught("system_first"), status=status, messages=LATE_SYSTEM
+    )
     assert (script.report.outcome, script.report.mends) == ("ok", ("system_first",))
 
 
 @pytest.mark.parametrize(
-    ("status", "said"), [(500, "Boom"), (429, "Slow down"), (503, "Busy"), (400, "Prompt is too long")]
+    ("status", "said"),
+    [(500, "Boom"), (429, "Slow down"), (503, "Busy"), (400, "Prompt is too long")],
 )
 def test_a_waiting_mend_is_not_tried_on_a_failure_of_another_kind(status, said):
     script = talk(once(said), memory=taught("system_first"), status=status, messages=LATE_SYSTEM)
@@ -90,13 +104,21 @@ def test_a_waiting_mend_is_not_tried_on_a_failure_of_another_kind(status, said):
 
 
 def test_a_waiting_mend_is_not_tried_on_a_refusal_that_another_mend_cures():
-    script = talk(once(NO_ROLE), memory=taught("history_arguments"), messages=[*DEVELOPER, CUT_CALL])
+    script = talk(
+        once(NO_ROLE), memory=taught("history_arguments"), messages=[*DEVELOPER, CUT_CALL]
+    )
     assert script.report.mends == ("developer_role",)
 
 
 def test_the_limit_and_the_effort_change_only_for_a_refusal_about_them():
     memory = taught("limit_too_large", "reasoning_effort", "system_first")
-    script = talk(no_late_system, memory=memory, messages=LATE_SYSTEM, max_tokens=9000, reasoning_effort="none")
+    script = talk(
+        no_late_system,
+        memory=memory,
+        messages=LATE_SYSTEM,
+        max_tokens=9000,
+        reasoning_effort="none",
+    )
     assert script.report.mends == ("system_first",)
 
 
@@ -105,7 +127,10 @@ def test_each_lesson_expires_by_itself():
     talk(once('Unknown name "store"'), memory=memory, store=False, now=0)
     talk(once('Unknown name "n"'), memory=memory, n=1, now=3000)
     talk(no_developer, memory=memory, messages=DEVELOPER, now=3000)
-    assert memory.recall("u0", "m", 3599).mends == {"unknown_fields": ("store", "n"), "developer_role": ()}
+    assert memory.recall("u0", "m", 3599).mends == {
+        "unknown_fields": ("store", "n"),
+        "developer_role": (),
+    }
     assert memory.recall("u0", "m", 3600).mends == {"unknown_fields": ("n",), "developer_role": ()}
     assert memory.recall("u0", "m", 6600).mends == {}
 
@@ -114,7 +139,9 @@ def test_the_lessons_of_a_model_are_bounded():
     memory = Memory()
     for number in range(200):
         memory.note_mends("u", "m", 1, {"unknown_fields": (f"field{number}",)})
-    assert memory.recall("u", "m", 0).mends["unknown_fields"] == tuple(f"field{number}" for number in range(72, 200))
+    assert memory.recall("u", "m", 0).mends["unknown_fields"] == tuple(
+        f"field{number}" for number in range(72, 200)
+    )
 
 
 @pytest.mark.parametrize("name", [name for name in MENDS if name not in RESPELLING])
@@ -125,7 +152,9 @@ def test_the_log_names_once_the_setting_that_saves_the_round_trip(name):
     (line,) = log.lines
     assert MENDS[name].when_set in line
     setting = line.rpartition("the upstream's table: ")[2]
-    policy = build(tomllib.loads(f'[upstreams.a]\nurl = "a"\n{setting}')).first.for_model("m").policy
+    policy = (
+        build(tomllib.loads(f'[upstreams.a]\nurl = "a"\n{setting}')).first.for_model("m").policy
+    )
     assert talk(takes_all, policy, **example.request).report.mends == (name,)
 
 
@@ -133,9 +162,13 @@ def test_a_mend_that_is_set_runs_ahead_with_what_it_has_learnt():
     def wants_a_space(body):
         return not body["messages"][0].get("reasoning_content") and "reasoning_content is missing"
 
-    policy = build({"upstreams": {"a": {"url": "a", "mends": {"reasoning_required": True}}}}).first.policy
+    policy = build(
+        {"upstreams": {"a": {"url": "a", "mends": {"reasoning_required": True}}}}
+    ).first.policy
     memory, log = Memory(), Log()
-    scripts = [talk(wants_a_space, policy, memory, observers=[log], messages=[CUT_CALL]) for _ in range(2)]
+    scripts = [
+        talk(wants_a_space, policy, memory, observers=[log], messages=[CUT_CALL]) for _ in range(2)
+    ]
     assert [len(script.asked) for script in scripts] == [2, 1]
     assert log.lines == []
 
@@ -144,7 +177,9 @@ def test_the_log_is_silent_where_no_round_trip_is_to_be_saved():
     log = Log()
     talk(no_developer, observers=[log], messages=DEVELOPER)
     policy = build({"upstreams": {"a": {"url": "a", "api": "ollama"}}}).first.policy
-    assert talk(takes_all, policy, observers=[log], messages=[CUT_CALL]).report.mends == ("history_arguments",)
+    assert talk(takes_all, policy, observers=[log], messages=[CUT_CALL]).report.mends == (
+        "history_arguments",
+    )
     assert log.lines == []
 
 
@@ -156,4 +191,6 @@ def test_a_setting_for_a_clients_model_name_fits_no_other_model(model):
     mend, hint = (line.rpartition("the upstream's table: ")[2] for line in log.lines)
     upstream = build(tomllib.loads(f'[upstreams.a]\nurl = "a"\n{mend}\n{hint}')).first
     assert upstream.for_model("strict9") is upstream
-    assert upstream.for_model(model).policy == Policy(rules={"think_tags": True}, mends={"system_first": True})
+    assert upstream.for_model(model).policy == Policy(
+        rules={"think_tags": True}, mends={"system_first": True}
+    )

@@ -19,7 +19,10 @@ def sized(script):
 
 
 def arguments(whole):
-    return [call(0, "c1", "tide", ""), *(call(0, arguments=piece) for piece in cut_into(whole, 1000))]
+    return [
+        call(0, "c1", "tide", ""),
+        *(call(0, arguments=piece) for piece in cut_into(whole, 1000)),
+    ]
 
 
 def test_a_short_exchange_is_light_throughout():
@@ -39,7 +42,10 @@ def test_a_long_conversation_is_heavy_only_until_the_model_speaks():
 @pytest.mark.parametrize(
     ("settings", "reads"),
     [
-        ({"tools": TOOLS}, [*map(text, cut_into('<tool_call>{"name":"tide","a":[' + LONG, 1000)), ": ping\n\n"]),
+        (
+            {"tools": TOOLS},
+            [*map(text, cut_into('<tool_call>{"name":"tide","a":[' + LONG, 1000)), ": ping\n\n"],
+        ),
         ({"tools": TOOLS}, arguments(f'{{"days":[{LONG}1]}}')),
         ({"tools": [tool(f"f{number}") for number in range(2000)]}, [text("Noon")]),
         ({"tools": [tool(f"f{number}") for number in range(20)], "n": 100}, [text("Noon")]),

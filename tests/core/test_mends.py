@@ -15,7 +15,18 @@ from proxy.core.model.request import ChatRequest
 from proxy.core.servers.profiles import Policy
 from proxy.core.session.memory import Memory
 from proxy.core.session.session import State
-from tests.support.events import END, END_CALLS, NOON, ROLE, WITH_USAGE, call, completion, event, text, tool
+from tests.support.events import (
+    END,
+    END_CALLS,
+    NOON,
+    ROLE,
+    WITH_USAGE,
+    call,
+    completion,
+    event,
+    text,
+    tool,
+)
 from tests.support.offline import Script
 from tests.support.strict_client import Heard
 
@@ -31,9 +42,9 @@ def talk(check, policy=None, memory=None, answer=NOON, status=400, now=0, **requ
     while script.session.state is State.ASKING:
         if said := check(json.loads(script.calls[-1].body)):
             error = {"error": {"message": said}}
-            script.head(status).feed_while_open([event(error)]) if status == 200 else script.head(status).feed(
-                json.dumps(error)
-            ).end()
+            script.head(status).feed_while_open([event(error)]) if status == 200 else script.head(
+                status
+            ).feed(json.dumps(error)).end()
         else:
             script.head().feed_while_open([answer])
     script.asked = [json.loads(each.body) for each in script.calls]
@@ -57,19 +68,28 @@ def mended(said, **body):
 @pytest.mark.parametrize("stream", [True, False])
 def test_the_words_count_and_not_the_status(status, stream):
     script = talk(no_developer, status=status, messages=DEVELOPER, stream=stream)
-    assert (script.report.outcome, script.report.mends, len(script.asked)) == ("ok", ("developer_role",), 2)
+    assert (script.report.outcome, script.report.mends, len(script.asked)) == (
+        "ok",
+        ("developer_role",),
+        2,
+    )
 
 
 def test_a_refusal_after_an_opening_chunk_is_mended_and_one_after_text_is_not():
     refusal = event({"error": NO_ROLE})
-    assert Heard(Script(messages=DEVELOPER).head().feed(ROLE, refusal).head().feed(NOON).body).content == "Noon"
+    assert (
+        Heard(Script(messages=DEVELOPER).head().feed(ROLE, refusal).head().feed(NOON).body).content
+        == "Noon"
+    )
     assert len(Script(messages=DEVELOPER).head().feed(ROLE, text("<t"), refusal).calls) == 1
 
 
 def test_refusals_chain_and_what_worked_is_remembered_for_that_model_and_an_hour():
     def check(body):
         late = "system" in roles(body)[1:] and "System message must be at the beginning"
-        return no_developer(body) or late or (roles(body) == ["user"] * 2 and "roles must alternate")
+        return (
+            no_developer(body) or late or (roles(body) == ["user"] * 2 and "roles must alternate")
+        )
 
     memory, messages = Memory(), DEVELOPER[::-1]
     asks = [
@@ -84,8 +104,14 @@ def test_refusals_chain_and_what_worked_is_remembered_for_that_model_and_an_hour
 def test_what_did_not_work_is_not_remembered_and_the_servers_error_stands():
     memory = Memory()
     for _ in range(2):
-        script = talk(lambda body: no_developer(body) or "No.", memory=memory, status=422, messages=DEVELOPER)
-        assert (len(script.asked), script.report.ending.status, script.report.ending.message) == (2, 422, "No.")
+        script = talk(
+            lambda body: no_developer(body) or "No.", memory=memory, status=422, messages=DEVELOPER
+        )
+        assert (len(script.asked), script.report.ending.status, script.report.ending.message) == (
+            2,
+            422,
+            "No.",
+        )
 
 
 def test_a_learnt_mend_gives_way_when_the_server_changes():
@@ -95,7 +121,11 @@ def test_a_learnt_mend_gives_way_when_the_server_changes():
     memory = Memory()
     checks = [refusing("max_completion_tokens"), refusing("max_tokens"), refusing("max_tokens")]
     scripts = [talk(check, memory=memory, max_completion_tokens=9) for check in checks]
-    assert [(len(each.asked), each.report.outcome) for each in scripts] == [(2, "ok"), (2, "ok"), (1, "ok")]
+    assert [(len(each.asked), each.report.outcome) for each in scripts] == [
+        (2, "ok"),
+        (2, "ok"),
+        (1, "ok"),
+    ]
 
 
 def test_a_phrase_in_a_quoted_request_teaches_nothing():
@@ -105,7 +135,8 @@ def test_a_phrase_in_a_quoted_request_teaches_nothing():
 
 
 @pytest.mark.parametrize(
-    "body", [json.dumps({"error": {"message": "No"}, "detail": NO_ROLE}), "File x\n" * 999 + NO_ROLE]
+    "body",
+    [json.dumps({"error": {"message": "No"}, "detail": NO_ROLE}), "File x\n" * 999 + NO_ROLE],
 )
 def test_a_phrase_beside_the_error_or_at_the_end_of_a_traceback(body):
     assert len(Script(messages=DEVELOPER).head(500).feed(body).end().calls) == 2
@@ -113,7 +144,9 @@ def test_a_phrase_beside_the_error_or_at_the_end_of_a_traceback(body):
 
 def test_the_rounds_have_an_end():
     fields = {f"f{number}": None for number in range(20)}
-    script = talk(lambda body: f'Unknown name "{next(key for key in body if key in fields)}"', **fields)
+    script = talk(
+        lambda body: f'Unknown name "{next(key for key in body if key in fields)}"', **fields
+    )
     assert len(script.asked) == 1 + MAX_ROUNDS
 
 
@@ -129,24 +162,36 @@ def test_the_rounds_have_an_end():
     ],
 )
 def test_the_config_decides(policy, asked):
-    assert [roles(body)[0] for body in talk(no_developer, policy, messages=DEVELOPER).asked] == asked
+    assert [
+        roles(body)[0] for body in talk(no_developer, policy, messages=DEVELOPER).asked
+    ] == asked
 
 
 def test_ollamas_api_takes_a_cut_call_and_is_never_asked_the_same_twice():
     cut = {"role": "assistant", "tool_calls": [{"function": {"name": "tide", "arguments": '{"a'}}]}
     (body,) = talk(lambda body: NO_ROLE, Policy(api="ollama"), messages=[*DEVELOPER, cut]).asked
-    assert body["messages"][2]["tool_calls"][0]["function"]["arguments"] == {"invalid_arguments": '{"a'}
+    assert body["messages"][2]["tool_calls"][0]["function"]["arguments"] == {
+        "invalid_arguments": '{"a'
+    }
 
 
 def test_a_limit_is_dropped_only_where_it_does_not_fit():
     def check(body):
         limit, prompt = body.get("max_tokens", 0), body["prompt"]
-        said = f"maximum context length is 8000 tokens. However, you requested {limit} output tokens"
-        return limit + prompt > 8000 and f"{said} and your prompt contains at least {prompt} input tokens"
+        said = (
+            f"maximum context length is 8000 tokens. However, you requested {limit} output tokens"
+        )
+        return (
+            limit + prompt > 8000
+            and f"{said} and your prompt contains at least {prompt} input tokens"
+        )
 
     memory = Memory()
     limits = [
-        [body.get("max_tokens") for body in talk(check, memory=memory, max_tokens=limit, prompt=prompt).asked]
+        [
+            body.get("max_tokens")
+            for body in talk(check, memory=memory, max_tokens=limit, prompt=prompt).asked
+        ]
         for limit, prompt in ((6000, 3000), (6000, 10), (9000, 10), (100, 9000))
     ]
     assert limits == [[6000, None], [6000], [9000, None], [100]]
@@ -157,7 +202,10 @@ def test_the_reply_has_the_clients_tool_names(form):
     def check(body):
         return len(body["tools"][0]["function"]["name"]) > 64 and "with a maximum length of 64"
 
-    request = {"tools": [tool(LONG)], "tool_choice": {"type": "function", "function": {"name": LONG}}}
+    request = {
+        "tools": [tool(LONG)],
+        "tool_choice": {"type": "function", "function": {"name": LONG}},
+    }
     short = mended("maximum length of 64", **request)["tool_choice"]["function"]["name"]
     entry = {"id": "c1", "type": "function", "function": {"name": short, "arguments": "{}"}}
     answers = {
@@ -181,8 +229,18 @@ def test_the_reply_has_the_clients_tool_names(form):
     ],
 )
 def test_only_a_named_field_that_cannot_matter_is_dropped(said):
-    assert mended(said, store=True, user="u", seed=1, **WITH_USAGE) == {"user": "u", "seed": 1, **WITH_USAGE}
-    for field, value in (("seed", 0), ("n", 2), ("stop", ["x"]), ("parallel_tool_calls", False), ("temperature", 0)):
+    assert mended(said, store=True, user="u", seed=1, **WITH_USAGE) == {
+        "user": "u",
+        "seed": 1,
+        **WITH_USAGE,
+    }
+    for field, value in (
+        ("seed", 0),
+        ("n", 2),
+        ("stop", ["x"]),
+        ("parallel_tool_calls", False),
+        ("temperature", 0),
+    ):
         assert not mended(said.replace("store", field), **{field: value})
 
 
@@ -191,7 +249,9 @@ def test_the_members_of_a_message_are_told_from_those_of_the_request():
     turn = {"role": "assistant", "content": "Noon.", "annotations": [], "reasoning": "Hm"}
     assert "annotations" not in mended(said.format("annotations"), messages=[turn])["messages"][0]
     assert not mended(said.format("store"), messages=[turn], store=True)
-    assert not mended("property 'reasoning' is unsupported", messages=[turn], reasoning={"effort": "low"})
+    assert not mended(
+        "property 'reasoning' is unsupported", messages=[turn], reasoning={"effort": "low"}
+    )
 
 
 @pytest.mark.parametrize(("asked", "sent"), [("high", "xhigh"), ("minimal", "low"), ("odd", None)])
@@ -207,7 +267,11 @@ def test_the_nearest_effort(asked, sent):
         ("x-high", "Unsupported reasoning effort: 'x-high'", None),
         ("max", "Unsupported reasoning effort: 'max'", None),
         ("minimal", "Invalid reasoning effort: use 'low' or 'high', not 'minimal'", "low"),
-        ("xhigh", 'invalid reasoning value: \'xhigh\' (must be "high", "low", or "none"); got xhigh', "high"),
+        (
+            "xhigh",
+            'invalid reasoning value: \'xhigh\' (must be "high", "low", or "none"); got xhigh',
+            "high",
+        ),
         ("medium", "Unsupported reasoning effort. Use low, or extra-high.", "low"),
     ],
 )
@@ -218,15 +282,26 @@ def test_the_effort_that_a_refusal_quotes_is_not_one_that_the_server_takes(asked
 def test_of_two_efforts_the_one_that_the_server_takes_stays():
     said = "Unexpected reasoning effort high. Supported types are low and medium."
     body = mended(said, reasoning_effort="low", chat_template_kwargs={"reasoning_effort": "high"})
-    assert body == {"reasoning_effort": "low", "chat_template_kwargs": {"reasoning_effort": "medium"}}
+    assert body == {
+        "reasoning_effort": "low",
+        "chat_template_kwargs": {"reasoning_effort": "medium"},
+    }
 
 
 @pytest.mark.parametrize("order", list(itertools.permutations(["type", "loc", "msg"])))
 @pytest.mark.parametrize("indent", [None, 2])
 def test_only_a_loc_whose_own_fault_is_a_forbidden_field_counts(order, indent):
     faults = [
-        {"type": "dict_type", "loc": ["body", "stream_options"], "msg": "Input should be a valid dictionary"},
-        {"type": "extra_forbidden", "loc": ["body", "store"], "msg": "Extra inputs are not permitted"},
+        {
+            "type": "dict_type",
+            "loc": ["body", "stream_options"],
+            "msg": "Input should be a valid dictionary",
+        },
+        {
+            "type": "extra_forbidden",
+            "loc": ["body", "store"],
+            "msg": "Extra inputs are not permitted",
+        },
         {"type": "string_type", "loc": ["body", "user"], "msg": "Input should be a valid string"},
     ]
     said = json.dumps([{key: fault[key] for key in order} for fault in faults], indent=indent)
@@ -234,7 +309,10 @@ def test_only_a_loc_whose_own_fault_is_a_forbidden_field_counts(order, indent):
 
 
 def test_a_forbidden_member_of_a_call_is_not_one_of_its_message():
-    fault = {"type": "extra_forbidden", "loc": ["body", "messages", 1, "assistant", "tool_calls", 0, "reasoning"]}
+    fault = {
+        "type": "extra_forbidden",
+        "loc": ["body", "messages", 1, "assistant", "tool_calls", 0, "reasoning"],
+    }
     assert not mended(json.dumps([fault]), messages=[{"role": "assistant", "reasoning": "Hm"}])
 
 
@@ -243,8 +321,12 @@ def test_a_schema_loses_only_what_was_refused():
         "pattern": {"type": "string", "pattern": "^a$"},
         "b": {"items": {"pattern": "b"}, "default": {"pattern": "c"}},
     }
-    properties = mended("Pattern must start with", tools=[tool("grep", **schema)])["tools"][0]["function"]["parameters"]
-    assert properties["properties"] == schema | {"b": schema["b"] | {"items": {"description": "(pattern: b)"}}}
+    properties = mended("Pattern must start with", tools=[tool("grep", **schema)])["tools"][0][
+        "function"
+    ]["parameters"]
+    assert properties["properties"] == schema | {
+        "b": schema["b"] | {"items": {"description": "(pattern: b)"}}
+    }
 
 
 @st.composite
@@ -252,22 +334,35 @@ def conversations(draw):
     words = (f"word{number}." for number in range(999))
 
     def content():
-        parts = [{"type": "text", "text": next(words)}, {"type": "image_url", "image_url": {"url": next(words)}}]
+        parts = [
+            {"type": "text", "text": next(words)},
+            {"type": "image_url", "image_url": {"url": next(words)}},
+        ]
         return draw(st.sampled_from([next(words), parts, parts[:1], None]))
 
     messages = []
-    for role in draw(st.lists(st.sampled_from(["system", "developer", "user", "assistant", "calls"]), max_size=7)):
+    for role in draw(
+        st.lists(st.sampled_from(["system", "developer", "user", "assistant", "calls"]), max_size=7)
+    ):
         if role != "calls":
-            messages.append({"role": role, "content": content()} | draw(st.sampled_from([{}, {"name": next(words)}])))
+            messages.append(
+                {"role": role, "content": content()}
+                | draw(st.sampled_from([{}, {"name": next(words)}]))
+            )
             continue
         ids = [f"id-{len(messages)}-{number}" for number in range(draw(st.integers(1, 2)))]
         arguments = draw(st.sampled_from(['{"a":"%s"}', '{"a":"%s', "%s"])) % next(words)
         calls = [{"id": each, "function": {"name": LONG, "arguments": arguments}} for each in ids]
-        thought = draw(st.sampled_from([{}, {"reasoning_content": next(words)}, {"reasoning": next(words)}]))
+        thought = draw(
+            st.sampled_from([{}, {"reasoning_content": next(words)}, {"reasoning": next(words)}])
+        )
         messages.append({"role": "assistant", "content": content(), "tool_calls": calls, **thought})
         messages += draw(st.sampled_from([[], [{"role": "system", "content": next(words)}]]))
         messages += [{"role": "tool", "tool_call_id": each, "content": content()} for each in ids]
-    return {"messages": messages, "tools": [tool(LONG, a={"pattern": next(words), "maxLength": 5000})]}
+    return {
+        "messages": messages,
+        "tools": [tool(LONG, a={"pattern": next(words), "maxLength": 5000})],
+    }
 
 
 def applied(names, body):
@@ -307,21 +402,51 @@ def test_calls_stay_paired_with_their_results(body, names):
 
 @given(conversations(), some_mends)
 def test_the_start_of_a_growing_conversation_stays_the_same(body, names):
-    turn = [{"role": "assistant", "content": "Noon."}, {"role": "system", "content": "Metres."}, ASK]
-    before, after = (applied(names, body | {"messages": [*body["messages"], ASK, *more]}) for more in ([], turn))
+    turn = [
+        {"role": "assistant", "content": "Noon."},
+        {"role": "system", "content": "Metres."},
+        ASK,
+    ]
+    before, after = (
+        applied(names, body | {"messages": [*body["messages"], ASK, *more]}) for more in ([], turn)
+    )
     assert after["messages"][: len(before["messages"])] == before["messages"]
 
 
-KEYS = ["role", "content", "name", "tool_calls", "function", "arguments", "id", "parameters", "properties", "type"]
+KEYS = [
+    "role",
+    "content",
+    "name",
+    "tool_calls",
+    "function",
+    "arguments",
+    "id",
+    "parameters",
+    "properties",
+    "type",
+]
 junk = st.recursive(
     st.sampled_from([None, 1, "", "system", "assistant", "tool"]),
-    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(KEYS), inner, max_size=4),
+    lambda inner: (
+        st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(KEYS), inner, max_size=4)
+    ),
     max_leaves=8,
 )
-FIELDS = ["tools", "tool_choice", "response_format", "reasoning", "reasoning_effort", "max_tokens", "store"]
+FIELDS = [
+    "tools",
+    "tool_choice",
+    "response_format",
+    "reasoning",
+    "reasoning_effort",
+    "max_tokens",
+    "store",
+]
 
 
-@given(st.lists(st.dictionaries(st.sampled_from(KEYS), junk)), st.dictionaries(st.sampled_from(FIELDS), junk))
+@given(
+    st.lists(st.dictionaries(st.sampled_from(KEYS), junk)),
+    st.dictionaries(st.sampled_from(FIELDS), junk),
+)
 def test_no_request_makes_a_mend_raise(messages, fields):
     body = {"messages": messages, **fields}
     for mend in MENDS.values():

@@ -32,18 +32,39 @@ NOTES = "".join(event({"choices": [{"delta": {"reasoning_content": note}}]}) for
 
 kinds = st.lists(st.sampled_from(["blank", "text", "no choice", "usage"]), max_size=4)
 endings = st.lists(st.sampled_from(["finish", "finish", "blank", "no choice", "usage"]), max_size=4)
-places = st.sampled_from(["top", "nested", "choice", "delta", "usage", "service_tier", "system_fingerprint", None])
+places = st.sampled_from(
+    ["top", "nested", "choice", "delta", "usage", "service_tier", "system_fingerprint", None]
+)
 
 
-@given(kinds, endings, st.lists(places, min_size=9, max_size=9), st.booleans(), st.booleans(), st.booleans())
-def test_every_value_that_goes_in_comes_out(middle, ending, places, asks_usage, fails, has_text_rules):
+@given(
+    kinds,
+    endings,
+    st.lists(places, min_size=9, max_size=9),
+    st.booleans(),
+    st.booleans(),
+    st.booleans(),
+)
+def test_every_value_that_goes_in_comes_out(
+    middle, ending, places, asks_usage, fails, has_text_rules
+):
     events, values = [ROLE], []
     for number, (kind, place) in enumerate(zip([*middle, "finish", *ending], places, strict=False)):
-        choice = {"index": 0, "delta": {"content": " <"} if kind == "text" else {}, "finish_reason": None}
+        choice = {
+            "index": 0,
+            "delta": {"content": " <"} if kind == "text" else {},
+            "finish_reason": None,
+        }
         choice["finish_reason"] = "stop" if kind == "finish" else None
         body = {**ENVELOPE, "choices": [] if kind in ("no choice", "usage") else [choice]}
         body |= {"usage": usage(5, number)} if kind == "usage" or place == "usage" else {}
-        holders = {"top": body, "nested": {}, "choice": choice, "delta": choice["delta"], "usage": body.get("usage")}
+        holders = {
+            "top": body,
+            "nested": {},
+            "choice": choice,
+            "delta": choice["delta"],
+            "usage": body.get("usage"),
+        }
         if place in holders and (body["choices"] or place not in ("choice", "delta")):
             holders[place][f"key{number}"] = f"value{number}"
             body |= {"vendor": holders[place]} if place == "nested" else {}
@@ -54,7 +75,9 @@ def test_every_value_that_goes_in_comes_out(middle, ending, places, asks_usage, 
         events.append(event(body))
     rules = dict.fromkeys(["special_tokens", "think_tags"], has_text_rules)
     last = event({"error": {"message": "no"}}) if fails else DONE
-    body = repaired("".join(events) + last, rules=rules, **WITH_USAGE if asks_usage else {}).body.decode()
+    body = repaired(
+        "".join(events) + last, rules=rules, **WITH_USAGE if asks_usage else {}
+    ).body.decode()
     assert [value for value in values if value not in body] == []
 
 
@@ -71,27 +94,50 @@ def test_members_that_clients_need_or_choke_on():
     beside = chunk(
         {
             "reasoning_content": "",
-            "tool_calls": [{"index": 0, "id": "c1", "type": "function", "function": {"name": "clock"}}],
+            "tool_calls": [
+                {"index": 0, "id": "c1", "type": "function", "function": {"name": "clock"}}
+            ],
         }
     )
     null_type = chunk({"tool_calls": [{"index": 0, "type": None, "function": {"arguments": "{}"}}]})
     body = repaired(ROLE + beside + null_type + END_CALLS, tools=TOOLS).body
-    assert b'"reasoning_content": ""' in body and b'"type": null' not in body and b'"type":null' not in body
+    assert (
+        b'"reasoning_content": ""' in body
+        and b'"type": null' not in body
+        and b'"type":null' not in body
+    )
 
 
 def test_a_finish_keeps_its_cause_and_survives_an_audio_expiry():
-    heard = repaired(ROLE + text("No") + finish("content_filter: RUDE") + chunk({"audio": {"expires_at": 5}}) + DONE)
-    assert heard.finish == "content_filter" and b"RUDE" in heard.body and b"expires_at" in heard.body
+    heard = repaired(
+        ROLE
+        + text("No")
+        + finish("content_filter: RUDE")
+        + chunk({"audio": {"expires_at": 5}})
+        + DONE
+    )
+    assert (
+        heard.finish == "content_filter" and b"RUDE" in heard.body and b"expires_at" in heard.body
+    )
 
 
 def test_a_name_loses_leaked_markup_and_nothing_else():
-    assert repaired(ROLE + call(0, "c1", "clock</arg_value>", "{}") + END_CALLS, tools=TOOLS).calls == [("clock", {})]
+    assert repaired(
+        ROLE + call(0, "c1", "clock</arg_value>", "{}") + END_CALLS, tools=TOOLS
+    ).calls == [("clock", {})]
     assert is_untouched(ROLE + call(0, "c1", "clock-value", "{}") + END_CALLS, tools=TOOLS)
 
 
 def test_a_lump_whose_successor_is_there_leaves_as_it_came():
     assert is_untouched(ROLE + text(PHRASE, " and low at six") + END)
-    assert len(repaired(ROLE + text(PHRASE, ".") + END, rules={"split_content": {"every": True}}).deltas) == 7
+    assert (
+        len(
+            repaired(
+                ROLE + text(PHRASE, ".") + END, rules={"split_content": {"every": True}}
+            ).deltas
+        )
+        == 7
+    )
 
 
 def test_more_content_sends_the_rest_of_a_lump_at_once_and_whole():
@@ -135,8 +181,16 @@ def test_an_error_never_ends_in_stop(failing):
         ({"message": "Too many tokens, please wait before trying again."}, 429),
         ({"message": "Request too large for model x on tokens per minute (TPM)"}, 429),
         ({"message": "Image is too large for the model"}, 502),
-        ({"message": "max_tokens is too large for this model", "type": "invalid_request_error"}, 400),
-        ({"message": "failed to load model: context size 131072 is too large for available VRAM"}, 502),
+        (
+            {"message": "max_tokens is too large for this model", "type": "invalid_request_error"},
+            400,
+        ),
+        (
+            {
+                "message": "failed to load model: context size 131072 is too large for available VRAM"
+            },
+            502,
+        ),
         ({"message": "CUDA error: operation not supported"}, 502),
         ({"message": "error loading model: tensor 'output' not found"}, 502),
         ({"message": "rpc error: context deadline exceeded"}, 504),
@@ -170,7 +224,11 @@ def test_an_error_before_any_output_gets_the_status_that_it_implies(error, statu
 )
 def test_a_context_overflow_has_one_status_and_code(message, status):
     failure = errors.from_value({"error": {"message": message, "code": status}}, status)
-    assert (failure.status, failure.code, failure.message) == (400, "context_length_exceeded", message)
+    assert (failure.status, failure.code, failure.message) == (
+        400,
+        "context_length_exceeded",
+        message,
+    )
 
 
 @pytest.mark.parametrize(("status", "given"), [(500, 500), (400, 400), (None, 502)])
@@ -193,20 +251,32 @@ def test_a_context_overflow_has_one_status_and_code(message, status):
     ],
 )
 def test_a_failed_load_that_mentions_the_context_is_no_overflow(cause, status, given):
-    failure = errors.from_value({"error": {"message": f"{cause}: the context size exceeds what fits"}}, status)
+    failure = errors.from_value(
+        {"error": {"message": f"{cause}: the context size exceeds what fits"}}, status
+    )
     assert (failure.status, failure.code) == (given, None)
 
 
 def test_a_real_status_and_code_stay():
-    body = json.dumps({"error": {"message": "Prompt is too long", "type": "t", "code": "too_large"}}).encode()
+    body = json.dumps(
+        {"error": {"message": "Prompt is too long", "type": "t", "code": "too_large"}}
+    ).encode()
     failure = errors.from_response(413, body)
     assert (failure.status, failure.code, failure.raw) == (413, "too_large", body)
 
 
 def test_llama_swaps_notes_switch_no_rule_off():
-    granite = repaired(NOTES + ROLE + text("<think") + text("Hm", key="reasoning_content") + text("Noon") + END)
-    inside = repaired(NOTES + ROLE + text("Hm</think>Noon") + END, rules={"think_tags": {"starts_inside": True}})
-    assert (granite.reasoning, granite.content) == (inside.reasoning, inside.content) == ("loadHm", "Noon")
+    granite = repaired(
+        NOTES + ROLE + text("<think") + text("Hm", key="reasoning_content") + text("Noon") + END
+    )
+    inside = repaired(
+        NOTES + ROLE + text("Hm</think>Noon") + END, rules={"think_tags": {"starts_inside": True}}
+    )
+    assert (
+        (granite.reasoning, granite.content)
+        == (inside.reasoning, inside.content)
+        == ("loadHm", "Noon")
+    )
 
 
 def test_a_bare_servers_own_reasoning_is_no_note():
@@ -215,7 +285,14 @@ def test_a_bare_servers_own_reasoning_is_no_note():
 
 
 def test_granite_finds_its_template_behind_llama_swap():
-    script = Script(Policy("granite"), model="ibm/granite").head(404).end().head().feed('{"prompt":"p"}').end()
+    script = (
+        Script(Policy("granite"), model="ibm/granite")
+        .head(404)
+        .end()
+        .head()
+        .feed('{"prompt":"p"}')
+        .end()
+    )
     assert [each.path for each in script.calls] == [
         "/apply-template",
         "/upstream/ibm/granite/apply-template",
@@ -230,16 +307,23 @@ def test_granite_keeps_the_think_block_for_a_client_that_asks():
     assert (heard.content, heard.reasoning) == ("<think>Hm\n</think>Noon", "")
 
 
-@pytest.mark.parametrize(("asked", "count"), [({}, 20), ({"top_logprobs": 0}, 0), ({"top_logprobs": 3}, 3)])
+@pytest.mark.parametrize(
+    ("asked", "count"), [({}, 20), ({"top_logprobs": 0}, 0), ({"top_logprobs": 3}, 3)]
+)
 def test_top_logprobs_on_the_raw_route(asked, count):
     script = Script(Policy("granite"), logprobs=True, **asked).head().feed('{"prompt":"p"}').end()
     assert json.loads(script.calls[1].body)["n_probs"] == count
 
 
 def test_ovai_is_asked_unstreamed_with_tools_and_with_strings_in_its_history():
-    made = {"role": "assistant", "tool_calls": [{"function": {"name": "tide", "arguments": '{"port":"","days":2}'}}]}
+    made = {
+        "role": "assistant",
+        "tool_calls": [{"function": {"name": "tide", "arguments": '{"port":"","days":2}'}}],
+    }
     native = sent(profile="ovai", tools=TOOLS, messages=[made])
-    assert native["stream"] is False and native["messages"][0]["tool_calls"][0]["function"]["arguments"] == {
+    assert native["stream"] is False and native["messages"][0]["tool_calls"][0]["function"][
+        "arguments"
+    ] == {
         "port": "",
         "days": "2",
     }

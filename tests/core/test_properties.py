@@ -49,7 +49,10 @@ def test_repairing_twice_gives_the_same_message_as_once(message, random):
     assert repaired(once.body, tools=TOOLS, **message.request).message == once.message
 
 
-@given(st.text(st.sampled_from("ab \n\r\u0301潮汐👩‍👧🇳🇴ไ่") | st.characters(codec="utf-8"), min_size=1), cuts)
+@given(
+    st.text(st.sampled_from("ab \n\r\u0301潮汐👩‍👧🇳🇴ไ่") | st.characters(codec="utf-8"), min_size=1),
+    cuts,
+)
 def test_pieces_join_to_their_lump_and_keep_graphemes_whole(lump, positions):
     boundaries = set(itertools.accumulate(map(len, regex.findall(r"\X", lump))))
     for result in (pieces.by_words(lump), pieces.by_tokens(lump, cut_at(lump.encode(), positions))):
@@ -58,7 +61,13 @@ def test_pieces_join_to_their_lump_and_keep_graphemes_whole(lump, positions):
 
 
 markup = st.sampled_from(
-    sorted({part for _, said, *_ in FAULTS + LOOK_ALIKES for part in [said, *regex.split(r"(<[^<>]*>)", said)]})
+    sorted(
+        {
+            part
+            for _, said, *_ in FAULTS + LOOK_ALIKES
+            for part in [said, *regex.split(r"(<[^<>]*>)", said)]
+        }
+    )
 )
 
 
@@ -79,19 +88,31 @@ junk = st.recursive(
     | st.sampled_from(["", "x", "stop", "{}", "tide", "<think>"]),
     lambda values: (
         st.lists(values, max_size=2)
-        | st.dictionaries(st.sampled_from(["type", "text", "name", "content", "prompt_tokens"]), values)
+        | st.dictionaries(
+            st.sampled_from(["type", "text", "name", "content", "prompt_tokens"]), values
+        )
     ),
     max_leaves=4,
 )
 
 
 def shaped(**members):
-    return st.fixed_dictionaries({}, optional={key: junk | member for key, member in members.items()})
+    return st.fixed_dictionaries(
+        {}, optional={key: junk | member for key, member in members.items()}
+    )
 
 
 entry = shaped(index=junk, id=junk, type=junk, function=shaped(name=junk, arguments=junk))
-delta = shaped(role=junk, content=junk, reasoning=junk, function_call=junk, tool_calls=st.lists(entry, max_size=2))
-choice = shaped(index=junk, delta=delta, message=delta, text=junk, finish_reason=junk, usage=junk, logprobs=junk)
+delta = shaped(
+    role=junk,
+    content=junk,
+    reasoning=junk,
+    function_call=junk,
+    tool_calls=st.lists(entry, max_size=2),
+)
+choice = shaped(
+    index=junk, delta=delta, message=delta, text=junk, finish_reason=junk, usage=junk, logprobs=junk
+)
 chunks = shaped(
     choices=st.lists(choice, min_size=1, max_size=2),
     usage=junk,
@@ -110,7 +131,10 @@ def test_ill_typed_chunks_still_give_a_well_formed_stream(values, all_rules, n):
 
 _JSON = st.recursive(
     st.text('\\",[{a', max_size=6),
-    lambda inner: st.lists(inner, min_size=1) | st.dictionaries(st.text('\\",a', max_size=3), inner, min_size=1),
+    lambda inner: (
+        st.lists(inner, min_size=1)
+        | st.dictionaries(st.text('\\",a', max_size=3), inner, min_size=1)
+    ),
     max_leaves=12,
 )
 
@@ -120,7 +144,9 @@ def test_values_are_counted_outside_strings_wherever_the_text_is_cut(value, stri
     def members(node):
         if isinstance(node, str):
             return 0
-        return sum(1 + members(each) for each in (node.values() if isinstance(node, dict) else node))
+        return sum(
+            1 + members(each) for each in (node.values() if isinstance(node, dict) else node)
+        )
 
     with mock.patch.object(jsonio, "_STRIDE", stride):
         assert jsonio.count_values(jsonio.write(value)) == members(value)
@@ -130,10 +156,15 @@ def test_values_are_counted_outside_strings_wherever_the_text_is_cut(value, stri
 def test_markers_are_looked_up_as_a_search_of_all_would_find_them(words, said):
     markers = Markers(words)
     assert markers.could_grow(said) == any(word != said and word.startswith(said) for word in words)
-    assert markers.longest_at(said, 0) == max((word for word in words if word and said.startswith(word)), default=None)
+    assert markers.longest_at(said, 0) == max(
+        (word for word in words if word and said.startswith(word)), default=None
+    )
 
 
-@given(st.integers(0, 800), st.sampled_from([2**64, -(2**63) - 1, 2**63 - 1, True, "a\ud83d", "\ud83d\ude00"]))
+@given(
+    st.integers(0, 800),
+    st.sampled_from([2**64, -(2**63) - 1, 2**63 - 1, True, "a\ud83d", "\ud83d\ude00"]),
+)
 def test_what_orjson_refuses_is_written_all_the_same(depth, value):
     nested = {"\udc00": value}
     for level in range(depth):
@@ -148,7 +179,10 @@ def test_a_long_number_keeps_its_digits_wherever_the_text_is_cut(spaces, stride)
         assert jsonio.read(b" " * spaces + b"[-9223372036854775809]")[0] == [-9223372036854775809]
 
 
-@given(st.lists(st.sampled_from(["a", '"', "\n", "潮", "😀", "\ud83d", "\ude00"])).map("".join), st.integers(1, 5))
+@given(
+    st.lists(st.sampled_from(["a", '"', "\n", "潮", "😀", "\ud83d", "\ude00"])).map("".join),
+    st.integers(1, 5),
+)
 def test_a_string_that_is_written_in_strides_reads_the_same(text, stride):
     in_one_go = jsonio.write({text: [text]})
     with mock.patch.object(jsonio, "_STRIDE", stride):

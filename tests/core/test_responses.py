@@ -34,14 +34,25 @@ from tests.support.responses import events_of, read_events, text_of
 from tests.support.strict_client import Heard
 
 FUNCTIONS = [{"type": "function", **tool["function"]} for tool in TOOLS]
-PATCH = {"type": "custom", "name": "patch", "format": {"type": "grammar", "syntax": "lark", "definition": "start: X"}}
-SPACE = {"type": "namespace", "name": "mcp__sea", "description": "Sea.", "tools": [FUNCTIONS[0], PATCH]}
+PATCH = {
+    "type": "custom",
+    "name": "patch",
+    "format": {"type": "grammar", "syntax": "lark", "definition": "start: X"},
+}
+SPACE = {
+    "type": "namespace",
+    "name": "mcp__sea",
+    "description": "Sea.",
+    "tools": [FUNCTIONS[0], PATCH],
+}
 IMAGE = {"type": "input_image", "image_url": "data:image/png;base64,AA", "detail": "auto"}
 CHAT_IMAGE = {"type": "image_url", "image_url": {"url": IMAGE["image_url"]}}
 
 
 def begun(*policies, tools=FUNCTIONS, stream=True, **settings):
-    return Script(*policies, bridged={"input": "When?", "tools": tools, "stream": stream}, **settings).head()
+    return Script(
+        *policies, bridged={"input": "When?", "tools": tools, "stream": stream}, **settings
+    ).head()
 
 
 def response_to(*reads, **settings):
@@ -57,16 +68,28 @@ def texts(response, kind):
 
 
 @given(messages, randoms, st.booleans(), cuts)
-def test_any_chat_stream_gives_legal_events_that_add_up_to_the_same_message(message, random, is_healthy, positions):
+def test_any_chat_stream_gives_legal_events_that_add_up_to_the_same_message(
+    message, random, is_healthy, positions
+):
     body, rules = (healthy(message, random), {}) if is_healthy else damaged(message, random)
     reads, policy = cut_at(body, positions), Policy(rules=rules)
-    heard = Heard(Script(policy, tools=TOOLS, **WITH_USAGE).head().feed_while_open(reads).body, True)
-    fast, full = (begun(policy, observers=each).feed_while_open(reads).body for each in ([], [EveryChunk()]))
+    heard = Heard(
+        Script(policy, tools=TOOLS, **WITH_USAGE).head().feed_while_open(reads).body, True
+    )
+    fast, full = (
+        begun(policy, observers=each).feed_while_open(reads).body for each in ([], [EveryChunk()])
+    )
     response = read_events(fast)
-    calls = [(item["name"], json.loads(item["arguments"])) for item in response["output"] if "call_id" in item]
+    calls = [
+        (item["name"], json.loads(item["arguments"]))
+        for item in response["output"]
+        if "call_id" in item
+    ]
     said = ["".join(texts(response, kind)) for kind in ("message", "reasoning")]
     assert (said, calls) == ([heard.content, heard.reasoning], heard.calls) and fast == full
-    assert response["status"] == ("incomplete" if heard.finish in ("length", "content_filter") else "completed")
+    assert response["status"] == (
+        "incomplete" if heard.finish in ("length", "content_filter") else "completed"
+    )
 
 
 def test_every_delta_leaves_as_it_arrives_also_when_calls_interleave():
@@ -81,22 +104,36 @@ def test_every_delta_leaves_as_it_arrives_also_when_calls_interleave():
     ]:
         assert events_of(script.feed(data).body)[-1]["delta"] == delta
     response = read_events(script.feed(finish("tool_calls") + trailer(9, 4) + DONE).body)
-    assert [item["call_id"] for item in response["output"][2:]] == ["a", "b"] and response["done"] == [0, 1, 2, 3]
+    assert [item["call_id"] for item in response["output"][2:]] == ["a", "b"] and response[
+        "done"
+    ] == [0, 1, 2, 3]
     assert (response["usage"]["input_tokens"], response["usage"]["total_tokens"]) == (9, 13)
 
 
 @pytest.mark.parametrize("last", ['{"port":"Le', '{"port":"Leith"}'])
 @pytest.mark.parametrize(
     ("ending", "status", "done"),
-    [(finish("length") + DONE, "incomplete", [0]), ("", "failed", []), (event({"error": "Boom"}), "failed", [])],
+    [
+        (finish("length") + DONE, "incomplete", [0]),
+        ("", "failed", []),
+        (event({"error": "Boom"}), "failed", []),
+    ],
 )
 def test_a_cut_call_is_never_marked_done(last, ending, status, done):
-    response = response_to(ROLE + call(0, "a", "tide", '{"port":"Hull"}') + call(1, "b", "tide", last) + ending)
-    assert (response["status"], response["done"], texts(response, "function_call")[1]) == (status, done, last)
+    response = response_to(
+        ROLE + call(0, "a", "tide", '{"port":"Hull"}') + call(1, "b", "tide", last) + ending
+    )
+    assert (response["status"], response["done"], texts(response, "function_call")[1]) == (
+        status,
+        done,
+        last,
+    )
 
 
 def test_at_the_limit_a_call_without_whole_arguments_is_not_done():
-    response = response_to(ROLE + call(0, "a", "tide", "") + call(1, "b", "tide", '{"a') + finish("length") + DONE)
+    response = response_to(
+        ROLE + call(0, "a", "tide", "") + call(1, "b", "tide", '{"a') + finish("length") + DONE
+    )
     assert (response["status"], response["done"]) == ("incomplete", [])
 
 
@@ -115,13 +152,25 @@ def test_a_call_that_the_server_cuts_without_saying_so_fails():
 
 @pytest.mark.parametrize(
     ("error", "code"),
-    [({"message": "Boom", "code": 500}, "server_error"), ("Prompt is too long", "context_length_exceeded")],
+    [
+        ({"message": "Boom", "code": 500}, "server_error"),
+        ("Prompt is too long", "context_length_exceeded"),
+    ],
 )
 def test_an_error_has_the_upstreams_message_in_both_events(error, code):
     body = begun().feed(ROLE + text("No") + event({"error": error})).body
     bare, failed = events_of(body)[-2], read_events(body)
-    assert bare["message"] == bare["error"]["message"] == failed["error"]["message"] in ("Boom", "Prompt is too long")
-    assert (failed["error"]["code"], type(bare["code"]), texts(failed, "message")) == (code, str, ["No"])
+    assert (
+        bare["message"]
+        == bare["error"]["message"]
+        == failed["error"]["message"]
+        in ("Boom", "Prompt is too long")
+    )
+    assert (failed["error"]["code"], type(bare["code"]), texts(failed, "message")) == (
+        code,
+        str,
+        ["No"],
+    )
 
 
 def test_keep_alives_are_events_and_comments_do_not_put_them_off():
@@ -148,7 +197,9 @@ def test_refusals_and_logprobs():
     logprobs = {"content": [{"token": "So", "logprob": -1.0, "bytes": None, "top_logprobs": []}]}
     body = (
         begun()
-        .feed(chunk({"content": "So"}, choice={"logprobs": logprobs}), text("No", key="refusal"), END)
+        .feed(
+            chunk({"content": "So"}, choice={"logprobs": logprobs}), text("No", key="refusal"), END
+        )
         .wait(1)
         .body
     )
@@ -165,7 +216,9 @@ def test_the_answer_has_a_limit():
 def test_a_custom_tool_gets_its_input_unwrapped(given_input, as_ascii, positions):
     parts = cut_at(json.dumps({"input": given_input}, ensure_ascii=as_ascii), positions)
     opening = call(0, "a", "mcp__sea__patch", "")
-    (item,) = response_to(opening, *(call(0, arguments=part) for part in parts), END_CALLS, tools=[SPACE])["output"]
+    (item,) = response_to(
+        opening, *(call(0, arguments=part) for part in parts), END_CALLS, tools=[SPACE]
+    )["output"]
     assert (item["type"], item["namespace"], item["name"], item["input"]) == (
         "custom_tool_call",
         "mcp__sea",
@@ -175,41 +228,79 @@ def test_a_custom_tool_gets_its_input_unwrapped(given_input, as_ascii, positions
 
 
 def test_a_custom_tools_input_streams():
-    script = begun(tools=[PATCH]).feed(call(0, "a", "patch", '{"input": "*** Be'), call(0, arguments="gin\\"))
-    assert [each["delta"] for each in events_of(script.body) if "delta" in each] == ["*** Be", "gin"]
+    script = begun(tools=[PATCH]).feed(
+        call(0, "a", "patch", '{"input": "*** Be'), call(0, arguments="gin\\")
+    )
+    assert [each["delta"] for each in events_of(script.body) if "delta" in each] == [
+        "*** Be",
+        "gin",
+    ]
 
 
 @pytest.mark.parametrize(
-    ("arguments", "unwrapped"), [('{"patch": "x"}', "x"), ("*** x", "*** x"), ('{"input": "a\\d b"}', "a\\d b")]
+    ("arguments", "unwrapped"),
+    [('{"patch": "x"}', "x"), ("*** x", "*** x"), ('{"input": "a\\d b"}', "a\\d b")],
 )
 def test_a_custom_tools_input_in_another_form(arguments, unwrapped):
-    assert texts(response_to(call(0, "a", "patch", arguments), END_CALLS, tools=[PATCH]), "custom_tool_call") == [
-        unwrapped
-    ]
+    assert texts(
+        response_to(call(0, "a", "patch", arguments), END_CALLS, tools=[PATCH]), "custom_tool_call"
+    ) == [unwrapped]
 
 
 def test_a_conversation_as_codex_sends_it():
     items = [
         {"role": "developer", "content": [{"type": "input_text", "text": "B"}]},
         {"type": "additional_tools", "tools": [SPACE]},
-        {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "C"}, IMAGE]},
+        {
+            "type": "message",
+            "role": "user",
+            "content": [{"type": "input_text", "text": "C"}, IMAGE],
+        },
         {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm"}]},
         {"role": "assistant", "content": [{"type": "output_text", "text": "So"}]},
-        {"type": "function_call", "call_id": "a", "namespace": "mcp__sea", "name": "tide", "arguments": "{}"},
-        {"type": "custom_tool_call", "call_id": "b", "namespace": "mcp__sea", "name": "patch", "input": "x"},
-        {"type": "function_call_output", "call_id": "a", "output": [{"type": "input_text", "text": "D"}, IMAGE]},
+        {
+            "type": "function_call",
+            "call_id": "a",
+            "namespace": "mcp__sea",
+            "name": "tide",
+            "arguments": "{}",
+        },
+        {
+            "type": "custom_tool_call",
+            "call_id": "b",
+            "namespace": "mcp__sea",
+            "name": "patch",
+            "input": "x",
+        },
+        {
+            "type": "function_call_output",
+            "call_id": "a",
+            "output": [{"type": "input_text", "text": "D"}, IMAGE],
+        },
         {"role": "developer", "content": "Approved"},
         {"type": "custom_tool_call_output", "call_id": "b", "output": "E"},
     ]
-    body = chat(instructions="A", input=items, tools=[{"type": "web_search"}], store=False, include=[])
+    body = chat(
+        instructions="A", input=items, tools=[{"type": "web_search"}], store=False, include=[]
+    )
     calls = [
         {"id": "a", "type": "function", "function": {"name": "mcp__sea__tide", "arguments": "{}"}},
-        {"id": "b", "type": "function", "function": {"name": "mcp__sea__patch", "arguments": '{"input":"x"}'}},
+        {
+            "id": "b",
+            "type": "function",
+            "function": {"name": "mcp__sea__patch", "arguments": '{"input":"x"}'},
+        },
     ]
     assert body["messages"] == [
         {"role": "system", "content": "A\n\nB"},
         {"role": "user", "content": [{"type": "text", "text": "C"}, CHAT_IMAGE]},
-        {"role": "assistant", "content": "So", "reasoning_content": "Hm", "reasoning": "Hm", "tool_calls": calls},
+        {
+            "role": "assistant",
+            "content": "So",
+            "reasoning_content": "Hm",
+            "reasoning": "Hm",
+            "tool_calls": calls,
+        },
         {"role": "tool", "tool_call_id": "a", "content": "D"},
         {"role": "tool", "tool_call_id": "b", "content": "E"},
         {"role": "user", "content": [CHAT_IMAGE]},
@@ -226,7 +317,9 @@ def test_a_conversation_as_codex_sends_it():
 def test_a_flattened_name_never_hides_another_tool():
     tools = [SPACE, {"type": "function", "name": "mcp__sea__tide"}]
     names = [tool["function"]["name"] for tool in chat(tools=tools)["tools"]]
-    output = response_to(call(0, "a", names[0], "{}") + call(1, "b", names[2], "{}") + END_CALLS, tools=tools)["output"]
+    output = response_to(
+        call(0, "a", names[0], "{}") + call(1, "b", names[2], "{}") + END_CALLS, tools=tools
+    )["output"]
     assert [(item.get("namespace"), item["name"]) for item in output] == [
         ("mcp__sea", "tide"),
         (None, "mcp__sea__tide"),
@@ -258,7 +351,11 @@ def test_settings():
         "stream": True,
         **WITH_USAGE,
     }
-    allowed = {"type": "allowed_tools", "mode": "required", "tools": [{"type": "function", "name": "clock"}]}
+    allowed = {
+        "type": "allowed_tools",
+        "mode": "required",
+        "tools": [{"type": "function", "name": "clock"}],
+    }
     assert chat(tools=FUNCTIONS, tool_choice=allowed)["tools"] == TOOLS[1:]
 
 
@@ -269,7 +366,10 @@ def test_settings():
         ({"background": True}, "background"),
         ({"tools": [{"type": "local_shell"}]}, "local_shell"),
         ({"input": [{"type": "compaction"}]}, "compaction"),
-        ({"input": [{"role": "user", "content": [{"type": "input_image", "file_id": "f"}]}]}, "file_id"),
+        (
+            {"input": [{"role": "user", "content": [{"type": "input_image", "file_id": "f"}]}]},
+            "file_id",
+        ),
         ({"tool_choice": {"type": "web_search"}}, "web_search"),
         ({"tools": [{"type": "web_search"}], "tool_choice": "required"}, "hosted"),
         ({"tools": [{"type": "function", "function": {"name": "tide"}}]}, "'name' beside it"),
@@ -283,16 +383,44 @@ def test_what_cannot_be_expressed_is_named(body, named):
     assert refusal.value.status == 400
 
 
-KEYS = ["type", "role", "content", "name", "namespace", "tools", "call_id", "output", "format", "id", "mode", "summary"]
-WORDS = ["user", "function", "custom", "namespace", "reasoning", "function_call", "allowed_tools", "additional_tools"]
+KEYS = [
+    "type",
+    "role",
+    "content",
+    "name",
+    "namespace",
+    "tools",
+    "call_id",
+    "output",
+    "format",
+    "id",
+    "mode",
+    "summary",
+]
+WORDS = [
+    "user",
+    "function",
+    "custom",
+    "namespace",
+    "reasoning",
+    "function_call",
+    "allowed_tools",
+    "additional_tools",
+]
 junk = st.recursive(
     st.sampled_from([None, 1, *WORDS]),
-    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(KEYS), inner, max_size=4),
+    lambda inner: (
+        st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(KEYS), inner, max_size=4)
+    ),
     max_leaves=10,
 )
 
 
-@given(st.dictionaries(st.sampled_from(["input", "tools", "tool_choice", "text", "reasoning", "include"]), junk))
+@given(
+    st.dictionaries(
+        st.sampled_from(["input", "tools", "tool_choice", "text", "reasoning", "include"]), junk
+    )
+)
 def test_any_request_is_translated_or_refused(body):
     try:
         assert isinstance(chat(**body)["messages"], list)

@@ -19,7 +19,9 @@ SPELLINGS = [
     in_json,
     lambda key: in_json(key).replace("/", r"\/"),
     lambda key: in_json(in_json(key).replace("/", r"\/")),
-    lambda key: in_json(key).replace("+", r"\u002B").replace("&", r"\u0026").replace("=", r"\u003d"),
+    lambda key: (
+        in_json(key).replace("+", r"\u002B").replace("&", r"\u0026").replace("=", r"\u003d")
+    ),
     lambda key: quote(key),
     lambda key: quote(key, safe=""),
     lambda key: in_json(quote(key)).replace("/", r"\/"),

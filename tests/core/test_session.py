@@ -49,7 +49,14 @@ def test_the_states_of_a_request():
     ):
         states.append(step().session.state)
     states.append(script.wait(1).session.state)
-    assert [state.name for state in states] == ["ASKING", "BUFFERING", "ASKING", "REPAIRING", "PACING", "DONE"]
+    assert [state.name for state in states] == [
+        "ASKING",
+        "BUFFERING",
+        "ASKING",
+        "REPAIRING",
+        "PACING",
+        "DONE",
+    ]
     assert [each.path for each in script.calls] == ["/apply-template", "/v1/completions"]
 
 
@@ -84,8 +91,19 @@ def test_a_fallback_after_an_off_upstream_has_its_heartbeats():
 
 
 def test_an_off_fallback_continues_a_response_that_heartbeats_began():
-    script = Script(Policy(), Policy("off"), heartbeats=(1, 1)).wait(1).end(CUT).head().feed("raw").wait(9).end()
-    assert script.body == HEARTBEAT + b"raw" and sum(isinstance(each, Respond) for each in script.events) == 1
+    script = (
+        Script(Policy(), Policy("off"), heartbeats=(1, 1))
+        .wait(1)
+        .end(CUT)
+        .head()
+        .feed("raw")
+        .wait(9)
+        .end()
+    )
+    assert (
+        script.body == HEARTBEAT + b"raw"
+        and sum(isinstance(each, Respond) for each in script.events) == 1
+    )
 
 
 def test_an_error_whose_body_hangs_keeps_its_status_and_what_came():
@@ -94,15 +112,24 @@ def test_an_error_whose_body_hangs_keeps_its_status_and_what_came():
 
 
 def test_no_fallback_follows_any_chunk():
-    script = Script(Policy(), Policy()).head().feed(event({**ENVELOPE, "choices": [], "note": 1})).end(CUT)
+    script = (
+        Script(Policy(), Policy())
+        .head()
+        .feed(event({**ENVELOPE, "choices": [], "note": 1}))
+        .end(CUT)
+    )
     assert len(script.calls) == 1 and Heard(script.body).error["code"] == "stream_cut"
-    assert Script(Policy(), Policy()).head().feed(": hello\n\n").end(CUT).events[-1] == Ask("u1", script.calls[0])
+    assert Script(Policy(), Policy()).head().feed(": hello\n\n").end(CUT).events[-1] == Ask(
+        "u1", script.calls[0]
+    )
 
 
 def test_an_abort_sends_all_of_a_lump_that_waits():
     shutdown = Failure("shutting down", "shutting_down", 503, broke_off=True)
     for ending, finished in ((END, "stop"), ("", None)):
-        heard = Heard(begun().feed(ROLE + text("word " * 100) + ending).tell("abort", shutdown).body)
+        heard = Heard(
+            begun().feed(ROLE + text("word " * 100) + ending).tell("abort", shutdown).body
+        )
         assert (heard.content, heard.finish) == ("word " * 100, finished)
 
 
@@ -110,7 +137,10 @@ def test_a_request_that_cannot_take_the_learnt_route_does_not_erase_it():
     memory = Memory()
     Script(memory=memory).head().feed(OVAI_OPENS).head().feed(ollama_line("Noon", True))
     forced = (
-        Script(memory=memory, tools=TOOLS, tool_choice="required").head().feed(completion({"content": "Noon"})).end()
+        Script(memory=memory, tools=TOOLS, tool_choice="required")
+        .head()
+        .feed(completion({"content": "Noon"}))
+        .end()
     )
     assert forced.calls[0].path is None and Heard(forced.body).content == "Noon"
     assert Script(memory=memory).calls[0].path == "/api/chat"
@@ -179,12 +209,22 @@ def test_flush_is_called_once(monkeypatch, body, finish_reason, each_choice):
     ],
 )
 def test_tool_calls_sees_the_token_limit_without_the_finish_rule(ending):
-    result = outcome(ROLE + ending + DONE, rules={"finish_reason": False}, tools=TOOLS, max_tokens=9)
+    result = outcome(
+        ROLE + ending + DONE, rules={"finish_reason": False}, tools=TOOLS, max_tokens=9
+    )
     assert [each.get("arguments", "") for each in result.after.calls] == [""]  # and not "{}"
 
 
 def test_a_chunk_that_ends_in_a_possible_marker_waits_whole():
-    body = ROLE + text("If x <", " y", " or a[", "0]") + chunk({}) + text(" <t") + chunk({}) + text("o") + END
+    body = (
+        ROLE
+        + text("If x <", " y", " or a[", "0]")
+        + chunk({})
+        + text(" <t")
+        + chunk({})
+        + text("o")
+        + END
+    )
     assert is_untouched(body, rules={"text_tool_calls": True}, tools=TOOLS)
 
 
@@ -200,12 +240,23 @@ def test_a_large_document_reads_like_a_small_one():
 
 
 @pytest.mark.parametrize(
-    "spelling", ["a/b+c=012345", r"a\/b+c=012345", r"a/b\u002Bc=012345", "a%2Fb%2Bc%3D012345", "a&#x2F;b+c=012345"]
+    "spelling",
+    [
+        "a/b+c=012345",
+        r"a\/b+c=012345",
+        r"a/b\u002Bc=012345",
+        "a%2Fb%2Bc%3D012345",
+        "a&#x2F;b+c=012345",
+    ],
 )
 def test_a_key_is_masked_in_any_spelling(spelling):
-    assert Secrets(["a/b+c=012345"]).mask(f"bad {spelling}!".encode()) == b"bad %b!" % (b"*" * len(spelling))
+    assert Secrets(["a/b+c=012345"]).mask(f"bad {spelling}!".encode()) == b"bad %b!" % (
+        b"*" * len(spelling)
+    )
 
 
 def test_a_models_own_words_are_not_masked_in_a_reply_that_passes():
     secrets, said = Secrets(["lm-studio"]), b'{"error":null,"content":"try lm-studio"}'
-    assert secrets.mask_errors(said) == said and b"studio" not in secrets.mask_errors(b'{"error":"bad lm-studio"}')
+    assert secrets.mask_errors(said) == said and b"studio" not in secrets.mask_errors(
+        b'{"error":"bad lm-studio"}'
+    )

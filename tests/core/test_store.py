@@ -13,7 +13,13 @@ SMALL = Limits(max_stored_bytes=100_000)
 def turn(store, number, /, owner=b"key", limits=Limits(), now=0, status="completed", **body):  # noqa: B008
     conversation = Conversation(store, owner, limits)
     resolved = conversation.resolve({"input": f"Question {number}" + "?" * 1000, **body}, now)
-    said = {"id": f"msg_{number}", "type": "message", "role": "assistant", "status": "completed", "content": "A"}
+    said = {
+        "id": f"msg_{number}",
+        "type": "message",
+        "role": "assistant",
+        "status": "completed",
+        "content": "A",
+    }
     conversation.keep(resolved, {"id": f"resp_{number}", "status": status, "output": [said]}, now)
     if store.needs_trim(limits, now):
         store.trim(limits, now)
@@ -22,7 +28,9 @@ def turn(store, number, /, owner=b"key", limits=Limits(), now=0, status="complet
 
 def is_kept(store, number, owner=b"key", now=0):
     try:
-        Conversation(store, owner, Limits()).resolve({"previous_response_id": f"resp_{number}"}, now)
+        Conversation(store, owner, Limits()).resolve(
+            {"previous_response_id": f"resp_{number}"}, now
+        )
     except Failure:
         return False
     return True
@@ -33,16 +41,24 @@ def test_the_store_grows_linearly(way):
     store, items, sizes = Store(), [], []
     for number in range(40):
         earlier = [
-            {"type": "item_reference", "id": each["id"]} if "id" in each and way != "in full" else each
+            {"type": "item_reference", "id": each["id"]}
+            if "id" in each and way != "in full"
+            else each
             for each in items
         ]
-        whole = {"input": [*earlier, {"role": "user", "content": f"Question {number}" + "?" * 1000}]}
-        items = turn(store, number, **{way: f"resp_{number - 1}"} if number and "_" in way else whole)
+        whole = {
+            "input": [*earlier, {"role": "user", "content": f"Question {number}" + "?" * 1000}]
+        }
+        items = turn(
+            store, number, **{way: f"resp_{number - 1}"} if number and "_" in way else whole
+        )
         sizes.append(store.size)
     assert len(items) == 80 and sizes[39] < 2.05 * sizes[19]
 
 
-@pytest.mark.parametrize("reference", [{"previous_response_id": "resp_0"}, {"input": [{"id": "msg_0"}]}])
+@pytest.mark.parametrize(
+    "reference", [{"previous_response_id": "resp_0"}, {"input": [{"id": "msg_0"}]}]
+)
 @pytest.mark.parametrize(
     ("first", "second"),
     [
@@ -66,7 +82,9 @@ def test_its_real_memory_stays_near_its_cap(owners, items, length):
     store, limits = Store(), Limits(max_stored_bytes=2**20)
     tracemalloc.start()
     for number in range(max(owners, 60)):
-        said = [{"role": "user", "content": f"{number} {each}".ljust(length)} for each in range(items)]
+        said = [
+            {"role": "user", "content": f"{number} {each}".ljust(length)} for each in range(items)
+        ]
         turn(store, number, b"key %d" % (number % owners), limits, input=said)
     taken, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
@@ -88,7 +106,10 @@ def test_a_newcomer_gets_its_share_of_a_full_store():
     for owner in (b"first", b"second"):
         for number in range(50):
             turn(store, number, owner, SMALL)
-    kept = [sum(is_kept(store, number, owner) for number in range(50)) for owner in (b"first", b"second")]
+    kept = [
+        sum(is_kept(store, number, owner) for number in range(50))
+        for owner in (b"first", b"second")
+    ]
     assert min(kept) > 10 and abs(kept[0] - kept[1]) <= 2
 
 
@@ -116,5 +137,7 @@ def test_use_renews_a_conversation_and_what_has_expired_is_freed():
 def test_references_cannot_stand_for_more_than_a_request_may_hold(limit):
     store = Store()
     turn(store, 0)
-    with pytest.raises(Failure, match=f"the stored conversation exceeds ssefix's limits.{next(iter(limit))}"):
+    with pytest.raises(
+        Failure, match=f"the stored conversation exceeds ssefix's limits.{next(iter(limit))}"
+    ):
         turn(store, 1, limits=Limits(**limit), input=[{"id": "msg_0"}] * 100)

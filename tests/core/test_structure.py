@@ -26,7 +26,10 @@ BODY = ROLE + text("No", "on")
 
 
 def both(first, second, finish=None):
-    choices = [{"index": index, "delta": delta, "finish_reason": finish} for index, delta in enumerate((first, second))]
+    choices = [
+        {"index": index, "delta": delta, "finish_reason": finish}
+        for index, delta in enumerate((first, second))
+    ]
     return event({**ENVELOPE, "choices": choices})
 
 
@@ -38,7 +41,14 @@ def both(first, second, finish=None):
         (BODY + finish(usage=usage(5, 2)) + DONE, {}),
         (ROLE + chunk({"role": None, "content": "No", "tool_calls": None}, usage=None) + END, {}),
         (ROLE + text("No", created=1) + text("on", created=2) + END, {}),
-        (ROLE + chunk({"content": None, "reasoning_content": "Hm"}) + chunk({}) + text("Noon") + END, {}),
+        (
+            ROLE
+            + chunk({"content": None, "reasoning_content": "Hm"})
+            + chunk({})
+            + text("Noon")
+            + END,
+            {},
+        ),
         (ROLE + text("No", key="refusal") + END, {}),
         (
             ROLE
@@ -79,11 +89,21 @@ def test_an_opening_chunk_without_id_hands_its_fields_on():
 
 def test_progress_is_not_held_back():
     progress = event({**ENVELOPE, "choices": [], "prompt_progress": {"processed": 5}})
-    assert len(released_after(progress + chunk({"role": "assistant"}, prompt_progress={"processed": 9}))) == 2
+    assert (
+        len(
+            released_after(
+                progress + chunk({"role": "assistant"}, prompt_progress={"processed": 9})
+            )
+        )
+        == 2
+    )
 
 
 def test_fields_after_the_finish_ride_on_it():
-    assert repaired(BODY + finish() + event({"choices": [], "cost": "0.1"}) + DONE).chunks[-1]["cost"] == "0.1"
+    assert (
+        repaired(BODY + finish() + event({"choices": [], "cost": "0.1"}) + DONE).chunks[-1]["cost"]
+        == "0.1"
+    )
 
 
 def test_choices_open_in_order():
@@ -92,7 +112,9 @@ def test_choices_open_in_order():
 
 
 def test_an_index_that_counts_tokens_is_one_choice():
-    assert repaired("".join(text("x", index=index) for index in range(300)) + END).content == "x" * 300
+    assert (
+        repaired("".join(text("x", index=index) for index in range(300)) + END).content == "x" * 300
+    )
 
 
 def test_an_absurd_choice_index_is_an_error():
@@ -112,16 +134,30 @@ def test_content_parts_become_strings_and_lose_nothing():
 
 @pytest.mark.parametrize(
     ("halves", "joined"),
-    [((r"a\ud83c", r"\udf0ab"), "a🌊b"), ((r"\ud83c", "b"), "\ufffdb"), (("a", r"\ud83c"), "a\ufffd")],
+    [
+        ((r"a\ud83c", r"\udf0ab"), "a🌊b"),
+        ((r"\ud83c", "b"), "\ufffdb"),
+        (("a", r"\ud83c"), "a\ufffd"),
+    ],
 )
 def test_surrogate_halves_are_joined_or_replaced(halves, joined):
-    assert repaired(ROLE + "".join(text("X").replace("X", half) for half in halves) + END).content == joined
+    assert (
+        repaired(ROLE + "".join(text("X").replace("X", half) for half in halves) + END).content
+        == joined
+    )
 
 
 def test_filler_goes_and_mixed_payloads_are_parted():
-    mixed = chunk({"reasoning_content": ".", "content": "Noon"}, choice={"logprobs": {"content": ["once"]}})
+    mixed = chunk(
+        {"reasoning_content": ".", "content": "Noon"}, choice={"logprobs": {"content": ["once"]}}
+    )
     filled = chunk(
-        {"reasoning_content": "Hm", "content": "", "tool_calls": [], "function_call": {"name": "", "arguments": ""}}
+        {
+            "reasoning_content": "Hm",
+            "content": "",
+            "tool_calls": [],
+            "function_call": {"name": "", "arguments": ""},
+        }
     )
     assert released_after(ROLE + filled + mixed)[1:] == [
         {"reasoning_content": "Hm"},
@@ -150,7 +186,13 @@ def test_one_standard_finish(ending, reason):
 
 
 def test_text_after_a_finish_voids_it():
-    heard = repaired(ROLE + chunk({"content": "No"}, "stop") + finish() + chunk({"content": "on"}, "length") + DONE)
+    heard = repaired(
+        ROLE
+        + chunk({"content": "No"}, "stop")
+        + finish()
+        + chunk({"content": "on"}, "length")
+        + DONE
+    )
     assert (heard.content, heard.finish) == ("Noon", "length")
 
 
@@ -190,7 +232,10 @@ def test_silence_may_end_a_stream_only_when_all_choices_have_finished():
         BODY + finish(usage=usage(5, 2), timings=7) + DONE,
         BODY + finish() + finish(usage=usage(5, 2), timings=7) + DONE,
         BODY + finish(choice={"usage": usage(5, 2)}, timings=7) + DONE,
-        BODY + finish() + event({"usage": {"prompt_tokens": "5", "completion_tokens": 2.0}, "timings": 7}) + DONE,
+        BODY
+        + finish()
+        + event({"usage": {"prompt_tokens": "5", "completion_tokens": 2.0}, "timings": 7})
+        + DONE,
         text("No", usage=usage(5, 1))
         + text("on", usage={})
         + trailer(5, 2, timings=7)
@@ -213,7 +258,10 @@ def test_usage_is_not_invented_and_not_lost_on_failure():
 
 
 def test_a_stream_adds_up_to_a_completion():
-    logprobs = [chunk({"content": token}, choice={"logprobs": {"content": [{"token": token}]}}) for token in "ab"]
+    logprobs = [
+        chunk({"content": token}, choice={"logprobs": {"content": [{"token": token}]}})
+        for token in "ab"
+    ]
     body = (
         ROLE
         + text("Hm", key="reasoning")
@@ -235,11 +283,21 @@ def test_a_stream_adds_up_to_a_completion():
         "logprobs": {"content": [{"token": "a"}, {"token": "b"}]},
         "finish_reason": "tool_calls",
     }
-    assert whole == {**ENVELOPE, "object": "chat.completion", "choices": [choice], "usage": usage(5, 2)}
+    assert whole == {
+        **ENVELOPE,
+        "object": "chat.completion",
+        "choices": [choice],
+        "usage": usage(5, 2),
+    }
 
 
 def test_a_healthy_completion_needs_no_repair():
-    message = {"content": "High tide is at noon today.", "reasoning_content": "Hm", "tool_calls": [], "refusal": None}
+    message = {
+        "content": "High tide is at noon today.",
+        "reasoning_content": "Hm",
+        "tool_calls": [],
+        "refusal": None,
+    }
     assert not outcome(completion(message, usage=usage(5, 2), timings={}), stream=False).repairs
 
 
@@ -247,14 +305,21 @@ def test_a_healthy_completion_needs_no_repair():
 def test_any_default_rule_can_be_turned_off(name):
     assert is_untouched(NOON, rules={name: False})
     assert (
-        outcome(text("<th", id="") + chunk({"content": "e"}, "eos") + DONE, rules={name: False}).after.content == "<the"
+        outcome(
+            text("<th", id="") + chunk({"content": "e"}, "eos") + DONE, rules={name: False}
+        ).after.content
+        == "<the"
     )
 
 
 def test_a_rule_that_raises_ends_the_stream_and_held_text_is_released(monkeypatch):
     feed = Role.feed
-    monkeypatch.setattr(Role, "feed", lambda self, chunk: 1 / 0 if chunk.body.get("poison") else feed(self, chunk))
-    heard = repaired(ROLE + text("No<|im") + chunk({}, poison=1) + END, rules={"special_tokens": True})
+    monkeypatch.setattr(
+        Role, "feed", lambda self, chunk: 1 / 0 if chunk.body.get("poison") else feed(self, chunk)
+    )
+    heard = repaired(
+        ROLE + text("No<|im") + chunk({}, poison=1) + END, rules={"special_tokens": True}
+    )
     assert heard.content == "No<|im" and heard.error["code"] == "internal"
 
 
@@ -269,13 +334,18 @@ def test_what_comes_only_in_a_closing_message_becomes_deltas(streamed):
 
 
 def test_a_closing_message_that_restates_the_deltas_is_untouched():
-    assert is_untouched(BODY + chunk({}, "stop", choice={"message": {"content": "Noon", "reasoning": "Hm"}}) + DONE)
+    assert is_untouched(
+        BODY + chunk({}, "stop", choice={"message": {"content": "Noon", "reasoning": "Hm"}}) + DONE
+    )
 
 
 def test_each_of_several_results_after_the_finish_survives():
     results = "".join(chunk({}, choice={"filter": {"offset": offset}}) for offset in (1, 2))
     heard = repaired(BODY + finish() + results + DONE)
-    assert [each["choices"][0].get("filter") for each in heard.chunks[-2:]] == [{"offset": 1}, {"offset": 2}]
+    assert [each["choices"][0].get("filter") for each in heard.chunks[-2:]] == [
+        {"offset": 1},
+        {"offset": 2},
+    ]
 
 
 def test_a_choice_that_never_came_gets_no_finish():

@@ -28,20 +28,40 @@ REQUEST = {"tools": TOOLS, "stop": ["\nGuest:", "abc", "b!"]}
 
 
 def qwen(**parameters):
-    inner = "".join(f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in parameters.items())
+    inner = "".join(
+        f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in parameters.items()
+    )
     return f"<function=tide>\n{inner}</function>\n</tool_call>"
 
 
 # The rule, what the model said, and the content, reasoning and calls that the client gets.
 FAULTS = [
-    ("think_tags", "\n<think>\nCheck\n\nit.\n</think>\n\n  Noon.\n", "  Noon.\n", "Check\n\nit.", []),
-    ("think_tags", "<think>Hm</think> <response>A </response> B</response>\n", "A </response> B", "Hm", []),
+    (
+        "think_tags",
+        "\n<think>\nCheck\n\nit.\n</think>\n\n  Noon.\n",
+        "  Noon.\n",
+        "Check\n\nit.",
+        [],
+    ),
+    (
+        "think_tags",
+        "<think>Hm</think> <response>A </response> B</response>\n",
+        "A </response> B",
+        "Hm",
+        [],
+    ),
     ("think_tags", "<think></think>Noon <think>x</think>", "Noon <think>x</think>", "", []),
     ("think_tags", "<think>Check a </thi", "", "Check a </thi", []),
     ("think_tags", "[THINK]a </think> b[/THINK]Noon.", "Noon.", "a </think> b", []),
     ("think_tags", "</mm:think>Noon.", "Noon.", "", []),
     ("think_tags", "<|START_RESPONSE|>Noon.<|END_RESPONSE|>", "Noon.", "", []),
-    ("think_tags", "<reasoning>a\n</reasoning><reasoning>\nb</reasoning>Noon.", "Noon.", "a\n\nb", []),
+    (
+        "think_tags",
+        "<reasoning>a\n</reasoning><reasoning>\nb</reasoning>Noon.",
+        "Noon.",
+        "a\n\nb",
+        [],
+    ),
     (
         "think_tags",
         "<|open|>think<|sep|>Hm<|close|>think<|sep|><|open|>response<|sep|>Noon."
@@ -50,7 +70,13 @@ FAULTS = [
         "Hm",
         [],
     ),
-    ("thought_channel", "<|channel>thought\nHm\n<channel|>A <channel|> B<channel|>", "A <channel|> B", "Hm", []),
+    (
+        "thought_channel",
+        "<|channel>thought\nHm\n<channel|>A <channel|> B<channel|>",
+        "A <channel|> B",
+        "Hm",
+        [],
+    ),
     ("thought_channel", "<|channel>thought<channel|>Noon.", "Noon.", "", []),
     ("harmony", "<|channel|> final<|message|> Noon.", "Noon.", "", []),
     ("harmony", ANALYSIS + "<|channel|>final<|message|>Noon.<|return|>", "Noon.", "Check.", []),
@@ -77,9 +103,21 @@ FAULTS = [
     ),
     ("text_tool_calls", f"\n{HERMES}\n{HERMES}\n", "", "", [HULL, HULL]),
     ("text_tool_calls", f"Let me look.\n{HERMES}\nDone.", "Let me look.\n\nDone.", "", [HULL]),
-    ("text_tool_calls", f"```\ncode\n```\nSee `x`.{HERMES}", "```\ncode\n```\nSee `x`.", "", [HULL]),
+    (
+        "text_tool_calls",
+        f"```\ncode\n```\nSee `x`.{HERMES}",
+        "```\ncode\n```\nSee `x`.",
+        "",
+        [HULL],
+    ),
     ("text_tool_calls", HERMES.removesuffix("</tool_call>"), "", "", [HULL]),
-    ("text_tool_calls", HERMES.replace("Hull", "</tool_call>"), "", "", [("tide", {"port": "</tool_call>"})]),
+    (
+        "text_tool_calls",
+        HERMES.replace("Hull", "</tool_call>"),
+        "",
+        "",
+        [("tide", {"port": "</tool_call>"})],
+    ),
     ("text_tool_calls", f"<tool_call> is a tag. {HERMES}", "<tool_call> is a tag. ", "", [HULL]),
     (
         "text_tool_calls",
@@ -88,10 +126,34 @@ FAULTS = [
         "",
         [("tide", {"port": "42", "days": 3, "metric": True})],
     ),
-    ("text_tool_calls", qwen(port=" a\n</parameter> b\n"), "", "", [("tide", {"port": " a\n</parameter> b\n"})]),
-    ("text_tool_calls", '[TOOL_CALLS]tide[ARGS]{"port":"Hull"}[TOOL_CALLS]clock{}', "", "", [HULL, ("clock", {})]),
-    ("text_tool_calls", '[TOOL_CALLS] [{"name":"tide","arguments":{"port":"Hull"}}]', "", "", [HULL]),
-    ("text_tool_calls", '<|tool_call|>[{"name":"tide","arguments":"{\\"port\\":\\"Hull\\"}"}]', "", "", [HULL]),
+    (
+        "text_tool_calls",
+        qwen(port=" a\n</parameter> b\n"),
+        "",
+        "",
+        [("tide", {"port": " a\n</parameter> b\n"})],
+    ),
+    (
+        "text_tool_calls",
+        '[TOOL_CALLS]tide[ARGS]{"port":"Hull"}[TOOL_CALLS]clock{}',
+        "",
+        "",
+        [HULL, ("clock", {})],
+    ),
+    (
+        "text_tool_calls",
+        '[TOOL_CALLS] [{"name":"tide","arguments":{"port":"Hull"}}]',
+        "",
+        "",
+        [HULL],
+    ),
+    (
+        "text_tool_calls",
+        '<|tool_call|>[{"name":"tide","arguments":"{\\"port\\":\\"Hull\\"}"}]',
+        "",
+        "",
+        [HULL],
+    ),
     ("text_tool_calls", f"<|python_tag|>{LLAMA}; {LLAMA}", "", "", [HULL, HULL]),
     ("special_tokens", "Noon.<|im_end|>\n<|endoftext|>", "Noon.", "", []),
     ("special_tokens", "<s>a</s> b</s>", "<s>a</s> b", "", []),
@@ -138,7 +200,11 @@ def heard_in_every_form(rule, said, **request):
     heard = repaired(completion({"content": said}), rules=rules, **request)
     yield heard.content, heard.reasoning, heard.calls, heard.finish
     whole = outcome(completion({"content": said}), rules=rules, stream=False, **request).after
-    assert (whole.content, whole.reasoning, len(whole.calls)) == (heard.content, heard.reasoning, len(heard.calls))
+    assert (whole.content, whole.reasoning, len(whole.calls)) == (
+        heard.content,
+        heard.reasoning,
+        len(heard.calls),
+    )
 
 
 @pytest.mark.parametrize(("rule", "said", "content", "reasoning", "calls"), FAULTS)
@@ -154,18 +220,33 @@ def test_a_look_alike_keeps_its_text(rule, said):
     assert not outcome(ROLE + text(*said) + END, rules={rule: True}, **REQUEST).repairs[rule]
 
 
-@pytest.mark.parametrize(("rule", "said"), [(rule, said) for rule, said, *_ in FAULTS if not RULES[rule].default])
+@pytest.mark.parametrize(
+    ("rule", "said"), [(rule, said) for rule, said, *_ in FAULTS if not RULES[rule].default]
+)
 def test_text_is_not_edited_by_default(rule, said):
     assert is_untouched(ROLE + text(*said) + END, **REQUEST)
 
 
 ALL_MARKER_RULES = dict.fromkeys(
-    ["think_tags", "harmony", "text_tool_calls", "special_tokens", "stop_strings", "argument_types"], True
+    [
+        "think_tags",
+        "harmony",
+        "text_tool_calls",
+        "special_tokens",
+        "stop_strings",
+        "argument_types",
+    ],
+    True,
 )
 
 
 def test_with_every_marker_rule_on_a_healthy_stream_keeps_its_bytes():
-    body = ROLE + text("\n", "If", " x", "<", "y", ",", "\n", "go", ".") + call(0, "c1", "clock", "{}") + END_CALLS
+    body = (
+        ROLE
+        + text("\n", "If", " x", "<", "y", ",", "\n", "go", ".")
+        + call(0, "c1", "clock", "{}")
+        + END_CALLS
+    )
     assert is_untouched(body, rules=ALL_MARKER_RULES, **REQUEST)
 
 
@@ -207,7 +288,8 @@ def test_held_text_has_a_limit_and_is_not_lost():
 def test_logprobs_of_recut_text_stand_once():
     tokens = ["<think>", "Hm", "</th", "ink>No", "on"]
     body = "".join(
-        chunk({"content": token}, choice={"logprobs": {"content": [f"lp{n}"]}}) for n, token in enumerate(tokens)
+        chunk({"content": token}, choice={"logprobs": {"content": [f"lp{n}"]}})
+        for n, token in enumerate(tokens)
     )
     heard = repaired(body + END, rules={"think_tags": True})
     assert [heard.body.count(b"lp%d" % n) for n in range(5)] == [1] * 5
@@ -215,7 +297,11 @@ def test_logprobs_of_recut_text_stand_once():
 
 def test_starts_inside():
     rules = {"think_tags": {"starts_inside": True}}
-    for said in ("Check.\n</think>\n\nNoon.", "<think>Check.</think>Noon.", "Check.\n[BEGIN FINAL RESPONSE]\nNoon."):
+    for said in (
+        "Check.\n</think>\n\nNoon.",
+        "<think>Check.</think>Noon.",
+        "Check.\n[BEGIN FINAL RESPONSE]\nNoon.",
+    ):
         assert {heard[:2] for heard in heard_in_every_form(rules, said)} == {("Noon.", "Check.")}
     assert is_untouched(ROLE + text("Check.", key="reasoning") + text("Noon.") + END, rules=rules)
 
@@ -230,7 +316,9 @@ def test_starts_inside():
     ],
 )
 def test_text_is_no_call_unless_the_request_and_config_allow_it(said, rule, members):
-    assert {heard[0] for heard in heard_in_every_form({"text_tool_calls": rule}, said, **members)} == {said}
+    assert {
+        heard[0] for heard in heard_in_every_form({"text_tool_calls": rule}, said, **members)
+    } == {said}
 
 
 def test_xml_values_follow_the_schema():
@@ -244,14 +332,20 @@ def test_xml_values_follow_the_schema():
         )
     ]
     heard = repaired(
-        text(qwen(a="[1]", b="1.5", c="many", d="7", e="8")) + END, rules={"text_tool_calls": True}, tools=tools
+        text(qwen(a="[1]", b="1.5", c="many", d="7", e="8")) + END,
+        rules={"text_tool_calls": True},
+        tools=tools,
     )
     assert heard.calls == [("tide", {"a": [1], "b": 1.5, "c": "many", "d": "7", "e": "8"})]
 
 
 def test_an_answer_ended_by_a_stop_string_finishes_with_stop():
     assert (
-        repaired(text("Noon.\nGuest: and") + finish("length") + DONE, rules={"stop_strings": True}, **REQUEST).finish
+        repaired(
+            text("Noon.\nGuest: and") + finish("length") + DONE,
+            rules={"stop_strings": True},
+            **REQUEST,
+        ).finish
         == "stop"
     )
 
@@ -264,8 +358,14 @@ def test_reasoning_goes_under_one_key():
         + END
     )
     heard = repaired(body, rules={"reasoning_field": {"name": "reasoning"}})
-    assert heard.reasoning == "AB" and b"reasoning_content" not in heard.body and b"reasoning_details" in heard.body
-    assert is_untouched(ROLE + text("A", key="reasoning_content") + END, rules={"reasoning_field": True})
+    assert (
+        heard.reasoning == "AB"
+        and b"reasoning_content" not in heard.body
+        and b"reasoning_details" in heard.body
+    )
+    assert is_untouched(
+        ROLE + text("A", key="reasoning_content") + END, rules={"reasoning_field": True}
+    )
 
 
 @pytest.mark.parametrize("key", ["content", "reasoning"])
@@ -278,11 +378,17 @@ def test_reasoning_goes_under_one_key():
     ],
 )
 def test_cumulative_deltas_are_cut_to_what_is_new(deltas, whole, key):
-    assert getattr(repaired(ROLE + text(*deltas, key=key) + END, rules={"cumulative_content": True}), key) == whole
+    assert (
+        getattr(
+            repaired(ROLE + text(*deltas, key=key) + END, rules={"cumulative_content": True}), key
+        )
+        == whole
+    )
 
 
 @pytest.mark.parametrize(
-    "deltas", [("\n", "\n", "Hi"), ("1", "10"), ("1", "10", "%"), ("ab",) * 12, ("A", " b", " b", " b c")]
+    "deltas",
+    [("\n", "\n", "Hi"), ("1", "10"), ("1", "10", "%"), ("ab",) * 12, ("A", " b", " b", " b c")],
 )
 def test_deltas_that_only_resemble_cumulative_ones_are_untouched(deltas):
     assert is_untouched(ROLE + text(*deltas) + END, rules={"cumulative_content": True})
@@ -299,14 +405,22 @@ def test_deltas_that_only_resemble_cumulative_ones_are_untouched(deltas):
 )
 def test_final_replay(deltas, last, whole):
     assert (
-        repaired(text(*deltas) + chunk({"content": last}, "stop") + DONE, rules={"final_replay": True}).content == whole
+        repaired(
+            text(*deltas) + chunk({"content": last}, "stop") + DONE, rules={"final_replay": True}
+        ).content
+        == whole
     )
 
 
 def test_final_replay_looks_only_at_the_end():
-    assert is_untouched(ROLE + text("High", " tide.", "High tide.") + END, rules={"final_replay": True})
+    assert is_untouched(
+        ROLE + text("High", " tide.", "High tide.") + END, rules={"final_replay": True}
+    )
     restated = finish(choice={"message": {"role": "assistant", "content": "Noon"}})
-    assert b'"message"' not in repaired(text("No", "on") + restated + DONE, rules={"final_replay": True}).body
+    assert (
+        b'"message"'
+        not in repaired(text("No", "on") + restated + DONE, rules={"final_replay": True}).body
+    )
 
 
 def test_assume_finished_takes_only_a_clean_end():
@@ -318,7 +432,9 @@ def test_assume_finished_takes_only_a_clean_end():
 
 def xml_call(parameters, **settings):
     said = f"<tool_call><function=tide>{parameters}</function></tool_call>"
-    return repaired(ROLE + text(*said) + END, rules={"text_tool_calls": True}, **{"tools": TOOLS, **settings})
+    return repaired(
+        ROLE + text(*said) + END, rules={"text_tool_calls": True}, **{"tools": TOOLS, **settings}
+    )
 
 
 def test_another_parameter_ends_one_that_was_not_closed():
@@ -337,9 +453,22 @@ def test_another_parameter_ends_one_that_was_not_closed():
     ],
 )
 def test_xml_values_follow_references(schema, spelled, value):
-    definitions = {"Days": {"enum": [3]}, "Name": {"type": "string"}, "Ring": {"$ref": "#/$defs/Ring"}}
-    tools = [{"function": {"name": "tide", "parameters": {"properties": {"a": schema}, "$defs": definitions}}}]
-    assert xml_call(f"<parameter=a>{spelled}</parameter>", tools=tools).calls == [("tide", {"a": value})]
+    definitions = {
+        "Days": {"enum": [3]},
+        "Name": {"type": "string"},
+        "Ring": {"$ref": "#/$defs/Ring"},
+    }
+    tools = [
+        {
+            "function": {
+                "name": "tide",
+                "parameters": {"properties": {"a": schema}, "$defs": definitions},
+            }
+        }
+    ]
+    assert xml_call(f"<parameter=a>{spelled}</parameter>", tools=tools).calls == [
+        ("tide", {"a": value})
+    ]
 
 
 def test_a_value_that_only_mentions_a_parameter_stays_whole():

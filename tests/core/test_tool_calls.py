@@ -3,7 +3,20 @@ import json
 import pytest
 
 from proxy.core.model.limits import Limits
-from tests.support.events import DONE, END, END_CALLS, ROLE, TOOLS, call, chunk, cut_into, finish, text, tool, usage
+from tests.support.events import (
+    DONE,
+    END,
+    END_CALLS,
+    ROLE,
+    TOOLS,
+    call,
+    chunk,
+    cut_into,
+    finish,
+    text,
+    tool,
+    usage,
+)
 from tests.support.offline import is_untouched, released_after, repaired, reply
 
 HULL, LEITH = '{"port":"Hull"}', '{"port":"Leith"}'
@@ -18,8 +31,15 @@ def more(*fragments, index=0):
 
 
 HEALTHY = {
-    "fragments": OPEN + more('{"port":', '"Hull"}') + call(1, "c2", "tide", "") + more(LEITH, index=1),
-    "interleaved": OPEN + call(1, "c2", "tide", "") + more('{"port":') + more(LEITH, index=1) + more('"Hull"}'),
+    "fragments": OPEN
+    + more('{"port":', '"Hull"}')
+    + call(1, "c2", "tide", "")
+    + more(LEITH, index=1),
+    "interleaved": OPEN
+    + call(1, "c2", "tide", "")
+    + more('{"port":')
+    + more(LEITH, index=1)
+    + more('"Hull"}'),
     "a fragment restates the start": OPEN + more('{"port":', '{"port":', "1}}"),
     "the same call twice": call(0, "c1", "tide", HULL) + call(1, "c2", "tide", HULL),
     "lone braces": call(0, "c1", "clock", "") + more("{}") + call(1, "c2", "clock", "{}"),
@@ -27,7 +47,9 @@ HEALTHY = {
     "null as a value": OPEN + more('{"port":', "null", "}"),
     "json in a string value": OPEN + more(json.dumps({"port": HULL})),
     "null members on fragments": OPEN
-    + chunk({"tool_calls": [{"index": 0, "id": None, "function": {"name": None, "arguments": HULL}}]}),
+    + chunk(
+        {"tool_calls": [{"index": 0, "id": None, "function": {"name": None, "arguments": HULL}}]}
+    ),
     "invalid arguments are the model's": OPEN + more('{"port": Hull'),
     "an undeclared tool": call(0, "c1", "moon", "") + chunk({}) + more("{}"),
 }
@@ -39,14 +61,23 @@ def test_healthy_calls_pass_byte_for_byte(name):
 
 
 DAMAGED = {
-    "index missing": (call(None, "c1", "tide", "") + more(HULL, index=None) + call(None, "c2", "tide", LEITH), TWO),
+    "index missing": (
+        call(None, "c1", "tide", "") + more(HULL, index=None) + call(None, "c2", "tide", LEITH),
+        TWO,
+    ),
     "index reused": (call(0, "c1", "tide", HULL) + call(0, "c2", "tide", LEITH), TWO),
     "index reused, interleaved": (
-        call(0, "c1", "clock", "") + call(0, "c2", "tide", "") + call(0, "c1", None, "{}") + call(0, "c2", None, HULL),
+        call(0, "c1", "clock", "")
+        + call(0, "c2", "tide", "")
+        + call(0, "c1", None, "{}")
+        + call(0, "c2", None, HULL),
         CLOCK + ONE,
     ),
     "index sparse": (
-        call(1, "c1", "tide", "") + call(4, "c2", "tide", "") + more(HULL, index=1) + more(LEITH, index=4),
+        call(1, "c1", "tide", "")
+        + call(4, "c2", "tide", "")
+        + more(HULL, index=1)
+        + more(LEITH, index=4),
         TWO,
     ),
     "index counts fragments": (OPEN + more('{"port":', index=1) + more('"Hull"}', index=2), ONE),
@@ -74,7 +105,9 @@ DAMAGED = {
         [*ONE, ("tide", {"port": "Hu ll"})],
     ),
     "id changes before a nested object": (
-        call(0, "c1", "tide", '{"port":') + call(0, "c2", "tide", HULL) + call(0, "c3", "tide", "}"),
+        call(0, "c1", "tide", '{"port":')
+        + call(0, "c2", "tide", HULL)
+        + call(0, "c3", "tide", "}"),
         [("tide", {"port": {"port": "Hull"}})],
     ),
     "arguments null": (call(0, "c1", "clock", "null"), CLOCK),
@@ -88,7 +121,10 @@ DAMAGED = {
     "id shared, index reused": (call(0, "c1", "tide", HULL) + call(0, "c1", "tide", LEITH), TWO),
     "id numeric": (call(0, 7, "tide", HULL), ONE),
     "id changes": (OPEN + call(0, "c2", None, '{"port":') + call(0, "c3", None, '"Hull"}'), ONE),
-    "id changes, name repeated": (OPEN + call(0, "c2", "tide", '{"port":') + call(0, "c3", "tide", '"Hull"}'), ONE),
+    "id changes, name repeated": (
+        OPEN + call(0, "c2", "tide", '{"port":') + call(0, "c3", "tide", '"Hull"}'),
+        ONE,
+    ),
     "header repeated": (OPEN + call(0, "c1", "tide", HULL) + OPEN, ONE),
     "blank continuation": (OPEN + call(0, "", "", HULL, type=""), ONE),
     "name late": (call(0, "c1", None, '{"port":') + call(0, None, "tide", '"Hull"}'), ONE),
@@ -99,7 +135,10 @@ DAMAGED = {
     "placeholder": (call(0, "c1", "tide", {}) + more('{"port":', '"Hull"}'), ONE),
     "placeholder glued": (OPEN + more("{}" + HULL), ONE),
     "placeholders, interleaved": (
-        call(0, "c1", "tide", "{}") + call(1, "c2", "tide", "{}") + more(HULL) + more(LEITH, index=1),
+        call(0, "c1", "tide", "{}")
+        + call(1, "c2", "tide", "{}")
+        + more(HULL)
+        + more(LEITH, index=1),
         TWO,
     ),
     "sent again": (OPEN + more('{"port":', '"Hull"}', '{"po', 'rt": "Hull"}'), ONE),
@@ -107,7 +146,8 @@ DAMAGED = {
     "encoded twice": (OPEN + more(*cut_into(json.dumps(HULL), 3)), ONE),
     "not a list": (chunk({"tool_calls": {"function": {"name": "tide", "arguments": HULL}}}), ONE),
     "blank filler": (
-        chunk({"tool_calls": [{"index": 0, "function": {"name": "", "arguments": ""}}]}) + call(0, "c1", "tide", HULL),
+        chunk({"tool_calls": [{"index": 0, "function": {"name": "", "arguments": ""}}]})
+        + call(0, "c1", "tide", HULL),
         ONE,
     ),
 }
@@ -122,28 +162,35 @@ def test_damaged_calls_are_restored(name):
 
 def test_a_name_that_is_the_start_of_another_waits_for_its_end():
     tools = [tool("get"), tool("get_tide")]
-    assert repaired(call(0, "c1", "get") + call(0, None, "_tide") + more("{}") + END, tools=tools).calls == [
-        ("get_tide", {})
-    ]
+    assert repaired(
+        call(0, "c1", "get") + call(0, None, "_tide") + more("{}") + END, tools=tools
+    ).calls == [("get_tide", {})]
     assert is_untouched(ROLE + call(0, "c1", "get", "") + more("{}") + END_CALLS, tools=tools)
 
 
 def test_a_late_id_is_the_one_that_counts():
     assert (
-        repaired(call(0, None, "tide", "") + call(0, "real", None, HULL) + END, tools=TOOLS).raw_calls[0]["id"]
+        repaired(
+            call(0, None, "tide", "") + call(0, "real", None, HULL) + END, tools=TOOLS
+        ).raw_calls[0]["id"]
         == "real"
     )
 
 
 def test_the_opener_and_each_fragment_leave_as_they_arrive():
     deltas = released_after(ROLE + OPEN + more('{"port":', '"Hu'), tools=TOOLS)
-    assert [delta["tool_calls"][0]["function"]["arguments"] for delta in deltas[1:]] == ["", '{"port":', '"Hu']
+    assert [delta["tool_calls"][0]["function"]["arguments"] for delta in deltas[1:]] == [
+        "",
+        '{"port":',
+        '"Hu',
+    ]
 
 
 def test_a_large_file_write_arrives_whole():
     arguments = json.dumps({"port": 'a "line"\n' * 100_000})
     heard = repaired(
-        call(None, None, "tide", "") + more(*cut_into(arguments, 200), arguments, index=None) + END, tools=TOOLS
+        call(None, None, "tide", "") + more(*cut_into(arguments, 200), arguments, index=None) + END,
+        tools=TOOLS,
     )
     assert heard.raw_calls[0]["arguments"] == arguments
 
@@ -151,9 +198,16 @@ def test_a_large_file_write_arrives_whole():
 def test_cut_arguments_stay_cut():
     cut = ROLE + OPEN + more('{"port":"Hu')
     assert is_untouched(cut + finish("length") + DONE, tools=TOOLS)
-    assert repaired(cut + finish("tool_calls", usage=usage(5, 9)) + DONE, tools=TOOLS, max_tokens=9).finish == "length"
+    assert (
+        repaired(
+            cut + finish("tool_calls", usage=usage(5, 9)) + DONE, tools=TOOLS, max_tokens=9
+        ).finish
+        == "length"
+    )
     assert repaired(cut + DONE, tools=TOOLS).error
-    assert repaired(ROLE + call(0, "c1", "clock", "") + finish("length") + DONE, tools=TOOLS).calls == [("clock", "")]
+    assert repaired(
+        ROLE + call(0, "c1", "clock", "") + finish("length") + DONE, tools=TOOLS
+    ).calls == [("clock", "")]
 
 
 def test_held_arguments_are_released_when_the_stream_fails():
@@ -174,29 +228,41 @@ def test_stop_stays_under_a_named_tool_choice():
 
 
 def test_vendor_fields_survive():
-    signature = chunk({"tool_calls": [{"extra_content": {"google": {"thought_signature": "c2ln"}}}]})
+    signature = chunk(
+        {"tool_calls": [{"extra_content": {"google": {"thought_signature": "c2ln"}}}]}
+    )
     heard = repaired(call(None, "c1", "tide", HULL) + signature + END, tools=TOOLS)
     assert heard.calls == ONE and heard.body.count(b"c2ln") == 1
 
 
 def test_other_tool_types_pass():
     opener = {"index": 0, "id": "c1", "type": "custom", "custom": {"name": "sh", "input": ""}}
-    body = chunk({"tool_calls": [opener]}) + chunk({"tool_calls": [{"index": 0, "custom": {"input": "ls"}}]})
+    body = chunk({"tool_calls": [opener]}) + chunk(
+        {"tool_calls": [{"index": 0, "custom": {"input": "ls"}}]}
+    )
     assert is_untouched(ROLE + body + END_CALLS)
 
 
 def test_held_arguments_have_a_limit():
-    heard = repaired(OPEN + more('"', *["x" * 1000] * 20) + END, tools=TOOLS, limits=Limits(max_held_chars=10_000))
+    heard = repaired(
+        OPEN + more('"', *["x" * 1000] * 20) + END,
+        tools=TOOLS,
+        limits=Limits(max_held_chars=10_000),
+    )
     assert "limits.max_held_chars" in heard.error["message"]
 
 
 def test_localai_sends_its_text_again_with_each_call():
     def resent(index):
         entry = {"index": index, "function": {"arguments": HULL}}
-        return call(index, f"c{index}", "tide", "") + chunk({"content": "LetLet me.", "tool_calls": [entry]})
+        return call(index, f"c{index}", "tide", "") + chunk(
+            {"content": "LetLet me.", "tool_calls": [entry]}
+        )
 
     heard = repaired(
-        ROLE + text("Let", "Let", " me.") + resent(0) + resent(1) + END_CALLS, profile="localai", tools=TOOLS
+        ROLE + text("Let", "Let", " me.") + resent(0) + resent(1) + END_CALLS,
+        profile="localai",
+        tools=TOOLS,
     )
     assert (heard.content, heard.calls) == ("Let me.", ONE * 2)
 

@@ -21,7 +21,12 @@ def entry(name, arguments):
 def tagged(call, parameter):
     def write(name, arguments):
         spelled = (
-            parameter.format(key=key, value=raw(value), string=J(is_string), type="string" if is_string else "object")
+            parameter.format(
+                key=key,
+                value=raw(value),
+                string=J(is_string),
+                type="string" if is_string else "object",
+            )
             for key, value in arguments.items()
             for is_string in [isinstance(value, str)]
         )
@@ -43,7 +48,9 @@ def python(name, arguments):
 
 def gemma(value, quote):
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}:{gemma(member, quote)}" for key, member in value.items()) + "}"
+        return (
+            "{" + ", ".join(f"{key}:{gemma(member, quote)}" for key, member in value.items()) + "}"
+        )
     if isinstance(value, list):
         return "[" + ",".join(gemma(item, quote) for item in value) + "]"
     return quote + value + quote if isinstance(value, str) else J(value)
@@ -51,7 +58,9 @@ def gemma(value, quote):
 
 def deepseek(call):
     return each(
-        lambda name, arguments: f"<｜tool▁call▁begin｜>{call.format(name, J(arguments))}<｜tool▁call▁end｜>",
+        lambda name, arguments: (
+            f"<｜tool▁call▁begin｜>{call.format(name, J(arguments))}<｜tool▁call▁end｜>"
+        ),
         "\n",
         "<｜tool▁calls▁begin｜>{}<｜tool▁calls▁end｜>",
     )
@@ -65,13 +74,17 @@ M3, QUOTE = "]<]minimax[>[", '<|"|>'
 FUNCTION = "<function={name}>\n{parameters}</function>"
 WRITERS = {
     "hermes": each(lambda *call: f"<tool_call>\n{entry(*call)}\n</tool_call>", "\n"),
-    "mistral": each(lambda name, arguments: f"[TOOL_CALLS]{name}[CALL_ID]a1b2c3d4e[ARGS]{J(arguments)}"),
+    "mistral": each(
+        lambda name, arguments: f"[TOOL_CALLS]{name}[CALL_ID]a1b2c3d4e[ARGS]{J(arguments)}"
+    ),
     "granite": each(entry, ",", "<|tool_call|>[{}]"),
     "granite_20b": each(lambda *call: f"<function_call> {entry(*call)}", "\n"),
     "llama_json": each(entry, ";"),
     "functionary": each(lambda name, arguments: f"<function={name}>{J(arguments)}</function>"),
     "kimi_k2": each(
-        lambda name, arguments: f"<|tool_call_begin|>functions.{name}:0<|tool_call_argument_begin|>{J(arguments)}",
+        lambda name, arguments: (
+            f"<|tool_call_begin|>functions.{name}:0<|tool_call_argument_begin|>{J(arguments)}"
+        ),
         "<|tool_call_end|>",
         "<|tool_calls_section_begin|>{}<|tool_calls_section_end|>",
     ),
@@ -82,16 +95,24 @@ WRITERS = {
     "nemotron": each(entry, ", ", "<TOOLCALL>[{}]</TOOLCALL>"),
     "apriel": each(entry, ", ", "<tool_calls>[{}]</tool_calls>"),
     "phi": each(entry, ", ", "functools[{}]"),
-    "apertus": each(lambda name, arguments: J({name: arguments}), ", ", "<|tools_prefix|>[{}]<|tools_suffix|>"),
+    "apertus": each(
+        lambda name, arguments: J({name: arguments}), ", ", "<|tools_prefix|>[{}]<|tools_suffix|>"
+    ),
     "qwen_xml": each(
-        tagged(f"<tool_call>\n{FUNCTION}\n</tool_call>", "<parameter={key}>\n{value}\n</parameter>\n"), "\n"
+        tagged(
+            f"<tool_call>\n{FUNCTION}\n</tool_call>", "<parameter={key}>\n{value}\n</parameter>\n"
+        ),
+        "\n",
     ),
     "seed": each(
-        tagged(FUNCTION, "<parameter={key}>{value}</parameter>\n"), "\n", "<seed:tool_call>{}</seed:tool_call>"
+        tagged(FUNCTION, "<parameter={key}>{value}</parameter>\n"),
+        "\n",
+        "<seed:tool_call>{}</seed:tool_call>",
     ),
     "glm": each(
         tagged(
-            "<tool_call>{name}\n{parameters}</tool_call>", "<arg_key>{key}</arg_key>\n<arg_value>{value}</arg_value>"
+            "<tool_call>{name}\n{parameters}</tool_call>",
+            "<arg_key>{key}</arg_key>\n<arg_value>{value}</arg_value>",
         )
     ),
     "dsml": each(
@@ -102,7 +123,10 @@ WRITERS = {
         around="<｜DSML｜tool_calls>\n{}</｜DSML｜tool_calls>",
     ),
     "minimax_m2": each(
-        tagged('<invoke name="{name}">\n{parameters}</invoke>\n', '<parameter name="{key}">{value}</parameter>\n'),
+        tagged(
+            '<invoke name="{name}">\n{parameters}</invoke>\n',
+            '<parameter name="{key}">{value}</parameter>\n',
+        ),
         around="<minimax:tool_call>\n{}</minimax:tool_call>",
     ),
     "minimax_m3": each(
@@ -116,16 +140,22 @@ WRITERS = {
         ),
         around="<|close|>response<|sep|><|open|>tools<|sep|>{}<|close|>tools<|sep|><|close|>message<|sep|>",
     ),
-    "gemma": each(lambda name, arguments: f"<|tool_call>call:{name}{gemma(arguments, QUOTE)}<tool_call|>"),
+    "gemma": each(
+        lambda name, arguments: f"<|tool_call>call:{name}{gemma(arguments, QUOTE)}<tool_call|>"
+    ),
     "functiongemma": each(
-        lambda name, arguments: f"<start_function_call>call:{name}{gemma(arguments, '<escape>')}<end_function_call>"
+        lambda name, arguments: (
+            f"<start_function_call>call:{name}{gemma(arguments, '<escape>')}<end_function_call>"
+        )
     ),
     "pythonic": each(python, ", ", "[{}]"),
     "llama4": each(python, ", ", "<|python_start|>[{}]<|python_end|>"),
     "lfm2": each(python, ",", "<|tool_call_start|>{}<|tool_call_end|>"),
     "olmo": each(python, "\n", "<function_calls>{}</function_calls>"),
     "harmony": each(
-        lambda name, arguments: f"<|channel|>commentary to=functions.{name}<|message|>{J(arguments)}",
+        lambda name, arguments: (
+            f"<|channel|>commentary to=functions.{name}<|message|>{J(arguments)}"
+        ),
         "<|call|><|start|>assistant",
     ),
 }

@@ -14,12 +14,17 @@ END_OF_TURN = SPECIAL.index("<|im_end|>")
 # GPT-2's spelling of each byte as a printable character.
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _OTHERS = [byte for byte in range(256) if byte not in _PRINTABLE]
-CHARACTERS = {byte: chr(byte) for byte in _PRINTABLE} | {byte: chr(256 + at) for at, byte in enumerate(_OTHERS)}
+CHARACTERS = {byte: chr(byte) for byte in _PRINTABLE} | {
+    byte: chr(256 + at) for at, byte in enumerate(_OTHERS)
+}
 
 
 def write_puppet(path, pieces):
     """The pieces are distinct, and none is a bare line break, which ends the prompt."""
-    said = ["".join(CHARACTERS[byte] for byte in (p if isinstance(p, bytes) else p.encode())) for p in pieces]
+    said = [
+        "".join(CHARACTERS[byte] for byte in (p if isinstance(p, bytes) else p.encode()))
+        for p in pieces
+    ]
     assert len(set(said)) == len(said) < WIDTH and CHARACTERS[10] not in said
     vocabulary = list(dict.fromkeys([*SPECIAL, *CHARACTERS.values(), "zz", *said]))
     ids = [vocabulary.index(piece) for piece in said]
@@ -56,7 +61,9 @@ def _describe(writer, vocabulary):
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(vocabulary)
     writer.add_token_merges(["z z"])
-    writer.add_token_types([gguf.TokenType.CONTROL if t in SPECIAL else gguf.TokenType.NORMAL for t in vocabulary])
+    writer.add_token_types(
+        [gguf.TokenType.CONTROL if t in SPECIAL else gguf.TokenType.NORMAL for t in vocabulary]
+    )
     writer.add_bos_token_id(0)
     writer.add_eos_token_id(END_OF_TURN)
     writer.add_add_bos_token(False)

@@ -20,7 +20,9 @@ def request(**members):
 
 
 def completions(target):
-    return openai.OpenAI(base_url=f"{target.url}/v1", api_key="any", max_retries=0, timeout=60).chat.completions
+    return openai.OpenAI(
+        base_url=f"{target.url}/v1", api_key="any", max_retries=0, timeout=60
+    ).chat.completions
 
 
 def chunks(target, **members):
@@ -29,7 +31,11 @@ def chunks(target, **members):
 
 
 def deltas(target, **members):
-    return [c.choices[0].delta.content for c in chunks(target, **members) if c.choices and c.choices[0].delta.content]
+    return [
+        c.choices[0].delta.content
+        for c in chunks(target, **members)
+        if c.choices and c.choices[0].delta.content
+    ]
 
 
 def final(target, **members):
@@ -39,18 +45,30 @@ def final(target, **members):
 
 
 def calls(choice):
-    return [[call.function.name, json.loads(call.function.arguments)] for call in choice.message.tool_calls]
+    return [
+        [call.function.name, json.loads(call.function.arguments)]
+        for call in choice.message.tool_calls
+    ]
 
 
 def read_with_npm(target, **members):
     script = Path(__file__).with_name("npm") / "read.js"
-    return json.loads(run_client("node", script, f"{target.url}/v1", json.dumps(request(**members))))
+    return json.loads(
+        run_client("node", script, f"{target.url}/v1", json.dumps(request(**members)))
+    )
 
 
 def run_client(*line, **variables):
     """With an empty environment, a new home and telemetry off."""
     with tempfile.TemporaryDirectory() as home:
-        env = {"PATH": os.environ["PATH"], "HOME": home, "OPENAI_AGENTS_DISABLE_TRACING": "1", **variables}
-        done = subprocess.run(line, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120, env=env)
+        env = {
+            "PATH": os.environ["PATH"],
+            "HOME": home,
+            "OPENAI_AGENTS_DISABLE_TRACING": "1",
+            **variables,
+        }
+        done = subprocess.run(
+            line, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120, env=env
+        )
     assert done.returncode == 0, done.stderr
     return done.stdout

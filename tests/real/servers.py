@@ -15,12 +15,25 @@ THOUGHT = "The user says hello."
 ANSWER = ["Hello", "!", " How", " can", " I", " help", "?"]
 _THINKING = [" user", " says", " hello", ".", "</think>"]
 _CALL = ["name", '": "', "get", "_weather", '", "', "arguments", '": {"', "city", '": "Par', "is"]
-_SECOND_CALL = ['\n<tool_call>\n{"name": "get_weather", ', '"arguments": {"city": "Hull"}}', "\n</tool_call>"]
+_SECOND_CALL = [
+    '\n<tool_call>\n{"name": "get_weather", ',
+    '"arguments": {"city": "Hull"}}',
+    "\n</tool_call>",
+]
 SCRIPTS = {
     "granite": ["<", "think", ">The", *_THINKING, "<response", ">", *ANSWER, "</", "response>"],
     "granite-tool": ["<|tool_call|>", '[{"', *_CALL, '"}}', "]"],
     "tool": ["<tool_call>", '\n{"', *_CALL, '"}}\n', "</tool_call>"],
-    "text-then-tool": ["Let", " me", " look.", "<tool_call>", '\n{"', *_CALL, '"}}\n', "</tool_call>"],
+    "text-then-tool": [
+        "Let",
+        " me",
+        " look.",
+        "<tool_call>",
+        '\n{"',
+        *_CALL,
+        '"}}\n',
+        "</tool_call>",
+    ],
     "two-tools": ["<tool_call>", '\n{"', *_CALL, '"}}\n', "</tool_call>", *_SECOND_CALL],
     # A format that the template does not have. After a tool's result, the prompt ends in <|im_end|>.
     "leak": [
@@ -42,7 +55,9 @@ SCRIPTS = {
 @contextlib.contextmanager
 def running(line, port, log, env=None):
     with open(log, "a") as output:
-        process = subprocess.Popen(list(map(str, line)), stdout=output, stderr=output, env=env, start_new_session=True)
+        process = subprocess.Popen(
+            list(map(str, line)), stdout=output, stderr=output, env=env, start_new_session=True
+        )
     client = Client(port)
     client.process, client.log = process, log.read_text
     try:
@@ -58,11 +73,27 @@ def running(line, port, log, env=None):
 @contextlib.contextmanager
 def llamacpp(folder, build, script, is_strict=False):
     port = free_port()
-    line = [ROOT / f".cache/llama.cpp-{build}/bin/llama-server", "--host", "127.0.0.1", "--port", port]
-    line += ["-m", write_puppet(folder / f"{port}.gguf", SCRIPTS[script]), "-t", 1, "-c", 4096, "--jinja"]
+    line = [
+        ROOT / f".cache/llama.cpp-{build}/bin/llama-server",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        port,
+    ]
+    line += [
+        "-m",
+        write_puppet(folder / f"{port}.gguf", SCRIPTS[script]),
+        "-t",
+        1,
+        "-c",
+        4096,
+        "--jinja",
+    ]
     template = "granite.jinja" if script.startswith("granite") else "hermes.jinja"
     parts = ["strict.jinja"] * is_strict + [template]
-    (file := folder / f"{port}.jinja").write_text("".join((TEMPLATES / part).read_text() for part in parts))
+    (file := folder / f"{port}.jinja").write_text(
+        "".join((TEMPLATES / part).read_text() for part in parts)
+    )
     line += ["--reasoning-format", "deepseek", "--chat-template-file", file]
     with running(line, port, folder / f"{port}.log") as server:
         wait_for(lambda: server.request("GET", "/health").status == 200, 60)
@@ -73,7 +104,11 @@ def llamacpp(folder, build, script, is_strict=False):
 def ollama(folder):
     """Serves each model under its script's name."""
     program, port = ROOT / ".cache/ollama-0.24.0/bin/ollama", free_port()
-    env = os.environ | {"HOME": str(folder), "OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_NO_CLOUD": "1"}
+    env = os.environ | {
+        "HOME": str(folder),
+        "OLLAMA_HOST": f"127.0.0.1:{port}",
+        "OLLAMA_NO_CLOUD": "1",
+    }
     env |= {"OLLAMA_MODELS": str(folder / "store")}
     with running([program, "serve"], port, folder / "ollama.log", env) as server:
         for name in ("tool", "reasoning", "leak", "text-then-tool"):
@@ -84,5 +119,7 @@ def ollama(folder):
             (file := folder / "Modelfile").write_text(
                 f'FROM {model}\nPARAMETER num_thread 1\nTEMPLATE """{template}"""'
             )
-            subprocess.run([program, "create", name, "-f", file], env=env, check=True, capture_output=True)
+            subprocess.run(
+                [program, "create", name, "-f", file], env=env, check=True, capture_output=True
+            )
         yield server

@@ -15,18 +15,28 @@ def examine(tmp_path, serve):
     """The findings with whether each was cured, the written settings, and a proxy that runs on them."""
 
     def run(server, *arguments):
-        done = ssefix("doctor", server.url, "--json", "--write", file := tmp_path / "written.toml", *arguments)
+        done = ssefix(
+            "doctor", server.url, "--json", "--write", file := tmp_path / "written.toml", *arguments
+        )
         cured = {finding["fault"]: finding["cured"] for finding in json.loads(done.out)["findings"]}
         assert done.returncode == bool(cured)
         settings = tomllib.loads(file.read_text())["upstreams"]["default"]
-        return cured, {key: value for key, value in settings.items() if key != "url"}, serve("--config", file)
+        return (
+            cured,
+            {key: value for key, value in settings.items() if key != "url"},
+            serve("--config", file),
+        )
 
     return run
 
 
 def test_llamacpp_6441_gets_the_granite_profile(llamacpp, examine):
     cured, settings, proxy = examine(llamacpp(6441, "granite"))
-    assert (cured["tag_fragment"], cured["split_content"], settings) == (True, True, {"profile": "granite"})
+    assert (cured["tag_fragment"], cured["split_content"], settings) == (
+        True,
+        True,
+        {"profile": "granite"},
+    )
     assert sdk.deltas(proxy) == ANSWER
 
 
@@ -44,5 +54,8 @@ def test_llamacpp_9222_streams_well_and_needs_two_mends(llamacpp, examine):
 def test_ollama_has_a_repeated_role_and_gets_no_settings(ollama, examine):
     cured, settings, proxy = examine(ollama, "--model", "reasoning")
     # Its reasoning has content: "" beside it.
-    assert (cured, settings) == ({"role": True, "content_shape": True, "history_arguments": True}, {})
+    assert (cured, settings) == (
+        {"role": True, "content_shape": True, "history_arguments": True},
+        {},
+    )
     assert sdk.final(proxy, model="reasoning").message.role == "assistant"

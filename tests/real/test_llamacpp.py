@@ -21,8 +21,12 @@ def test_6441_leaks_a_scrap_and_a_lump_and_the_defaults_repair_both(llamacpp, se
     assert sdk.final(server).message.content == f"<think{WHOLE}"
 
     proxy = serve("--upstream", server.url)
-    tokens = server.request("POST", "/tokenize", {"content": WHOLE, "with_pieces": True}).json["tokens"]
-    wait_for(lambda: sdk.deltas(proxy) == [token["piece"] for token in tokens])  # /tokenize may be too late once
+    tokens = server.request("POST", "/tokenize", {"content": WHOLE, "with_pieces": True}).json[
+        "tokens"
+    ]
+    wait_for(
+        lambda: sdk.deltas(proxy) == [token["piece"] for token in tokens]
+    )  # /tokenize may be too late once
     message = sdk.final(proxy).message
     assert (message.content, message.reasoning_content) == (WHOLE, THOUGHT)
 
@@ -36,7 +40,9 @@ def test_with_the_granite_profile_the_deltas_are_the_models_tokens(llamacpp, beh
             THOUGHT,
             "stop",
         )
-    assert sdk.chunks(proxy, stream_options={"include_usage": True})[-1].usage.completion_tokens == 20
+    assert (
+        sdk.chunks(proxy, stream_options={"include_usage": True})[-1].usage.completion_tokens == 20
+    )
 
 
 def test_with_the_granite_profile_a_cut_answer_arrives(llamacpp, behind):
@@ -50,7 +56,10 @@ def test_with_the_granite_profile_a_cut_answer_arrives(llamacpp, behind):
 def test_with_the_granite_profile_sampling_grammars_and_formats_apply(llamacpp, behind):
     proxy = behind(llamacpp(6441, "granite"), GRANITE)
     schema = {"type": "object", "properties": {"tide": {"enum": ["high"]}}, "required": ["tide"]}
-    as_json = {"type": "json_schema", "json_schema": {"name": "t", "schema": schema | {"additionalProperties": False}}}
+    as_json = {
+        "type": "json_schema",
+        "json_schema": {"name": "t", "schema": schema | {"additionalProperties": False}},
+    }
     assert json.loads("".join(sdk.deltas(proxy, response_format=as_json))) == {"tide": "high"}
     assert "".join(sdk.deltas(proxy, extra_body={"grammar": 'root ::= "ebb"'})) == "ebb"
     assert "".join(sdk.deltas(proxy, stop=[" can"])) == "Hello! How"
@@ -92,7 +101,9 @@ def test_progress_and_per_token_timings_arrive_chunk_for_chunk(llamacpp, behind,
     server = llamacpp(build, "reasoning")
     outline(server)  # a progress chunk repeats the count of the request before it
     direct = outline(server)
-    assert sum(progress for _, progress, _ in direct) >= 1 and sum(bool(count) for *_, count in direct) >= len(ANSWER)
+    assert sum(progress for _, progress, _ in direct) >= 1 and sum(
+        bool(count) for *_, count in direct
+    ) >= len(ANSWER)
     assert outline(behind(server)) == direct
 
 
@@ -110,7 +121,10 @@ def test_progress_and_timings_are_not_held_back(llamacpp, behind, upstream):
 
     response = behind(upstream(in_lockstep)).open(**members).getresponse()
     for event in events:
-        sent, got = (json.loads(each.removeprefix(b"data: ")) for each in (event, read_until(response, b"\n\n")))
+        sent, got = (
+            json.loads(each.removeprefix(b"data: "))
+            for each in (event, read_until(response, b"\n\n"))
+        )
         assert [got.get(key) for key in ("prompt_progress", "timings")] == [
             sent.get(key) for key in ("prompt_progress", "timings")
         ]
@@ -125,12 +139,24 @@ def test_the_web_ui_passes_through(llamacpp, behind):
     assert (through.status, through.body) == (page.status, page.body)
 
 
-CUT_CALL = {"id": "c1", "type": "function", "function": {"name": "get_weather", "arguments": '{"city": "Par'}}
-CUT_TURN = [{"role": "assistant", "tool_calls": [CUT_CALL]}, {"role": "tool", "tool_call_id": "c1", "content": "Error"}]
+CUT_CALL = {
+    "id": "c1",
+    "type": "function",
+    "function": {"name": "get_weather", "arguments": '{"city": "Par'},
+}
+CUT_TURN = [
+    {"role": "assistant", "tool_calls": [CUT_CALL]},
+    {"role": "tool", "tool_call_id": "c1", "content": "Error"},
+]
 REFUSED = {
     "System message must be": {"messages": [sdk.HELLO, {"role": "system", "content": "Be brief."}]},
-    "Pattern must start with": {"tools": [tool("get_weather", city={"type": "string", "pattern": "[A-Z]"})]},
-    "Failed to parse tool call arguments": {"messages": [sdk.HELLO, *CUT_TURN], "tools": sdk.WEATHER},
+    "Pattern must start with": {
+        "tools": [tool("get_weather", city={"type": "string", "pattern": "[A-Z]"})]
+    },
+    "Failed to parse tool call arguments": {
+        "messages": [sdk.HELLO, *CUT_TURN],
+        "tools": sdk.WEATHER,
+    },
 }
 
 
@@ -140,7 +166,10 @@ def test_requests_that_9222_refuses_are_answered_with_no_config(llamacpp, serve)
     for phrase, members in REFUSED.items():
         with pytest.raises(openai.APIStatusError, match=phrase):
             sdk.final(server, **members)
-        for choice in (sdk.final(proxy, **members), sdk.completions(proxy).create(**sdk.request(**members)).choices[0]):
+        for choice in (
+            sdk.final(proxy, **members),
+            sdk.completions(proxy).create(**sdk.request(**members)).choices[0],
+        ):
             assert choice.message.content.strip() == WHOLE
 
 
@@ -158,6 +187,11 @@ def test_the_raw_route_is_mended_too(llamacpp, behind):
 
 
 def test_a_tool_without_a_description_is_mended_for_6441(llamacpp, behind):
-    server, tools = llamacpp(6441, "tool"), [{"type": "function", "function": {"name": "get_weather"}}]
+    server, tools = (
+        llamacpp(6441, "tool"),
+        [{"type": "function", "function": {"name": "get_weather"}}],
+    )
     assert "Failed to parse tools" in server.chat(tools=tools).message
-    assert sdk.final(behind(server), tools=tools).message.tool_calls[0].function.name == "get_weather"
+    assert (
+        sdk.final(behind(server), tools=tools).message.tool_calls[0].function.name == "get_weather"
+    )

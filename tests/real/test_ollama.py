@@ -9,7 +9,11 @@ APIS = ['api = "openai"', 'api = "ollama"']
 
 
 def roles(target):
-    return [c.choices[0].delta.role for c in sdk.chunks(target, model="reasoning") if c.choices[0].delta.role]
+    return [
+        c.choices[0].delta.role
+        for c in sdk.chunks(target, model="reasoning")
+        if c.choices[0].delta.role
+    ]
 
 
 def test_asked_directly_the_role_is_repeated_and_the_sdk_adds_it_up(ollama):
@@ -23,13 +27,19 @@ def test_through_the_proxy_the_message_is_right(ollama, behind, api):
     assert (roles(proxy), sdk.deltas(proxy, model="reasoning")) == (["assistant"], ANSWER)
     whole = sdk.completions(proxy).create(**sdk.request(model="reasoning")).choices[0]
     for message in (sdk.final(proxy, model="reasoning").message, whole.message):
-        assert (message.role, message.content, message.reasoning) == ("assistant", "".join(ANSWER), THOUGHT)
+        assert (message.role, message.content, message.reasoning) == (
+            "assistant",
+            "".join(ANSWER),
+            THOUGHT,
+        )
 
 
 @pytest.mark.parametrize("api", APIS)
 def test_limits_stops_and_usage_apply(ollama, behind, api):
     proxy = behind(ollama, api)
-    *_, last, usage = sdk.chunks(proxy, model="reasoning", max_tokens=10, stream_options={"include_usage": True})
+    *_, last, usage = sdk.chunks(
+        proxy, model="reasoning", max_tokens=10, stream_options={"include_usage": True}
+    )
     assert (last.choices[0].finish_reason, usage.usage.completion_tokens) == ("length", 10)
     assert "".join(sdk.deltas(proxy, model="reasoning", stop=[" can"])) == "Hello! How"
 
@@ -47,13 +57,19 @@ def test_a_leaked_call_runs_and_the_sdk_finishes_its_tool_loop(ollama, behind, a
     assert leaked.content.startswith("<|tool_call>call:get_weather") and not leaked.tool_calls
 
     proxy, messages, made = behind(ollama, api), [sdk.HELLO], []
-    while (choice := sdk.final(proxy, messages=messages, **request)).finish_reason == "tool_calls" and not made:
+    while (
+        choice := sdk.final(proxy, messages=messages, **request)
+    ).finish_reason == "tool_calls" and not made:
         made += sdk.calls(choice)
         messages += [
             choice.message,
             {"role": "tool", "tool_call_id": choice.message.tool_calls[0].id, "content": "Sun"},
         ]
-    assert (made, choice.message.content, choice.finish_reason) == (sdk.PARIS, "".join(ANSWER), "stop")
+    assert (made, choice.message.content, choice.finish_reason) == (
+        sdk.PARIS,
+        "".join(ANSWER),
+        "stop",
+    )
 
 
 def test_an_effort_that_ollama_does_not_know_is_mended(ollama, behind):

@@ -14,8 +14,17 @@ from tests.support.sockets import CHAT, ROOT
 pytestmark = pytest.mark.real
 
 HERE = Path(__file__).parent
-PYTHON, NODE = [ROOT / ".cache/agents/bin/python", HERE / "agents/loop.py"], ["node", HERE / "npm/loop.js"]
-CLIENTS = {"openai_sdk": PYTHON, "agents_sdk": PYTHON, "pydantic_ai": PYTHON, "openai_node": NODE, "ai_sdk": NODE}
+PYTHON, NODE = (
+    [ROOT / ".cache/agents/bin/python", HERE / "agents/loop.py"],
+    ["node", HERE / "npm/loop.js"],
+)
+CLIENTS = {
+    "openai_sdk": PYTHON,
+    "agents_sdk": PYTHON,
+    "pydantic_ai": PYTHON,
+    "openai_node": NODE,
+    "ai_sdk": NODE,
+}
 WEATHER = [{"type": "function", **sdk.WEATHER[0]["function"]}]
 CODEX_CONFIG = """
 model_provider = "ssefix"
@@ -36,10 +45,16 @@ def printing_calls(name, arguments):
         *_, turn, last = [None, *asked.json["messages"]]
         said = f"Let me look.<tool_call>{json.dumps({'name': name, 'arguments': arguments})}</tool_call>"
         if last["role"] == "tool":
-            said = f"Result: {last['content']}" if turn["content"].endswith("Let me look.") else "My words were lost."
+            said = (
+                f"Result: {last['content']}"
+                if turn["content"].endswith("Let me look.")
+                else "My words were lost."
+            )
         if not asked.json["stream"]:
             return asked.answer(completion({"reasoning_content": "Hm.", "content": said}))
-        return asked.write(ROLE + text("Hm", ".", key="reasoning_content") + text(*cut_into(said, 4)) + END)
+        return asked.write(
+            ROLE + text("Hm", ".", key="reasoning_content") + text(*cut_into(said, 4)) + END
+        )
 
     return script
 
@@ -47,35 +62,60 @@ def printing_calls(name, arguments):
 @pytest.mark.parametrize("client", CLIENTS)
 def test_a_two_turn_tool_loop(upstream, serve, client):
     proxy = serve("--upstream", upstream(printing_calls("get_weather", {"city": "Paris"})).url)
-    assert sdk.run_client(*CLIENTS[client], client, f"{proxy.url}/v1") == "Result: tide-42 in Paris\n" * 2
+    assert (
+        sdk.run_client(*CLIENTS[client], client, f"{proxy.url}/v1")
+        == "Result: tide-42 in Paris\n" * 2
+    )
 
 
 def codex(proxy, folder, model):
     (folder / "home").mkdir()
     (folder / "home/config.toml").write_text(CODEX_CONFIG.format(url=proxy.url))
-    line = [HERE / "npm/node_modules/.bin/codex", "exec", "--ephemeral", "--skip-git-repo-check", "-m", model]
-    return sdk.run_client(*line, "--sandbox", "workspace-write", "-C", folder, "Go", CODEX_HOME=str(folder / "home"))
+    line = [
+        HERE / "npm/node_modules/.bin/codex",
+        "exec",
+        "--ephemeral",
+        "--skip-git-repo-check",
+        "-m",
+        model,
+    ]
+    return sdk.run_client(
+        *line, "--sandbox", "workspace-write", "-C", folder, "Go", CODEX_HOME=str(folder / "home")
+    )
 
 
 def test_codex_runs_a_command(upstream, serve, tmp_path):
-    proxy = serve("--upstream", upstream(printing_calls("exec_command", {"cmd": "echo tide-$((6*7))"})).url)
+    proxy = serve(
+        "--upstream", upstream(printing_calls("exec_command", {"cmd": "echo tide-$((6*7))"})).url
+    )
     assert "tide-42" in codex(proxy, tmp_path, "local")
 
 
 def test_codex_applies_a_patch_through_its_custom_tool(upstream, serve, tmp_path):
     patch = "*** Begin Patch\n*** Add File: tide.txt\n+noon\n*** End Patch\n"
     proxy = serve("--upstream", upstream(printing_calls("apply_patch", {"input": patch})).url)
-    assert "Result:" in codex(proxy, tmp_path, "gpt-5.5") and (tmp_path / "tide.txt").read_text() == "noon\n"
+    assert (
+        "Result:" in codex(proxy, tmp_path, "gpt-5.5")
+        and (tmp_path / "tide.txt").read_text() == "noon\n"
+    )
 
 
 def last_response(proxy, **members):
-    responses = openai.OpenAI(base_url=f"{proxy.url}/v1", api_key="any", max_retries=0, timeout=60).responses
-    with responses.stream(**{"model": "m", "input": "Hello", "temperature": 0, **members}) as stream:
+    responses = openai.OpenAI(
+        base_url=f"{proxy.url}/v1", api_key="any", max_retries=0, timeout=60
+    ).responses
+    with responses.stream(
+        **{"model": "m", "input": "Hello", "temperature": 0, **members}
+    ) as stream:
         return list(stream)[-1].response
 
 
 def calls(response):
-    return [[item.name, json.loads(item.arguments)] for item in response.output if item.type == "function_call"]
+    return [
+        [item.name, json.loads(item.arguments)]
+        for item in response.output
+        if item.type == "function_call"
+    ]
 
 
 def test_granite_on_6441(llamacpp, behind):
@@ -84,14 +124,26 @@ def test_granite_on_6441(llamacpp, behind):
 
 
 def test_two_calls_on_9222(llamacpp, behind):
-    response = last_response(behind(llamacpp(9222, "two-tools")), tools=WEATHER, parallel_tool_calls=True)
-    assert calls(response) == [*sdk.PARIS, ["get_weather", {"city": "Hull"}]] and response.usage.output_tokens
+    response = last_response(
+        behind(llamacpp(9222, "two-tools")), tools=WEATHER, parallel_tool_calls=True
+    )
+    assert (
+        calls(response) == [*sdk.PARIS, ["get_weather", {"city": "Hull"}]]
+        and response.usage.output_tokens
+    )
 
 
 def test_text_and_then_a_call_and_a_token_limit_on_ollama(ollama, behind):
     proxy = behind(ollama)
     response = last_response(proxy, model="text-then-tool", tools=WEATHER)
-    assert (response.output_text, calls(response), response.status) == ("Let me look.", sdk.PARIS, "completed")
+    assert (response.output_text, calls(response), response.status) == (
+        "Let me look.",
+        sdk.PARIS,
+        "completed",
+    )
     response = last_response(proxy, model="reasoning", max_output_tokens=10)
-    assert (response.status, response.incomplete_details.reason) == ("incomplete", "max_output_tokens")
+    assert (response.status, response.incomplete_details.reason) == (
+        "incomplete",
+        "max_output_tokens",
+    )
     assert "".join(ANSWER).startswith(response.output_text) and response.output_text

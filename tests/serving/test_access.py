@@ -15,19 +15,32 @@ from tests.support.sockets import CHAT, chat_body
 KEYED = 'api_keys = ["proxy-key-1", "proxy-key-2"]'
 ADDS_KEY = 'api_key = "upstream-key"'
 PAGE = {"origin": "https://page.example"}
-PREFLIGHT = PAGE | {"access-control-request-method": "POST", "access-control-request-headers": "authorization"}
+PREFLIGHT = PAGE | {
+    "access-control-request-method": "POST",
+    "access-control-request-headers": "authorization",
+}
 
 
 def bearer(key):
     return {"authorization": f"Bearer {key}"}
 
 
-@pytest.mark.parametrize("offered", [{}, bearer(""), bearer("proxy-key"), bearer("proxy-key-1x"), bearer("é")])
+@pytest.mark.parametrize(
+    "offered", [{}, bearer(""), bearer("proxy-key"), bearer("proxy-key-1x"), bearer("é")]
+)
 def test_api_keys_guard_every_route_but_health_and_readiness(upstream, proxy, offered):
     client = proxy(server := upstream(NOON), server=KEYED)
-    guarded = [client.request("GET", path, None, offered) for path in ("/", "/v1/models", "/_ssefix/metrics")]
-    assert {response.status for response in (*guarded, client.chat(offered))} == {401} and not server.requests
-    assert {client.request("GET", f"/_ssefix/{probe}", None, offered).status for probe in ("health", "ready")} == {200}
+    guarded = [
+        client.request("GET", path, None, offered)
+        for path in ("/", "/v1/models", "/_ssefix/metrics")
+    ]
+    assert {response.status for response in (*guarded, client.chat(offered))} == {
+        401
+    } and not server.requests
+    assert {
+        client.request("GET", f"/_ssefix/{probe}", None, offered).status
+        for probe in ("health", "ready")
+    } == {200}
 
 
 @pytest.mark.parametrize("offered", [bearer("proxy-key-2"), {"x-api-key": "proxy-key-2"}])
@@ -47,7 +60,10 @@ def test_each_key_goes_to_its_own_upstream_alone(upstream, proxy):
     for model in ("a", "b", "unlisted"):
         client.chat(bearer(f"client-{model}"), model=model)
     client.request("GET", "/v1/models", None, bearer("client-list"))
-    assert [{seen.headers["authorization"] for seen in server.requests} for server in (keyed, open_, other)] == [
+    assert [
+        {seen.headers["authorization"] for seen in server.requests}
+        for server in (keyed, open_, other)
+    ] == [
         {"Bearer upstream-key"},
         {"Bearer client-b", None},
         {"Bearer client-unlisted", None},
@@ -55,7 +71,9 @@ def test_each_key_goes_to_its_own_upstream_alone(upstream, proxy):
 
 
 def test_a_key_that_the_upstream_quotes_does_not_reach_the_client(upstream, proxy):
-    server = upstream(lambda asked: asked.answer({"error": f"bad {asked.headers['authorization']}"}, 401))
+    server = upstream(
+        lambda asked: asked.answer({"error": f"bad {asked.headers['authorization']}"}, 401)
+    )
     assert proxy(server, ADDS_KEY).chat().message == "bad Bearer ***"
 
 
@@ -70,12 +88,27 @@ def test_no_cookie_passes_between_clients(upstream, proxy):
 @pytest.mark.parametrize(
     ("host", "status"),
     [
-        *[(name, 200) for name in ("localhost:1", "[::1]:1", "host.docker.internal:1", "a.localhost", "llm.lan")],
-        *[(name, 403) for name in ("page.example", "localhost.page.example", "127.0.0.1.page.example:1")],
+        *[
+            (name, 200)
+            for name in (
+                "localhost:1",
+                "[::1]:1",
+                "host.docker.internal:1",
+                "a.localhost",
+                "llm.lan",
+            )
+        ],
+        *[
+            (name, 403)
+            for name in ("page.example", "localhost.page.example", "127.0.0.1.page.example:1")
+        ],
     ],
 )
 def test_on_loopback_only_local_and_listed_hosts_are_served(upstream, proxy, host, status):
-    assert proxy(upstream(NOON), server='allowed_hosts = ["*.lan"]').chat({"host": host}).status == status
+    assert (
+        proxy(upstream(NOON), server='allowed_hosts = ["*.lan"]').chat({"host": host}).status
+        == status
+    )
 
 
 def test_without_a_key_the_upstreams_own_cors_answers_pass(upstream, proxy):
@@ -95,7 +128,9 @@ def test_an_unlisted_page_cannot_use_the_proxys_key(upstream, proxy, table):
         client.chat(PAGE),
         client.chat({"origin": "null"}),
         client.request("OPTIONS", CHAT, None, PREFLIGHT),
-        client.request("GET", "/slots", None, {"sec-fetch-site": "cross-site", "sec-fetch-dest": "image"}),
+        client.request(
+            "GET", "/slots", None, {"sec-fetch-site": "cross-site", "sec-fetch-dest": "image"}
+        ),
     ]
     assert {response.status for response in responses} == {403} and not server.requests
     assert client.chat({"origin": client.url}).status == 200  # the server's own web UI
@@ -107,11 +142,19 @@ def test_a_pages_form_is_not_passed_on_as_json(upstream, proxy):
 
 
 def test_a_listed_page_gets_the_proxys_own_cors_answers(upstream, proxy):
-    server = upstream(lambda asked: asked.answer(NOON, headers={"access-control-allow-origin": "*"}))
+    server = upstream(
+        lambda asked: asked.answer(NOON, headers={"access-control-allow-origin": "*"})
+    )
     client = proxy(server, ADDS_KEY, f'{KEYED}\ncors_origins = ["https://Page.example/"]')
-    responses = client.request("OPTIONS", CHAT, None, PREFLIGHT), client.chat(PAGE | bearer("proxy-key-1"))
+    responses = (
+        client.request("OPTIONS", CHAT, None, PREFLIGHT),
+        client.chat(PAGE | bearer("proxy-key-1")),
+    )
     for response in responses:
-        assert (response.status, response.headers.get_all("access-control-allow-origin")) == (200, [PAGE["origin"]])
+        assert (response.status, response.headers.get_all("access-control-allow-origin")) == (
+            200,
+            [PAGE["origin"]],
+        )
     assert client.chat({"origin": "https://other.example"} | bearer("proxy-key-1")).status == 403
 
 
@@ -125,7 +168,9 @@ def test_a_listed_page_gets_the_proxys_own_cors_answers(upstream, proxy):
     ],
 )
 def test_an_exposed_key_is_warned_of(server, table, count):
-    config = build(tomllib.loads(f"[server]\n{server}\n[upstreams.main]\nurl = 'localhost:1'\n{table}"))
+    config = build(
+        tomllib.loads(f"[server]\n{server}\n[upstreams.main]\nurl = 'localhost:1'\n{table}")
+    )
     assert len(warnings(config)) == count
 
 
@@ -143,7 +188,11 @@ def test_an_exposed_key_is_warned_of(server, table, count):
 )
 def test_a_malformed_request_is_a_400_in_openais_form(upstream, proxy, body):
     response = proxy(server := upstream(NOON)).request("POST", CHAT, body)
-    assert (response.status, response.json["error"]["type"], server.requests) == (400, "invalid_request_error", [])
+    assert (response.status, response.json["error"]["type"], server.requests) == (
+        400,
+        "invalid_request_error",
+        [],
+    )
 
 
 def test_a_request_with_several_large_images_passes(upstream, proxy):
@@ -183,7 +232,9 @@ def test_a_request_past_a_limit_is_refused_by_name(upstream, proxy, body, header
     ids=["event", "held", "deep"],
 )
 @pytest.mark.parametrize("encoding", ["identity", "gzip"])
-def test_a_reply_past_a_limit_ends_in_an_error_that_names_it(upstream, proxy, rest, limit, encoding):
+def test_a_reply_past_a_limit_ends_in_an_error_that_names_it(
+    upstream, proxy, rest, limit, encoding
+):
     body = (ROLE + text("No") + rest + END).encode()
     body = gzip.compress(body) if encoding == "gzip" else body
     server = upstream(lambda asked: asked.answer(body, headers={"content-encoding": encoding}))
@@ -200,6 +251,8 @@ def test_an_unstreamed_reply_past_the_limit_is_a_502(upstream, proxy):
 def test_a_compressed_request_of_many_slices_and_members_arrives_whole(upstream, proxy):
     server = upstream(NOON)
     body = json.dumps(chat_body(user=random.Random(1).randbytes(100_000).hex())).encode()
-    packed = gzip.compress(body[:150_000]) + gzip.compress(b"") * 2000 + gzip.compress(body[150_000:])
+    packed = (
+        gzip.compress(body[:150_000]) + gzip.compress(b"") * 2000 + gzip.compress(body[150_000:])
+    )
     assert proxy(server).request("POST", CHAT, packed, {"content-encoding": "gzip"}).status == 200
     assert server.requests[0].body == body

@@ -8,7 +8,18 @@ import openai
 import pytest
 
 from proxy.commands import stand_ins
-from tests.support.events import DONE, END, NOON, ROLE, TOOLS, chunk, completion, finish, text, trailer
+from tests.support.events import (
+    DONE,
+    END,
+    NOON,
+    ROLE,
+    TOOLS,
+    chunk,
+    completion,
+    finish,
+    text,
+    trailer,
+)
 from tests.support.sockets import CHAT, PATIENCE, chat_body, free_port, read_until, ssefix, wait_for
 from tests.support.strict_client import Heard
 
@@ -16,7 +27,11 @@ ANSWER = "".join(stand_ins.ANSWER)
 
 
 def test_a_healthy_exchange_passes_byte_for_byte_both_ways(upstream, proxy):
-    server = upstream(lambda asked: [asked.write(each) for each in (ROLE, text("a"), text("\u2028é"), text("c"), END)])
+    server = upstream(
+        lambda asked: [
+            asked.write(each) for each in (ROLE, text("a"), text("\u2028é"), text("c"), END)
+        ]
+    )
     body = b'{ "model":"m",  "stream":true, "messages":[], "seed": 123456789012345678901234567890 }'
     response = proxy(server).request("POST", CHAT, body)
     assert response.body == (ROLE + text("a", "\u2028é", "c") + END).encode()
@@ -27,25 +42,44 @@ def test_a_healthy_exchange_passes_byte_for_byte_both_ways(upstream, proxy):
 
 def test_a_healthy_unstreamed_reply_passes_byte_for_byte(upstream, proxy):
     body = completion({"content": "High tide is at noon."}, vendor={"a": 1.50})
-    assert proxy(upstream(lambda asked: asked.answer(body))).chat(stream=False).body == body.encode()
+    assert (
+        proxy(upstream(lambda asked: asked.answer(body))).chat(stream=False).body == body.encode()
+    )
 
 
 def test_an_unstreamed_reply_gets_the_same_repairs(upstream, proxy):
-    server = upstream(lambda asked: asked.answer(completion({"content": "<think>Hm.</think>Noon."})))
-    message = proxy(server, "rules.think_tags = true").chat(stream=False).json["choices"][0]["message"]
+    server = upstream(
+        lambda asked: asked.answer(completion({"content": "<think>Hm.</think>Noon."}))
+    )
+    message = (
+        proxy(server, "rules.think_tags = true").chat(stream=False).json["choices"][0]["message"]
+    )
     assert (message["reasoning_content"], message["content"]) == ("Hm.", "Noon.")
 
 
 def test_an_unstreamed_answer_is_not_lost_to_its_finish_reason(upstream, proxy):
-    client = proxy(upstream(lambda asked: asked.answer(completion({"content": "No"}, asked.json["model"]))))
-    assert client.chat(stream=False, model="unheard_of").body == completion({"content": "No"}, "unheard_of").encode()
+    client = proxy(
+        upstream(lambda asked: asked.answer(completion({"content": "No"}, asked.json["model"])))
+    )
+    assert (
+        client.chat(stream=False, model="unheard_of").body
+        == completion({"content": "No"}, "unheard_of").encode()
+    )
     failed = client.chat(stream=False, model="abort")
-    assert (failed.status, failed.json["error"]["partial"]["choices"][0]["message"]["content"]) == (502, "No")
+    assert (failed.status, failed.json["error"]["partial"]["choices"][0]["message"]["content"]) == (
+        502,
+        "No",
+    )
 
 
 def test_a_route_that_the_upstream_lacks_is_named(upstream, proxy):
-    response = proxy(upstream(lambda asked: asked.answer("404 page not found", 404)), 'api = "llamacpp-raw"').chat()
-    assert response.status == 404 and "has no route /apply-template; check its url and api" in response.message
+    response = proxy(
+        upstream(lambda asked: asked.answer("404 page not found", 404)), 'api = "llamacpp-raw"'
+    ).chat()
+    assert (
+        response.status == 404
+        and "has no route /apply-template; check its url and api" in response.message
+    )
 
 
 def test_each_token_is_forwarded_before_the_next_exists(upstream, proxy):
@@ -69,8 +103,14 @@ def test_each_token_is_forwarded_before_the_next_exists(upstream, proxy):
 @pytest.mark.parametrize("make", [stand_ins.localai, stand_ins.llamacpp, stand_ins.ovai])
 def test_the_sdk_gets_the_answer_from_each_faulty_stand_in_with_no_config(stand_in, proxy, make):
     def ask(url):
-        stream = openai.OpenAI(base_url=f"{url}/v1", api_key="any").chat.completions.create(**chat_body())
-        return [each.choices[0].delta.content for each in stream if each.choices and each.choices[0].delta.content]
+        stream = openai.OpenAI(base_url=f"{url}/v1", api_key="any").chat.completions.create(
+            **chat_body()
+        )
+        return [
+            each.choices[0].delta.content
+            for each in stream
+            if each.choices and each.choices[0].delta.content
+        ]
 
     url = stand_in(make)
     assert "".join(ask(url)) != ANSWER
@@ -78,17 +118,27 @@ def test_the_sdk_gets_the_answer_from_each_faulty_stand_in_with_no_config(stand_
     assert "".join(deltas) == ANSWER and len(deltas) >= 9
 
 
-@pytest.mark.parametrize("path", ["/chat/completions", "/v1/chat/completions/", "/engines/a/chat/completions"])
+@pytest.mark.parametrize(
+    "path", ["/chat/completions", "/v1/chat/completions/", "/engines/a/chat/completions"]
+)
 def test_any_post_to_chat_completions_is_repaired_whatever_its_content_type(upstream, proxy, path):
     form = {"content-type": "application/x-www-form-urlencoded"}
-    response = proxy(upstream(text("Noon") + END)).request("POST", path, json.dumps(chat_body()), form)
+    response = proxy(upstream(text("Noon") + END)).request(
+        "POST", path, json.dumps(chat_body()), form
+    )
     assert Heard(response.body).content == "Noon"
 
 
 def test_compressed_bodies_are_read_both_ways(upstream, proxy):
-    server = upstream(lambda asked: asked.answer(gzip.compress(NOON.encode()), headers={"content-encoding": "gzip"}))
+    server = upstream(
+        lambda asked: asked.answer(
+            gzip.compress(NOON.encode()), headers={"content-encoding": "gzip"}
+        )
+    )
     body = json.dumps(chat_body()).encode()
-    response = proxy(server).request("POST", CHAT, gzip.compress(body), {"content-encoding": "gzip"})
+    response = proxy(server).request(
+        "POST", CHAT, gzip.compress(body), {"content-encoding": "gzip"}
+    )
     assert (response.body, response.headers["content-encoding"]) == (NOON.encode(), None)
     assert (server.requests[0].body, server.requests[0].headers["content-encoding"]) == (body, None)
 
@@ -112,18 +162,27 @@ def test_the_off_profile_passes_a_broken_stream_as_it_is(upstream, proxy):
 def test_an_upstream_error_keeps_its_status_message_and_headers(upstream, proxy, stream):
     server = upstream(lambda asked: asked.answer({"error": "slow down"}, 429, {"retry-after": "7"}))
     response = proxy(server).chat(stream=stream)
-    assert (response.status, response.message, response.headers["retry-after"]) == (429, "slow down", "7")
+    assert (response.status, response.message, response.headers["retry-after"]) == (
+        429,
+        "slow down",
+        "7",
+    )
 
 
 def test_an_unreachable_upstream_is_a_502_that_names_it_and_the_cause(proxy):
     url = f"http://127.0.0.1:{free_port()}"
     response = proxy(url).chat()
-    assert (response.status, response.message) == (502, f"cannot reach upstream 'main' ({url}/v1): connection refused")
+    assert (response.status, response.message) == (
+        502,
+        f"cannot reach upstream 'main' ({url}/v1): connection refused",
+    )
 
 
 def test_a_redirect_is_not_followed_and_says_what_to_do(upstream, proxy):
     elsewhere = upstream(NOON)
-    response = proxy(upstream(lambda asked: asked.answer("", 307, {"location": elsewhere.url + CHAT}))).chat()
+    response = proxy(
+        upstream(lambda asked: asked.answer("", 307, {"location": elsewhere.url + CHAT}))
+    ).chat()
     assert response.status == 502 and elsewhere.url in response.message and not elsewhere.requests
 
 
@@ -134,14 +193,18 @@ def test_a_cut_stream_gives_its_held_text_and_then_an_error(upstream, proxy):
 
 
 def test_a_stream_cut_right_after_its_finish_is_whole(upstream, proxy):
-    client = proxy(upstream(lambda asked: (asked.write(ROLE + text(*"x" * 300) + finish()), asked.cut())))
+    client = proxy(
+        upstream(lambda asked: (asked.write(ROLE + text(*"x" * 300) + finish()), asked.cut()))
+    )
     for heard in (client.hear() for _ in range(20)):
         assert (heard.content, heard.finish, heard.error) == ("x" * 300, "stop", None)
 
 
 def test_silence_after_the_finish_ends_the_stream(upstream, proxy, monkeypatch):
     monkeypatch.setattr("proxy.core.session.repair.SILENCE_AFTER_FINISH_SECONDS", 0.05)
-    server = upstream(lambda asked: (asked.write(ROLE + text("Noon") + finish() + trailer(3, 1)), asked.hang()))
+    server = upstream(
+        lambda asked: (asked.write(ROLE + text("Noon") + finish() + trailer(3, 1)), asked.hang())
+    )
     heard = proxy(server).hear()
     assert (heard.finish, heard.usage["total_tokens"], heard.error) == ("stop", 4, None)
     wait_for(lambda: server.closed_by_proxy)
@@ -176,7 +239,9 @@ def test_two_recoveries_keep_the_route_and_name_the_setting(upstream, proxy, cap
     assert caplog.text.count('api = "openai-unstreamed" makes it permanent') == 1
 
 
-def test_ovai_is_remembered_and_its_unstreamed_requests_stay_as_they_are(stand_in, proxy, request_log, caplog):
+def test_ovai_is_remembered_and_its_unstreamed_requests_stay_as_they_are(
+    stand_in, proxy, request_log, caplog
+):
     client = proxy(stand_in(stand_ins.ovai))
     assert [client.hear(reasoning_effort="high").content for _ in range(2)] == [ANSWER, ANSWER]
     assert client.chat(stream=False).json["choices"][0]["message"]["content"] == ANSWER
@@ -193,7 +258,9 @@ def test_the_granite_profile_is_suggested_once_and_cures(stand_in, proxy, caplog
     url = stand_in(stand_ins.llamacpp)
     client = proxy(url)
     client.hear()
-    wait_for(lambda: client.hear().deltas == stand_ins.ANSWER)  # on a busy machine, /tokenize may be too late once
+    wait_for(
+        lambda: client.hear().deltas == stand_ins.ANSWER
+    )  # on a busy machine, /tokenize may be too late once
     assert caplog.text.count('profile = "granite"') == 1
     heard = proxy(url, 'profile = "granite"').hear()
     assert (heard.deltas, heard.reasoning) == (stand_ins.ANSWER, "".join(stand_ins.THOUGHT))
@@ -226,12 +293,23 @@ def test_a_tokenizer_that_fails_is_slow_or_disagrees_gives_words(upstream, proxy
 
 def test_a_tokenizer_file_gives_its_tokens(upstream, proxy, tmp_path):
     vocabulary = {piece: number for number, piece in enumerate([*"HighĠtdesano", "Hi", "gh"])}
-    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
+    byte_level = {
+        "type": "ByteLevel",
+        "add_prefix_space": False,
+        "trim_offsets": True,
+        "use_regex": True,
+    }
     model = {"type": "BPE", "vocab": vocabulary, "merges": ["H i", "g h"]}
     file = tmp_path / "tokenizer.json"
-    file.write_text(json.dumps({"version": "1.0", "pre_tokenizer": byte_level, "decoder": byte_level, "model": model}))
+    file.write_text(
+        json.dumps(
+            {"version": "1.0", "pre_tokenizer": byte_level, "decoder": byte_level, "model": model}
+        )
+    )
     client = proxy(upstream(LUMP), f"rules.split_content.tokenizer = '{file}'")
-    wait_for(lambda: client.hear().deltas == ["Hi", "gh", *" tide is at noon"])  # it loads in the background
+    wait_for(
+        lambda: client.hear().deltas == ["Hi", "gh", *" tide is at noon"]
+    )  # it loads in the background
 
 
 def test_a_tokenizer_file_that_does_not_load_gives_words(upstream, proxy, tmp_path, caplog):
@@ -244,17 +322,34 @@ def test_a_tokenizer_file_that_does_not_load_gives_words(upstream, proxy, tmp_pa
 def test_a_mend_shows_in_the_log_the_metrics_and_the_replay(upstream, serve, tmp_path, profile):
     def script(asked):
         if b"developer" in asked.body:
-            return asked.answer({"error": {"message": "Failed", "metadata": {"raw": "Unexpected message role."}}}, 400)
-        return asked.answer({"prompt": "p"}) if asked.path == "/apply-template" else asked.write(NOON)
+            return asked.answer(
+                {"error": {"message": "Failed", "metadata": {"raw": "Unexpected message role."}}},
+                400,
+            )
+        return (
+            asked.answer({"prompt": "p"}) if asked.path == "/apply-template" else asked.write(NOON)
+        )
 
     folder = tmp_path / "recordings"
     client = serve(
-        "--upstream", upstream(script).url, "--profile", profile, "--record", folder, "--record-only", "faults"
+        "--upstream",
+        upstream(script).url,
+        "--profile",
+        profile,
+        "--record",
+        folder,
+        "--record-only",
+        "faults",
     )
     for _ in ("refused", "remembered"):
         assert client.hear(messages=[{"role": "developer", "content": "Hi"}]).content == "Noon"
-    wait_for(lambda: client.log().count("mends=developer_role") == len(list(folder.glob("*.jsonl"))) == 2)
-    assert b'mends_total{mend="developer_role",upstream="default"} 2' in client.request("GET", "/_ssefix/metrics").body
+    wait_for(
+        lambda: client.log().count("mends=developer_role") == len(list(folder.glob("*.jsonl"))) == 2
+    )
+    assert (
+        b'mends_total{mend="developer_role",upstream="default"} 2'
+        in client.request("GET", "/_ssefix/metrics").body
+    )
     for file in folder.iterdir():
         report = json.loads(ssefix("replay", file, "--json").out)
         assert (report["mends"], report["message"]["content"]) == (["developer_role"], "Noon")

@@ -11,7 +11,9 @@ from proxy.serving import collector
     [(10, 1000, 600, True), (9, 1000, 600, False), (10, 10**7, 600, False), (10, 10**7, 0, True)],
     ids=["due", "not due", "large requests are open", "overdue"],
 )
-def test_a_full_collection_waits_for_a_small_heap(monkeypatch, middle_collections, blocks, delay, collects):
+def test_a_full_collection_waits_for_a_small_heap(
+    monkeypatch, middle_collections, blocks, delay, collects
+):
     stand_in = mock.Mock(get_count=lambda: (0, 0, middle_collections))
     monkeypatch.setattr(collector, "gc", stand_in)
     monkeypatch.setattr(collector, "sys", mock.Mock(getallocatedblocks=lambda: blocks))

@@ -49,7 +49,9 @@ def until_closed(client, data):
 
 
 @pytest.mark.parametrize("lines", ["", 'api_keys = ["door"]\ncors_origins = ["*"]\ninspect = true'])
-def test_ambiguous_framing_is_refused_on_every_route_and_its_connection_closes(upstream, proxy, lines):
+def test_ambiguous_framing_is_refused_on_every_route_and_its_connection_closes(
+    upstream, proxy, lines
+):
     server = upstream(NOON)
     client = proxy(server, server=lines)
     rest = PREFLIGHT + b"host: localhost\r\n\r\n2\r\n{}\r\n0\r\n\r\n"
@@ -71,13 +73,19 @@ def test_a_chunked_request_is_not_ambiguous(upstream, proxy):
 def test_a_preflight_with_a_body_needs_a_key(upstream, proxy):
     client = proxy(upstream(lambda asked: asked.answer({})), server='api_keys = ["door"]')
     preflight = {"origin": "http://page.test", "access-control-request-method": "POST"}
-    statuses = [client.request("OPTIONS", "/v1/x", body, preflight).status for body in (b"", b"x", iter([b"x"]))]
+    statuses = [
+        client.request("OPTIONS", "/v1/x", body, preflight).status
+        for body in (b"", b"x", iter([b"x"]))
+    ]
     assert statuses == [200, 401, 401]
 
 
 def test_the_configs_headers_may_name_the_host_but_not_the_framing(upstream, proxy):
     server = upstream(NOON)
-    client = proxy(server, 'headers = { Host = "llm.test", Transfer-Encoding = "chunked", Content-Length = "1" }')
+    client = proxy(
+        server,
+        'headers = { Host = "llm.test", Transfer-Encoding = "chunked", Content-Length = "1" }',
+    )
     assert client.hear().content == "Noon"
     assert server.requests[0].headers.get_all("host") == ["llm.test"]
     assert "transfer-encoding" not in server.requests[0].headers
@@ -98,7 +106,9 @@ class Careless(Asked):
             time.sleep(0.02)  # by then the connection may be another client's
         name = self.headers.get("x-client", "nobody").encode()
         status = 404 if habit == "refusing" else 200
-        self.wfile.write(b"HTTP/1.1 %d X\r\nx-client: %b\r\ncontent-length: 0\r\n\r\n" % (status, name))
+        self.wfile.write(
+            b"HTTP/1.1 %d X\r\nx-client: %b\r\ncontent-length: 0\r\n\r\n" % (status, name)
+        )
         if habit == "early":
             self.read_upload()
 
@@ -141,7 +151,10 @@ class Plan:
             "length": b"content-length: %d\r\n\r\n%b" % (len(self.body), self.body),
             "chunks": CHUNKED + b"\r\n" + chunks,
             "both, short": b"content-length: 2\r\n" + CHUNKED + b"\r\n" + chunks,
-            "both, long": b"content-length: %d\r\n" % (len(self.body) + 300) + CHUNKED + b"\r\n" + chunks,
+            "both, long": b"content-length: %d\r\n" % (len(self.body) + 300)
+            + CHUNKED
+            + b"\r\n"
+            + chunks,
         }
         whole = head + endings[self.framing]
         return whole[:-10] if self.is_cut else whole
@@ -172,10 +185,14 @@ def answered_for(client, name, plan):
         return response.headers.get("x-client") if response.headers else None
 
 
-@pytest.mark.parametrize("checks_framing", [True, False], ids=["as it is", "without the check of framing"])
+@pytest.mark.parametrize(
+    "checks_framing", [True, False], ids=["as it is", "without the check of framing"]
+)
 def test_each_client_gets_only_its_own_answer(careless, proxy, monkeypatch, checks_framing):
     if not checks_framing:
-        monkeypatch.setattr("proxy.serving.routes.access.has_ambiguous_framing", lambda scope: False)
+        monkeypatch.setattr(
+            "proxy.serving.routes.access.has_ambiguous_framing", lambda scope: False
+        )
     client = proxy(careless)
     sound = Plan("POST", "patient", "length", b"{}", is_cut=False)
 
@@ -203,7 +220,9 @@ def test_each_client_gets_only_its_own_answer(careless, proxy, monkeypatch, chec
         (Plan("GET", "patient", "length", b"{", False), False),
     ],
 )
-def test_a_connection_is_kept_only_if_the_server_has_read_the_request(careless, proxy, plan, is_kept):
+def test_a_connection_is_kept_only_if_the_server_has_read_the_request(
+    careless, proxy, plan, is_kept
+):
     client = proxy(careless)
     assert answered_for(client, "first", plan) == "first"
     assert client.request("GET", "/v1/x").status == 200
@@ -217,7 +236,9 @@ def test_a_connection_is_not_used_again_during_its_upload(careless):
 
     async def ask_twice():
         async with httpx.AsyncClient(transport=Transport()) as client, asyncio.timeout(PATIENCE):
-            await client.post(f"{careless.url}/early", content=endless_upload(), headers={"content-length": "999"})
+            await client.post(
+                f"{careless.url}/early", content=endless_upload(), headers={"content-length": "999"}
+            )
             return await client.get(careless.url, headers={"x-client": "second"})
 
     assert serving.run(ask_twice()).headers["x-client"] == "second"
@@ -226,7 +247,9 @@ def test_a_connection_is_not_used_again_during_its_upload(careless):
 
 def test_a_server_that_does_not_read_holds_the_upload_back(careless, proxy):
     size = 2**26  # far more than the sockets' buffers take
-    upload = memoryview(Plan("POST", "patient", "length", b"x" * size, is_cut=False).as_bytes("first"))
+    upload = memoryview(
+        Plan("POST", "patient", "length", b"x" * size, is_cut=False).as_bytes("first")
+    )
     careless.may_read.clear()
     with socket.create_connection(("127.0.0.1", proxy(careless).port), 0.5) as connection:
         sent = 0
@@ -248,7 +271,9 @@ def test_a_body_that_differs_from_its_length_breaks_the_connection(careless, par
 
     async def ask():
         async with httpx.AsyncClient(transport=Transport()) as client:
-            await client.post(f"{careless.url}/patient", content=upload(), headers={"content-length": "2"})
+            await client.post(
+                f"{careless.url}/patient", content=upload(), headers={"content-length": "2"}
+            )
 
     with pytest.raises(httpx.ConnectError):
         serving.run(ask())
@@ -256,10 +281,14 @@ def test_a_body_that_differs_from_its_length_breaks_the_connection(careless, par
 
 
 @pytest.mark.parametrize("chunk_size", [1, 40])
-def test_a_body_in_tiny_chunks_is_read_in_slices_and_arrives_whole(careless, proxy, monkeypatch, chunk_size):
+def test_a_body_in_tiny_chunks_is_read_in_slices_and_arrives_whole(
+    careless, proxy, monkeypatch, chunk_size
+):
     reads = []
     receive = H11Protocol.data_received
-    monkeypatch.setattr(H11Protocol, "data_received", lambda self, data: (reads.append(data), receive(self, data)))
+    monkeypatch.setattr(
+        H11Protocol, "data_received", lambda self, data: (reads.append(data), receive(self, data))
+    )
     parts = [(b"%d" % (number % 7)) * chunk_size for number in range(30_000)]
     chunks = b"".join(b"%x\r\n%b\r\n" % (chunk_size, part) for part in parts)
     head = b"POST /v1/patient HTTP/1.1\r\nhost: localhost\r\n" + CHUNKED + b"\r\n"

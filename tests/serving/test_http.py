@@ -29,11 +29,15 @@ REFUSAL = json.dumps({"error": {"message": f"Incorrect key: {KEY}", "code": KEY}
 
 @pytest.fixture
 def connect(stack):
-    return lambda client: stack.enter_context(socket.create_connection(("127.0.0.1", client.port), PATIENCE))
+    return lambda client: stack.enter_context(
+        socket.create_connection(("127.0.0.1", client.port), PATIENCE)
+    )
 
 
 def head(*lines, version=b"1.1"):
-    return b"\r\n".join([b"POST %b HTTP/%b" % (CHAT.encode(), version), b"host: localhost", *lines, b"", b""])
+    return b"\r\n".join(
+        [b"POST %b HTTP/%b" % (CHAT.encode(), version), b"host: localhost", *lines, b"", b""]
+    )
 
 
 def raw(data):
@@ -44,7 +48,12 @@ def raw(data):
 def test_a_request_that_offers_h2c_keeps_its_body(upstream, proxy, connect):
     connection = connect(proxy(server := upstream(NOON)))
     connection.sendall(
-        head(b"connection: Upgrade, HTTP2-Settings", b"upgrade: h2c", b"content-length: %d" % len(BODY)) + BODY
+        head(
+            b"connection: Upgrade, HTTP2-Settings",
+            b"upgrade: h2c",
+            b"content-length: %d" % len(BODY),
+        )
+        + BODY
     )
     (response := http.client.HTTPResponse(connection)).begin()
     assert (response.read(), server.requests[0].body, server.requests[0].headers["upgrade"]) == (
@@ -80,7 +89,9 @@ def test_headers_have_a_cap_that_the_refusal_names(upstream, proxy, connect):
 
 
 @pytest.mark.parametrize(
-    "start", [b"", b"POST /v1/ch", head(b"content-length: 99") + b"{"], ids=["nothing", "head", "body"]
+    "start",
+    [b"", b"POST /v1/ch", head(b"content-length: 99") + b"{"],
+    ids=["nothing", "head", "body"],
 )
 def test_a_client_that_leaves_its_request_unfinished_is_dropped(upstream, proxy, connect, start):
     connection = connect(proxy(upstream(NOON), server="stalled_client_seconds = 0.1"))
@@ -89,7 +100,10 @@ def test_a_client_that_leaves_its_request_unfinished_is_dropped(upstream, proxy,
 
 
 def test_a_client_that_waits_for_its_answer_is_not_dropped(upstream, proxy):
-    client = proxy(upstream(lambda asked: (time.sleep(0.6), asked.write(NOON))), server="stalled_client_seconds = 0.3")
+    client = proxy(
+        upstream(lambda asked: (time.sleep(0.6), asked.write(NOON))),
+        server="stalled_client_seconds = 0.3",
+    )
     assert client.hear().content == "Noon"
 
 
@@ -103,10 +117,17 @@ def test_refusals_have_the_headers_that_their_status_needs(upstream, proxy):
 @pytest.mark.parametrize(("method", "status"), [("GET", 304), ("GET", 204), ("HEAD", 200)])
 def test_a_response_without_a_body_keeps_its_length(upstream, proxy, request_log, method, status):
     server = upstream(
-        lambda asked: (asked.wfile.write(b"HTTP/1.1 %d X\r\ncontent-length: 7\r\n\r\n" % status), asked.hang())
+        lambda asked: (
+            asked.wfile.write(b"HTTP/1.1 %d X\r\ncontent-length: 7\r\n\r\n" % status),
+            asked.hang(),
+        )
     )
     response = proxy(server).request(method, "/index.html")
-    assert (response.status, response.headers["content-length"], wait_for(request_log)[0]["outcome"]) == (
+    assert (
+        response.status,
+        response.headers["content-length"],
+        wait_for(request_log)[0]["outcome"],
+    ) == (
         status,
         "7",
         "ok",
@@ -138,19 +159,41 @@ def test_a_preflight_learns_no_model_names(upstream, proxy):
     "script",
     [
         lambda asked: asked.answer(REFUSAL.replace("/", r"\/"), 401, {"x-why": KEY}),
-        lambda asked: (asked.start(401), asked.write(REFUSAL[:45]), time.sleep(0.02), asked.write(REFUSAL[45:])),
+        lambda asked: (
+            asked.start(401),
+            asked.write(REFUSAL[:45]),
+            time.sleep(0.02),
+            asked.write(REFUSAL[45:]),
+        ),
         lambda asked: asked.answer(REFUSAL),
         lambda asked: asked.write(ROLE + text("No") + f"data: {REFUSAL}\n\n"),
         lambda asked: asked.answer(f"<h1>{KEY}</h1>", 500),
-        lambda asked: asked.write(ROLE + text("No") + f'data: {{"message": "{KEY}", "type": "error"}}\n\n'),
+        lambda asked: asked.write(
+            ROLE + text("No") + f'data: {{"message": "{KEY}", "type": "error"}}\n\n'
+        ),
         lambda asked: asked.write(ROLE + text("No") + f"data: {KEY}\nevent: error\n\n"),
     ],
-    ids=["escaped", "in two reads", "with status 200", "as an event", "as a page", "typed late", "named late"],
+    ids=[
+        "escaped",
+        "in two reads",
+        "with status 200",
+        "as an event",
+        "as a page",
+        "typed late",
+        "named late",
+    ],
 )
-def test_an_upstreams_key_reaches_neither_the_client_nor_the_log(upstream, proxy, request_log, script, route):
+def test_an_upstreams_key_reaches_neither_the_client_nor_the_log(
+    upstream, proxy, request_log, script, route
+):
     client = proxy(upstream(script), f'api_key = "{KEY}"\n' + 'profile = "off"' * (route == "off"))
-    response = client.request("POST", "/v1/embeddings" if route == "another route" else CHAT, chat_body())
-    assert b"***" in response.body and "KEY0" not in f"{response.body}{response.headers}{wait_for(request_log)}"
+    response = client.request(
+        "POST", "/v1/embeddings" if route == "another route" else CHAT, chat_body()
+    )
+    assert (
+        b"***" in response.body
+        and "KEY0" not in f"{response.body}{response.headers}{wait_for(request_log)}"
+    )
 
 
 @pytest.mark.parametrize(
@@ -160,12 +203,21 @@ def test_an_upstreams_key_reaches_neither_the_client_nor_the_log(upstream, proxy
         b"HTTP/1.1 200 OK\r\ntransfer-encoding: identity\r\n\r\n%b",
         b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Hints\r\nlink: x\r\n\r\nHTTP/1.1 200 OK\r\n\r\n%b",
         b"HTTP/1.1 200 OK\nserver: caf\xe9 \n\n%b",
-        b"HTTP/1.1 200\r\ntransfer-encoding: chunked\r\n\r\n%x;a=1\r\n%%b\r\n0\r\ntrailer: 1\r\n\r\n" % len(NOON),
+        b"HTTP/1.1 200\r\ntransfer-encoding: chunked\r\n\r\n%x;a=1\r\n%%b\r\n0\r\ntrailer: 1\r\n\r\n"
+        % len(NOON),
     ],
-    ids=["until the close", "identity", "interim responses", "bare line feeds", "extension and trailer"],
+    ids=[
+        "until the close",
+        "identity",
+        "interim responses",
+        "bare line feeds",
+        "extension and trailer",
+    ],
 )
 def test_an_upstreams_http_is_read_as_servers_write_it(upstream, proxy, reply):
-    assert proxy(upstream(raw(reply % NOON.encode())), 'profile = "off"').chat().body == NOON.encode()
+    assert (
+        proxy(upstream(raw(reply % NOON.encode())), 'profile = "off"').chat().body == NOON.encode()
+    )
 
 
 @pytest.mark.parametrize(
@@ -180,7 +232,9 @@ def test_tokens_that_came_just_before_a_cut_reach_a_slow_client(upstream, proxy)
     was_cut, tokens = threading.Event(), [f"t{number} " for number in range(50)]
 
     def script(asked):
-        asked.write(ROLE + text("x" * 2**23))  # more than the kernel takes, so the proxy's write waits
+        asked.write(
+            ROLE + text("x" * 2**23)
+        )  # more than the kernel takes, so the proxy's write waits
         is_blocked.wait(PATIENCE)
         asked.write(text(*tokens))
         asked.cut()
@@ -197,10 +251,20 @@ def test_tokens_that_came_just_before_a_cut_reach_a_slow_client(upstream, proxy)
 
 
 def test_a_request_that_the_server_has_worked_on_is_not_sent_again(upstream, proxy):
-    server = upstream(lambda asked: (time.sleep(1), asked.cut()) if asked.json["model"] == "slow" else asked.answer({}))
+    server = upstream(
+        lambda asked: (
+            (time.sleep(1), asked.cut()) if asked.json["model"] == "slow" else asked.answer({})
+        )
+    )
     client = proxy(server)
-    statuses = [client.request("POST", "/v1/batches", {"model": model}).status for model in ("quick", "slow")]
-    assert statuses == [200, 502] and [seen.port for seen in server.requests] == [server.requests[0].port] * 2
+    statuses = [
+        client.request("POST", "/v1/batches", {"model": model}).status
+        for model in ("quick", "slow")
+    ]
+    assert (
+        statuses == [200, 502]
+        and [seen.port for seen in server.requests] == [server.requests[0].port] * 2
+    )
 
 
 def test_an_early_refusal_of_an_upload_reaches_the_client(proxy, stack):
@@ -219,7 +283,9 @@ def test_an_early_refusal_of_an_upload_reaches_the_client(proxy, stack):
 
 
 def test_kept_connections_never_mix_two_answers(upstream, proxy):
-    client = proxy(server := upstream(lambda asked: asked.write(ROLE + text(asked.json["model"]) + END)))
+    client = proxy(
+        server := upstream(lambda asked: asked.write(ROLE + text(asked.json["model"]) + END))
+    )
     names = [f"m{number}" for number in range(150)]
     with ThreadPoolExecutor(12) as pool:
         assert list(pool.map(lambda name: client.hear(model=name).content, names)) == names
@@ -240,13 +306,20 @@ def test_tls_needs_a_trusted_certificate(upstream, proxy, tmp_path, monkeypatch,
     )
     client = proxy(f"https://localhost:{server.server_port}")
     assert "certificate is not trusted" in client.chat().message
-    assert "does it speak plain http?" in proxy(f"https://localhost:{plain.server_port}").chat().message
+    assert (
+        "does it speak plain http?"
+        in proxy(f"https://localhost:{plain.server_port}").chat().message
+    )
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
     pool._tls_context.cache_clear()
     stack.callback(pool._tls_context.cache_clear)
     assert [client.hear().content for _ in range(2)] == ["abcdef"] * 2
-    for size in range(70_000, 700_000, 40_000):  # closed without close_notify, while the proxy has paused its reading
-        server.script = raw(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%b" % (size, b"x" * size))
+    for size in range(
+        70_000, 700_000, 40_000
+    ):  # closed without close_notify, while the proxy has paused its reading
+        server.script = raw(
+            b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%b" % (size, b"x" * size)
+        )
         assert len(client.request("GET", "/v1/files/1/content").body) == size
 
 
@@ -271,7 +344,9 @@ def test_tls_needs_a_trusted_certificate(upstream, proxy, tmp_path, monkeypatch,
     ],
     ids=["chat", "large chat", "bridged", "large bridged"],
 )
-def test_a_finished_request_is_freed_without_the_cycle_collector(upstream, proxy, stack, script, path, body):
+def test_a_finished_request_is_freed_without_the_cycle_collector(
+    upstream, proxy, stack, script, path, body
+):
     def requests():
         return sum(isinstance(each, ChatRequest | httpx.Request) for each in gc.get_objects())
 
@@ -317,15 +392,22 @@ def test_short_work_does_not_wait_for_a_thread_behind_long_work(upstream, proxy,
     first = client.request("POST", "/v1/responses", turn).json
     large = [client.open(padding="x" * 2**18) for _ in range(40)]
     assert began.acquire(timeout=PATIENCE)
-    assert client.request("POST", "/v1/responses", turn | {"previous_response_id": first["id"]}).status == 200
+    assert (
+        client.request("POST", "/v1/responses", turn | {"previous_response_id": first["id"]}).status
+        == 200
+    )
     served.set()
     assert [connection.getresponse().status for connection in large] == [200] * 40
 
 
 @pytest.mark.parametrize("leaves", [False, True], ids=["its end", "a client that leaves"])
-def test_the_last_work_on_a_long_answer_runs_beside_the_event_loop(upstream, proxy, monkeypatch, leaves):
+def test_the_last_work_on_a_long_answer_runs_beside_the_event_loop(
+    upstream, proxy, monkeypatch, leaves
+):
     threads = []
-    monkeypatch.setattr(Conversation, "keep", lambda *_: threads.append(threading.current_thread().name))
+    monkeypatch.setattr(
+        Conversation, "keep", lambda *_: threads.append(threading.current_thread().name)
+    )
 
     def script(asked):
         asked.write(ROLE + text(*["x" * 1000] * 200) + text("last"))
@@ -334,7 +416,9 @@ def test_the_last_work_on_a_long_answer_runs_beside_the_event_loop(upstream, pro
 
     was_read = threading.Event()
     client = proxy(upstream(script), 'responses = "bridge"')
-    connection = client.send("POST", "/v1/responses", {"model": "m", "input": "When?", "stream": True})
+    connection = client.send(
+        "POST", "/v1/responses", {"model": "m", "input": "When?", "stream": True}
+    )
     response = connection.getresponse()
     read_until(response, b'"last"')
     was_read.set()

@@ -22,7 +22,9 @@ def token(monkeypatch):
 
 
 def listed(client, token):
-    feed = read_until(client.send("GET", "/_ssefix/inspector/feed", None, token).getresponse(), b"\n\n")
+    feed = read_until(
+        client.send("GET", "/_ssefix/inspector/feed", None, token).getresponse(), b"\n\n"
+    )
     return json.loads(feed.removeprefix(b"data: "))["rows"]
 
 
@@ -34,21 +36,34 @@ def test_without_the_flag_the_address_says_how_to_turn_it_on(upstream, proxy, to
 
 @pytest.mark.parametrize("path", DATA)
 def test_the_data_opens_only_to_the_token_and_to_no_other_origin(upstream, proxy, token, path):
-    client = proxy(upstream(NOON), server='inspect = true\napi_keys = ["door"]\ncors_origins = ["*"]')
+    client = proxy(
+        upstream(NOON), server='inspect = true\napi_keys = ["door"]\ncors_origins = ["*"]'
+    )
     client.chat(key := {"authorization": "Bearer door"})
     url, origin = f"/_ssefix/inspector/{path}", {"origin": "http://page.test"}
-    assert [client.request("GET", url, None, each).status for each in ({}, key, {"x-ssefix-token": "door"})] == [
-        403
-    ] * 3
+    assert [
+        client.request("GET", url, None, each).status
+        for each in ({}, key, {"x-ssefix-token": "door"})
+    ] == [403] * 3
     allowed = client.send("GET", url, None, token | origin).getresponse()
-    preflight = client.request("OPTIONS", url, None, origin | {"access-control-request-method": "GET"})
+    preflight = client.request(
+        "OPTIONS", url, None, origin | {"access-control-request-method": "GET"}
+    )
     assert allowed.status == 200 and "access-control" not in f"{allowed.headers}{preflight.headers}"
-    assert "default-src 'none'" in client.request("GET", "/_ssefix/").headers["content-security-policy"]
+    assert (
+        "default-src 'none'"
+        in client.request("GET", "/_ssefix/").headers["content-security-policy"]
+    )
 
 
 def test_keys_are_masked(upstream, proxy, token):
-    client = proxy(upstream(text("sk-upstream-1") + END), 'api_key = "sk-upstream-1"', "inspect = true")
-    client.chat({"authorization": "Bearer sk-client-2"}, messages=[{"role": "user", "content": "Mine is sk-client-2"}])
+    client = proxy(
+        upstream(text("sk-upstream-1") + END), 'api_key = "sk-upstream-1"', "inspect = true"
+    )
+    client.chat(
+        {"authorization": "Bearer sk-client-2"},
+        messages=[{"role": "user", "content": "Mine is sk-client-2"}],
+    )
     for path in DATA[1:]:
         body = client.request("GET", f"/_ssefix/inspector/{path}", None, token).body
         assert b"Mine is ***" in body and b"sk-" not in body
@@ -67,7 +82,11 @@ def test_a_fallback_and_a_servers_error_show_in_the_list(upstream, proxy, token)
     client = proxy(upstream(lambda asked: asked.answer("", 503)), table, "inspect = true")
     client.request("GET", "/v1/models"), client.chat({"authorization": "Bearer sk-client-2"})
     (row,) = wait_for(lambda: [row for row in listed(client, token) if row["is_fault"]])
-    assert (row["number"], row["failed_upstreams"], row["error"]) == (1, ["main"], "Out of memory for ***********")
+    assert (row["number"], row["failed_upstreams"], row["error"]) == (
+        1,
+        ["main"],
+        "Out of memory for ***********",
+    )
 
 
 def test_what_it_keeps_has_a_cap(upstream, proxy, token, monkeypatch):
@@ -81,18 +100,24 @@ def test_what_it_keeps_has_a_cap(upstream, proxy, token, monkeypatch):
 
 def test_each_change_is_marked_with_its_rule_on_both_sides():
     said = "".join(
-        chunk({"role": "assistant", "content": each}) for each in ("So", "<tool_call>", "clock", "</tool_call>")
+        chunk({"role": "assistant", "content": each})
+        for each in ("So", "<tool_call>", "clock", "</tool_call>")
     )
     view = compare(Exchange(chat_request(tools=TOOLS), [reply(said + END)]))
     marks = {
-        side: [(parts[0][1], edited) for _, parts, edited, *_ in view[side] if parts] for side in ("before", "after")
+        side: [(parts[0][1], edited) for _, parts, edited, *_ in view[side] if parts]
+        for side in ("before", "after")
     }
     assert marks["before"] == [
         ("So", []),
         *((each, ["text_tool_calls"]) for each in ("<tool_call>", "clock", "</tool_call>")),
         ("stop", ["tool_calls"]),
     ]
-    assert marks["after"] == [("So", []), ("clock {}", ["text_tool_calls"]), ("tool_calls", ["tool_calls"])]
+    assert marks["after"] == [
+        ("So", []),
+        ("clock {}", ["text_tool_calls"]),
+        ("tool_calls", ["tool_calls"]),
+    ]
 
 
 @pytest.mark.parametrize(("cookies", "is_recorded"), [(200, True), (300, False)])

@@ -8,10 +8,18 @@ from tests.support.offline import repaired
 from tests.support.sockets import CHAT
 
 ANSWER = "".join(stand_ins.ANSWER)
-IMAGE = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}]}]
+IMAGE = [
+    {
+        "role": "user",
+        "content": [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}],
+    }
+]
 HISTORY = [
     {"role": "user", "content": "When?"},
-    {"role": "assistant", "tool_calls": [{"id": "c1", "function": {"name": "tide", "arguments": '{"days":2}'}}]},
+    {
+        "role": "assistant",
+        "tool_calls": [{"id": "c1", "function": {"name": "tide", "arguments": '{"days":2}'}}],
+    },
     {"role": "tool", "tool_call_id": "c1", "content": "12:00"},
 ]
 MARK = {"system_fingerprint": "fp_gemini"}
@@ -27,7 +35,9 @@ def test_a_call_and_the_text_before_it_come_once(stand_in, proxy):
 
 @pytest.mark.parametrize("stream", [True, False])
 @pytest.mark.parametrize(
-    "members", [{"messages": IMAGE}, {"messages": HISTORY, "tools": TOOLS}], ids=["image", "history"]
+    "members",
+    [{"messages": IMAGE}, {"messages": HISTORY, "tools": TOOLS}],
+    ids=["image", "history"],
 )
 def test_images_and_tool_history_are_answered(stand_in, proxy, members, stream):
     client = proxy(stand_in(stand_ins.ovai))
@@ -59,6 +69,10 @@ def test_only_ovai_loses_a_last_piece_that_comes_again():
 
 
 def test_another_servers_like_refusal_stands(upstream, proxy):
-    server = upstream(lambda asked: asked.answer({"error": "no"}, 400) if asked.path == CHAT else asked.answer("", 404))
+    server = upstream(
+        lambda asked: (
+            asked.answer({"error": "no"}, 400) if asked.path == CHAT else asked.answer("", 404)
+        )
+    )
     response = proxy(server).chat(model="gemini-x", messages=HISTORY)
     assert (response.status, response.message) == (400, "no")

@@ -10,7 +10,15 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.events import END, NOON, ROLE, text
-from tests.support.sockets import PATIENCE, SSEFIX, free_port, is_listening, read_until, ssefix, wait_for
+from tests.support.sockets import (
+    PATIENCE,
+    SSEFIX,
+    free_port,
+    is_listening,
+    read_until,
+    ssefix,
+    wait_for,
+)
 from tests.support.strict_client import Heard
 
 
@@ -18,7 +26,13 @@ from tests.support.strict_client import Heard
 def paused(upstream):
     """An upstream that stops in mid-answer until `go` is set."""
     go = threading.Event()
-    server = upstream(lambda asked: (asked.write(ROLE + text("No")), go.wait(PATIENCE), asked.write(text("on") + END)))
+    server = upstream(
+        lambda asked: (
+            asked.write(ROLE + text("No")),
+            go.wait(PATIENCE),
+            asked.write(text("on") + END),
+        )
+    )
     server.go = go
     yield server
     go.set()
@@ -35,7 +49,9 @@ def config_for(server, more=""):
 
 
 def test_flags_beat_variables_which_beat_the_file(upstream, serve, tmp_path):
-    in_file, in_variable, in_flag = (upstream(ROLE + text(name) + END) for name in ("file", "variable", "flag"))
+    in_file, in_variable, in_flag = (
+        upstream(ROLE + text(name) + END) for name in ("file", "variable", "flag")
+    )
     (file := tmp_path / "c.toml").write_text(config_for(in_file))
     from_file = {"SSEFIX_CONFIG": str(file), "SSEFIX_PORT": "tcp://127.0.0.1:1"}
     both = from_file | {"SSEFIX_UPSTREAM": in_variable.url}
@@ -77,7 +93,9 @@ def test_what_is_still_open_after_the_drain_ends_in_an_error(paused, serve, tmp_
 def test_the_end_of_the_drain_takes_no_text_from_a_slow_client(upstream, serve, tmp_path):
     said = "".join(f"w{number:06d} " for number in range(16_000))
     padded = text(said).replace('"m"', f'"{"m" * 400}"')  # the pieces fill the kernel's buffer
-    (file := tmp_path / "c.toml").write_text(config_for(upstream(ROLE + padded + END), "[server]\ndrain_seconds = 0"))
+    (file := tmp_path / "c.toml").write_text(
+        config_for(upstream(ROLE + padded + END), "[server]\ndrain_seconds = 0")
+    )
     response = (client := serve("--config", file)).open().getresponse()
     time.sleep(0.5)
     client.process.terminate()
@@ -113,7 +131,9 @@ def as_a_config_map(file, content):
 
 
 @pytest.mark.parametrize("save", [in_place, by_rename, as_a_config_map])
-def test_a_changed_file_is_reloaded_without_touching_open_streams(paused, upstream, serve, tmp_path, save):
+def test_a_changed_file_is_reloaded_without_touching_open_streams(
+    paused, upstream, serve, tmp_path, save
+):
     (file := tmp_path / "etc" / "c.toml").parent.mkdir()
     save(file, config_for(paused))
     rest = begin(client := serve("--config", file))
@@ -138,7 +158,9 @@ def test_sighup_reloads_and_a_bad_file_keeps_the_old_config(upstream, serve, tmp
 
 def test_the_limit_on_open_files_is_raised(upstream, serve, stack):
     server = upstream(lambda asked: (asked.write(ROLE + text("No")), asked.hang()))
-    client = serve("--upstream", server.url, command=["sh", "-c", 'ulimit -Sn 64 && exec "$@"', "sh", *SSEFIX])
+    client = serve(
+        "--upstream", server.url, command=["sh", "-c", 'ulimit -Sn 64 && exec "$@"', "sh", *SSEFIX]
+    )
     responses = [stack.enter_context(client.open().getresponse()) for _ in range(60)]
     assert {response.status for response in responses} == {200}
 
@@ -148,26 +170,53 @@ def test_one_log_line_tells_a_requests_story_without_its_key_or_prompt(upstream,
     response = client.chat({"authorization": "Bearer client-key"})
     wait_for(lambda: '"request"' in client.log())
     line = [json.loads(line) for line in client.log().splitlines()][-1]
-    expected = {"upstream": "default", "model": "m", "status": 200, "outcome": "ok", "repairs": {"role": 1}}
-    assert line.items() >= {**expected, "id": response.headers["x-request-id"], "finish": "stop"}.items()
-    assert "first_token_ms" in line and "client-key" not in client.log() and "high tide" not in client.log()
+    expected = {
+        "upstream": "default",
+        "model": "m",
+        "status": 200,
+        "outcome": "ok",
+        "repairs": {"role": 1},
+    }
+    assert (
+        line.items()
+        >= {**expected, "id": response.headers["x-request-id"], "finish": "stop"}.items()
+    )
+    assert (
+        "first_token_ms" in line
+        and "client-key" not in client.log()
+        and "high tide" not in client.log()
+    )
 
 
 def test_a_clients_text_stays_text_in_the_log(upstream, serve):
-    server = upstream(lambda asked: asked.answer({"error": f"cannot parse {asked.json['messages']}"}, 400))
+    server = upstream(
+        lambda asked: asked.answer({"error": f"cannot parse {asked.json['messages']}"}, 400)
+    )
     client = serve("--upstream", server.url)
-    assert client.chat({"x-request-id": "trace-1"}, model="m\nfake\x1b[2J").headers["x-request-id"] == "trace-1"
+    assert (
+        client.chat({"x-request-id": "trace-1"}, model="m\nfake\x1b[2J").headers["x-request-id"]
+        == "trace-1"
+    )
     line = wait_for(lambda: "id=trace-1" in client.log() and client.log().splitlines()[-1])
     assert r'model="m\nfake\u001b[2J"' in line and "high tide" not in line
 
 
 def test_metrics_count_outcomes_streams_and_repairs_with_bounded_labels(paused, upstream, proxy):
     def samples():
-        families = text_string_to_metric_families(client.request("GET", "/_ssefix/metrics").body.decode())
-        return {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
+        families = text_string_to_metric_families(
+            client.request("GET", "/_ssefix/metrics").body.decode()
+        )
+        return {
+            (each.name, *each.labels.values()): each.value
+            for family in families
+            for each in family.samples
+        }
 
     roleless = upstream(text("Noon") + END)
-    client = proxy(paused, f'models = ["m"]\n[upstreams.roleless]\nurl = "{roleless.url}"\nmodels = ["client-*"]')
+    client = proxy(
+        paused,
+        f'models = ["m"]\n[upstreams.roleless]\nurl = "{roleless.url}"\nmodels = ["client-*"]',
+    )
     client.hear(model="client-chosen")
     client.request("POST", "/client-chosen/chat/completions", b"{")
     rest = begin(client)
@@ -191,5 +240,8 @@ def test_health_is_about_the_proxy_and_readiness_about_its_upstreams(upstream, p
         return [client.request("GET", f"/_ssefix/{probe}").status for probe in ("health", "ready")]
 
     assert statuses(f"http://127.0.0.1:{free_port()}") == [200, 503]
-    assert statuses(upstream(lambda asked: asked.answer({"error": "Loading model"}, 503))) == [200, 503]
+    assert statuses(upstream(lambda asked: asked.answer({"error": "Loading model"}, 503))) == [
+        200,
+        503,
+    ]
     assert statuses(upstream(lambda asked: asked.answer({"error": "no key"}, 401))) == [200, 200]

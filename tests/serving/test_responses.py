@@ -46,7 +46,9 @@ def answer(response):
     [
         missing,
         lambda asked: asked.answer("<h1>Not allowed</h1>", 405),
-        lambda asked: asked.answer({"error": "Invalid URL (POST /v1/responses) (request id: 1). Try /v1/models"}, 404),
+        lambda asked: asked.answer(
+            {"error": "Invalid URL (POST /v1/responses) (request id: 1). Try /v1/models"}, 404
+        ),
         lambda asked: asked.answer({"error": "Unexpected endpoint or method."}),
         lambda asked: asked.answer("<h1>Chat</h1>", 200, {"content-type": "text/html"}),
     ],
@@ -68,13 +70,19 @@ def test_llamacpp_and_ollama_are_bridged(upstream, proxy, pages):
 
 def test_another_servers_own_route_passes_through_and_the_log_says_so(upstream, serve):
     def own_route(asked):
-        native(asked) if asked.json["model"] == "m" else asked.answer({"error": "The model x does not exist"}, 404)
+        native(asked) if asked.json["model"] == "m" else asked.answer(
+            {"error": "The model x does not exist"}, 404
+        )
 
     client = serve("--upstream", (server := upstream(server_with(own_route))).url)
     assert client.request("POST", PATH, ASK | {"model": "x"}).status == 404
     sent = b'{"model":  "m", "conversation": "conv_1"}'
     assert [client.request("POST", PATH, sent).body for _ in range(2)] == [NATIVE.encode()] * 2
-    assert posts(server) == [PATH] * 3 and server.requests[-1].body == sent and len(server.requests) == 6
+    assert (
+        posts(server) == [PATH] * 3
+        and server.requests[-1].body == sent
+        and len(server.requests) == 6
+    )
     wait_for(lambda: client.log().count("unrepaired=true") == 2)
     assert client.log().count("--responses bridge") == 1
 
@@ -101,7 +109,9 @@ def test_the_fallback_takes_over(upstream, proxy, mode):
     response = proxy(f"http://127.0.0.1:{free_port()}", table).request(
         "POST", PATH, ASK, {"authorization": "Bearer own"}
     )
-    assert answer(response) == "Noon" and not any(seen.headers["authorization"] for seen in spare.requests)
+    assert answer(response) == "Noon" and not any(
+        seen.headers["authorization"] for seen in spare.requests
+    )
 
 
 def test_a_conversation_that_began_at_a_bridged_fallback_stays_bridged(upstream, proxy):
@@ -109,11 +119,18 @@ def test_a_conversation_that_began_at_a_bridged_fallback_stays_bridged(upstream,
     client = proxy(main, f'fallback = "spare"\n[upstreams.spare]\nmodels = []\nurl = "{spare.url}"')
     first = read_events(client.request("POST", PATH, ASK).body)
     main.script = server_with(native)
-    assert answer(client.request("POST", PATH, ASK | {"previous_response_id": first["id"]})) == "Noon"
-    assert len(main.requests[-1].json["messages"]) == 3 and client.request("POST", PATH, ASK).body == NATIVE.encode()
+    assert (
+        answer(client.request("POST", PATH, ASK | {"previous_response_id": first["id"]})) == "Noon"
+    )
+    assert (
+        len(main.requests[-1].json["messages"]) == 3
+        and client.request("POST", PATH, ASK).body == NATIVE.encode()
+    )
 
 
-def test_what_is_known_of_a_route_expires_and_a_bridged_conversation_outlasts_it(upstream, proxy, monkeypatch):
+def test_what_is_known_of_a_route_expires_and_a_bridged_conversation_outlasts_it(
+    upstream, proxy, monkeypatch
+):
     server = upstream(server_with(missing))
     client = proxy(server)
     first = read_events(client.request("POST", PATH, ASK).body)
@@ -124,11 +141,15 @@ def test_what_is_known_of_a_route_expires_and_a_bridged_conversation_outlasts_it
     assert client.request("POST", PATH, ASK).body == NATIVE.encode()
     monkeypatch.undo()
     assert client.request("POST", PATH, ASK).body == NATIVE.encode()
-    assert answer(client.request("POST", PATH, ASK | {"previous_response_id": first["id"]})) == "Noon"
+    assert (
+        answer(client.request("POST", PATH, ASK | {"previous_response_id": first["id"]})) == "Noon"
+    )
 
 
 @pytest.mark.parametrize("setting", ['responses = "native"', 'profile = "off"'])
-def test_an_upstream_that_is_set_to_its_own_route_is_not_bridged_for_a_stored_conversation(upstream, proxy, setting):
+def test_an_upstream_that_is_set_to_its_own_route_is_not_bridged_for_a_stored_conversation(
+    upstream, proxy, setting
+):
     own = upstream(server_with(native))
     table = f'responses = "bridge"\n[upstreams.own]\nurl = "{own.url}"\nmodels = ["own"]\n{setting}'
     client = proxy(upstream(server_with(missing)), table)
@@ -138,13 +159,22 @@ def test_an_upstream_that_is_set_to_its_own_route_is_not_bridged_for_a_stored_co
 
 
 def test_a_conversation_goes_on_for_its_own_key_alone(upstream, proxy):
-    client, key = proxy(server := upstream(NOON), 'responses = "bridge"'), {"authorization": "Bearer one"}
+    client, key = (
+        proxy(server := upstream(NOON), 'responses = "bridge"'),
+        {"authorization": "Bearer one"},
+    )
     first = read_events(client.request("POST", PATH, ASK | {"instructions": "Only now."}, key).body)
     again = ASK | {"input": "Why?", "previous_response_id": first["id"]}
     assert client.request("POST", PATH, again, {"authorization": "Bearer two"}).status == 400
     packed = gzip.compress(json.dumps(again).encode())
-    assert answer(client.request("POST", PATH, packed, key | {"content-encoding": "gzip"})) == "Noon"
-    assert [message["content"] for message in server.requests[-1].json["messages"]] == ["When?", "Noon", "Why?"]
+    assert (
+        answer(client.request("POST", PATH, packed, key | {"content-encoding": "gzip"})) == "Noon"
+    )
+    assert [message["content"] for message in server.requests[-1].json["messages"]] == [
+        "When?",
+        "Noon",
+        "Why?",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -160,13 +190,20 @@ def test_a_conversation_goes_on_for_its_own_key_alone(upstream, proxy):
 )
 def test_an_owner_is_the_whole_key_in_whichever_header(upstream, proxy, other, status):
     client = proxy(upstream(NOON), 'responses = "bridge"')
-    first = read_events(client.request("POST", PATH, ASK, {"authorization": "Bearer team a 2026"}).body)
-    assert client.request("POST", PATH, ASK | {"previous_response_id": first["id"]}, other).status == status
+    first = read_events(
+        client.request("POST", PATH, ASK, {"authorization": "Bearer team a 2026"}).body
+    )
+    assert (
+        client.request("POST", PATH, ASK | {"previous_response_id": first["id"]}, other).status
+        == status
+    )
 
 
 def test_a_full_store_is_trimmed_and_a_failed_request_takes_no_room(upstream, proxy):
     def script(asked):
-        asked.answer({"error": "No."}, 400) if asked.json["model"] == "refused" else asked.write(NOON)
+        asked.answer({"error": "No."}, 400) if asked.json["model"] == "refused" else asked.write(
+            NOON
+        )
 
     def is_kept(response):
         again = ASK | {"previous_response_id": response["id"], "store": False}
@@ -175,16 +212,25 @@ def test_a_full_store_is_trimmed_and_a_failed_request_takes_no_room(upstream, pr
     client = proxy(upstream(script), 'responses = "bridge"\n[limits]\nmax_stored_bytes = 20000')
     first = read_events(client.request("POST", PATH, ASK).body)
     for letter in "abc":
-        assert client.request("POST", PATH, ASK | {"model": "refused", "input": letter * 9000}).status == 400
+        assert (
+            client.request("POST", PATH, ASK | {"model": "refused", "input": letter * 9000}).status
+            == 400
+        )
     assert is_kept(first)
     for letter in "abc":
         assert client.request("POST", PATH, ASK | {"input": letter * 9000}).status == 200
     wait_for(lambda: not is_kept(first))
 
 
-def test_a_client_that_leaves_stops_the_server_and_may_refer_to_what_it_saw(upstream, proxy, request_log):
+def test_a_client_that_leaves_stops_the_server_and_may_refer_to_what_it_saw(
+    upstream, proxy, request_log
+):
     server = upstream(
-        lambda asked: asked.write(NOON) if len(server.requests) > 1 else (asked.write(ROLE + text("Hi")), asked.hang())
+        lambda asked: (
+            asked.write(NOON)
+            if len(server.requests) > 1
+            else (asked.write(ROLE + text("Hi")), asked.hang())
+        )
     )
     client = proxy(server, 'responses = "bridge"')
     seen = read_until((connection := client.send("POST", PATH, ASK)).getresponse(), b'"delta"')
@@ -195,9 +241,23 @@ def test_a_client_that_leaves_stops_the_server_and_may_refer_to_what_it_saw(upst
     assert server.requests[-1].json["messages"] == [{"role": "assistant", "content": "Hi"}]
 
 
-def test_a_recording_replays_to_the_same_events_and_hosted_tools_are_named_once(upstream, serve, tmp_path):
-    client = serve("--upstream", upstream(NOON).url, "--responses", "bridge", "--record", folder := tmp_path / "r")
-    bodies = [client.request("POST", PATH, ASK | {"tools": [{"type": "web_search"}]}).body for _ in range(2)]
+def test_a_recording_replays_to_the_same_events_and_hosted_tools_are_named_once(
+    upstream, serve, tmp_path
+):
+    client = serve(
+        "--upstream",
+        upstream(NOON).url,
+        "--responses",
+        "bridge",
+        "--record",
+        folder := tmp_path / "r",
+    )
+    bodies = [
+        client.request("POST", PATH, ASK | {"tools": [{"type": "web_search"}]}).body
+        for _ in range(2)
+    ]
     wait_for(lambda: len(list(folder.glob("*.jsonl"))) == 2)
-    assert {ssefix("replay", file, "--raw").out.encode() for file in folder.iterdir()} == set(bodies)
+    assert {ssefix("replay", file, "--raw").out.encode() for file in folder.iterdir()} == set(
+        bodies
+    )
     assert client.log().count("hosted tools are left out: web_search") == 1

@@ -14,7 +14,9 @@ def named(name, *models):
 
     def script(asked):
         if asked.path == "/v1/models":
-            asked.answer({"object": "list", "data": [{"id": model, "object": "model"} for model in models]})
+            asked.answer(
+                {"object": "list", "data": [{"id": model, "object": "model"} for model in models]}
+            )
         else:
             asked.write(ROLE + text(name) + END)
 
@@ -23,7 +25,11 @@ def named(name, *models):
 
 @pytest.fixture
 def three(upstream, proxy):
-    servers = upstream(named("a", "granite-8b")), upstream(named("b")), upstream(named("c", "qwen:latest"))
+    servers = (
+        upstream(named("a", "granite-8b")),
+        upstream(named("b")),
+        upstream(named("c", "qwen:latest")),
+    )
     client = proxy(f"""
         upstreams.a = {{ url = "{servers[0].url}", models = ["granite-*"], aliases = {{ mini = "granite-8b" }} }}
         upstreams.b = {{ url = "{servers[1].url}" }}
@@ -74,7 +80,9 @@ def test_a_path_hangs_off_the_upstreams_url(upstream, proxy, base, asked, reache
     assert server.requests[0].path.replace("~", "%7E") == reached
 
 
-@pytest.mark.parametrize("path", ["/../x", "/v1/../../x", "/%2e%2e/x", "/%252e%252e/x", "/..%2fx", "/..\\x", "/..;/x"])
+@pytest.mark.parametrize(
+    "path", ["/../x", "/v1/../../x", "/%2e%2e/x", "/%252e%252e/x", "/..%2fx", "/..\\x", "/..;/x"]
+)
 def test_no_path_climbs_out_of_the_upstreams_url(upstream, proxy, path):
     server = upstream("")
     assert (proxy(server.url + "/llm/v1").request("GET", path).status, server.requests) == (400, [])
@@ -82,13 +90,21 @@ def test_no_path_climbs_out_of_the_upstreams_url(upstream, proxy, path):
 
 def test_other_routes_pass_untouched(upstream, proxy):
     page, upload = bytes(range(256)), bytes(range(256)) * 4000
-    labels = {"content-type": "text/html", "content-encoding": "br", "etag": '"1"', "server": "llama.cpp"}
+    labels = {
+        "content-type": "text/html",
+        "content-encoding": "br",
+        "etag": '"1"',
+        "server": "llama.cpp",
+    }
     server = upstream(lambda asked: asked.answer(page, 201, labels))
     kind = {"content-type": "multipart/form-data; boundary=x"}
     response = proxy(server).request("POST", "/v1/audio/transcriptions", upload, kind)
     assert (response.status, response.body) == (201, page)
     assert {name: response.headers[name] for name in labels} == labels
-    assert (server.requests[0].body, server.requests[0].headers["content-type"]) == (upload, kind["content-type"])
+    assert (server.requests[0].body, server.requests[0].headers["content-type"]) == (
+        upload,
+        kind["content-type"],
+    )
 
 
 def test_a_chunked_upload_passes(upstream, proxy):
@@ -127,7 +143,11 @@ def with_fallback(upstream, proxy):
 @pytest.mark.parametrize("more", ["", ', profile = "off"'])
 @pytest.mark.parametrize("status", [None, 502, 503, 504])
 def test_the_fallback_takes_over_without_the_clients_key(upstream, with_fallback, status, more):
-    url = upstream(lambda asked: asked.answer("busy", status)).url if status else f"http://127.0.0.1:{free_port()}"
+    url = (
+        upstream(lambda asked: asked.answer("busy", status)).url
+        if status
+        else f"http://127.0.0.1:{free_port()}"
+    )
     client, spare = with_fallback(url, more=more)
     assert client.hear(headers={"authorization": "Bearer for-main"}).content == "spare"
     assert spare.requests[0].headers["authorization"] is None
@@ -149,7 +169,9 @@ def test_the_fallback_takes_over_after_heartbeats(upstream, with_fallback):
 
 
 def test_the_fallback_never_continues_a_begun_answer(upstream, with_fallback):
-    client, spare = with_fallback(upstream(lambda asked: (asked.write(ROLE + text("No")), asked.cut())).url)
+    client, spare = with_fallback(
+        upstream(lambda asked: (asked.write(ROLE + text("No")), asked.cut())).url
+    )
     heard = client.hear()
     assert (heard.content, heard.error["code"], spare.requests) == ("No", "stream_cut", [])
 
@@ -179,5 +201,7 @@ def test_a_new_connection_that_is_closed_is_not_asked_twice(upstream, proxy):
 def test_an_alias_is_renamed_in_a_body_of_any_size(upstream, proxy, members):
     server = upstream(lambda asked: asked.answer({}))
     rest = {f"k{number}": number for number in range(members)}
-    proxy(server, 'aliases = { mini = "real" }').request("POST", "/v1/embeddings", {"model": "mini", **rest})
+    proxy(server, 'aliases = { mini = "real" }').request(
+        "POST", "/v1/embeddings", {"model": "mini", **rest}
+    )
     assert server.requests[-1].json == {"model": "real", **rest}

@@ -60,12 +60,20 @@ def test_clients_that_leave_leave_no_task_or_object_behind(upstream, proxy):
     wait_for(lambda: len(asyncio.all_tasks(client.loop)) <= tasks and visits() <= 1)
 
 
-@pytest.mark.parametrize("said", ["", ROLE + text("<thi")], ids=["before headers", "while a rule holds text"])
+@pytest.mark.parametrize(
+    "said", ["", ROLE + text("<thi")], ids=["before headers", "while a rule holds text"]
+)
 def test_heartbeats_fill_a_silence_and_harm_no_event(upstream, proxy, said):
     heard = threading.Event()
     rest = text("n ice") + END if said else ROLE + text("<thin ice") + END
-    server = upstream(lambda asked: (said and asked.write(said), heard.wait(PATIENCE), asked.write(rest)))
-    client = proxy(server, "rules.think_tags = true", "heartbeat_seconds = 0.02\nfirst_heartbeat_seconds = 0.02")
+    server = upstream(
+        lambda asked: (said and asked.write(said), heard.wait(PATIENCE), asked.write(rest))
+    )
+    client = proxy(
+        server,
+        "rules.think_tags = true",
+        "heartbeat_seconds = 0.02\nfirst_heartbeat_seconds = 0.02",
+    )
     response = client.open().getresponse()
     body = read_until(response, HEARTBEAT * 3)
     heard.set()
@@ -76,13 +84,18 @@ def test_heartbeats_fill_a_silence_and_harm_no_event(upstream, proxy, said):
 def test_a_slow_error_keeps_its_status_until_the_first_heartbeat(upstream, proxy):
     server = upstream(lambda asked: (time.sleep(0.2), asked.answer({"error": "too long"}, 400)))
     assert proxy(server, server="heartbeat_seconds = 0.01").chat().status == 400
-    assert proxy(server, server="heartbeat_seconds = 0\nfirst_heartbeat_seconds = 0.01").chat().status == 400
+    assert (
+        proxy(server, server="heartbeat_seconds = 0\nfirst_heartbeat_seconds = 0.01").chat().status
+        == 400
+    )
     assert proxy(server, server="first_heartbeat_seconds = 0.01").chat(stream=False).status == 400
 
 
 def test_an_error_after_the_first_heartbeat_is_the_last_event(upstream, proxy):
     heard = threading.Event()
-    server = upstream(lambda asked: (heard.wait(PATIENCE), asked.answer({"error": "too long"}, 400)))
+    server = upstream(
+        lambda asked: (heard.wait(PATIENCE), asked.answer({"error": "too long"}, 400))
+    )
     response = proxy(server, server="first_heartbeat_seconds = 0.01").open().getresponse()
     body = read_until(response, HEARTBEAT)
     heard.set()
@@ -92,7 +105,10 @@ def test_an_error_after_the_first_heartbeat_is_the_last_event(upstream, proxy):
 def test_an_upstream_that_never_answers_is_a_504_that_names_the_setting(upstream, proxy):
     server = upstream(lambda asked: asked.hang())
     response = proxy(server, "idle_timeout_seconds = 0.3").chat()
-    assert response.status == 504 and "sent nothing for 0.3 s (idle_timeout_seconds)" in response.message
+    assert (
+        response.status == 504
+        and "sent nothing for 0.3 s (idle_timeout_seconds)" in response.message
+    )
     wait_for(lambda: server.closed_by_proxy)
 
 
@@ -117,8 +133,13 @@ def test_a_connection_that_is_never_accepted_names_the_setting(proxy, stack):
         waiting = stack.enter_context(socket.socket())
         waiting.setblocking(False)
         waiting.connect_ex(listener.getsockname())
-    response = proxy(f"http://127.0.0.1:{listener.getsockname()[1]}", "connect_timeout_seconds = 0.1").chat()
-    assert response.status == 502 and "no connection within 0.1 s (connect_timeout_seconds)" in response.message
+    response = proxy(
+        f"http://127.0.0.1:{listener.getsockname()[1]}", "connect_timeout_seconds = 0.1"
+    ).chat()
+    assert (
+        response.status == 502
+        and "no connection within 0.1 s (connect_timeout_seconds)" in response.message
+    )
 
 
 class Flood:
@@ -152,7 +173,9 @@ def test_a_slow_client_slows_the_upstream_and_loses_nothing(upstream, proxy):
 
 
 def test_a_client_that_reads_nothing_is_dropped(upstream, proxy, caplog):
-    with contextlib.closing(proxy(upstream(flood := Flood()), server="stalled_client_seconds = 0.2").open()):
+    with contextlib.closing(
+        proxy(upstream(flood := Flood()), server="stalled_client_seconds = 0.2").open()
+    ):
         wait_for(lambda: flood.over)
     assert flood.written < Flood.EVENTS and "stalled_client_seconds" in caplog.text
 
@@ -168,9 +191,17 @@ def test_a_client_that_leaves_also_stops_an_upstream_that_never_pauses(upstream,
 def test_a_stream_that_waits_keeps_none_of_its_last_burst(upstream, proxy):
     def kept():
         gc.collect()
-        return sum(type(each) is dict and each.get("content") == "burst" for each in gc.get_objects())
+        return sum(
+            type(each) is dict and each.get("content") == "burst" for each in gc.get_objects()
+        )
 
-    burst = ROLE + chunk({"content": "burst", "more": []}) * 100 + text("last")  # gc sees only dicts with containers
-    with proxy(upstream(lambda asked: (asked.write(burst), asked.hang()))).open().getresponse() as response:
+    burst = (
+        ROLE + chunk({"content": "burst", "more": []}) * 100 + text("last")
+    )  # gc sees only dicts with containers
+    with (
+        proxy(upstream(lambda asked: (asked.write(burst), asked.hang())))
+        .open()
+        .getresponse() as response
+    ):
         read_until(response, b"last")
         wait_for(lambda: kept() < 10)

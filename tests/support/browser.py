@@ -12,12 +12,16 @@ from tests.support.sockets import wait_for
 
 @contextlib.contextmanager
 def browser():
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    program = next(
+        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+    )
     assert program, "these tests need Chromium on PATH"
     with (
         tempfile.TemporaryDirectory() as home,
         sync_playwright() as playwright,
-        contextlib.closing(playwright.chromium.launch(executable_path=program, env={"HOME": home})) as chromium,
+        contextlib.closing(
+            playwright.chromium.launch(executable_path=program, env={"HOME": home})
+        ) as chromium,
     ):
         yield chromium
 

@@ -2,7 +2,12 @@
 
 import json
 
-ENVELOPE = {"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 1775500000, "model": "m"}
+ENVELOPE = {
+    "id": "chatcmpl-1",
+    "object": "chat.completion.chunk",
+    "created": 1775500000,
+    "model": "m",
+}
 DONE = "data: [DONE]\n\n"
 WITH_USAGE = {"stream_options": {"include_usage": True}}
 
@@ -13,7 +18,13 @@ def event(value):
 
 def chunk(delta, finish=None, index=0, choice=None, **top):
     return event(
-        {**ENVELOPE, "choices": [{"index": index, "delta": delta, "finish_reason": finish, **(choice or {})}], **top}
+        {
+            **ENVELOPE,
+            "choices": [
+                {"index": index, "delta": delta, "finish_reason": finish, **(choice or {})}
+            ],
+            **top,
+        }
     )
 
 
@@ -26,7 +37,11 @@ def finish(reason="stop", **top):
 
 
 def usage(prompt, completion):
-    return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
+    return {
+        "prompt_tokens": prompt,
+        "completion_tokens": completion,
+        "total_tokens": prompt + completion,
+    }
 
 
 def trailer(prompt, completion, **top):
@@ -35,9 +50,21 @@ def trailer(prompt, completion, **top):
 
 def call(index=0, id=None, name=None, arguments=None, **more):
     """One tool call delta. None leaves a member out."""
-    function = {key: value for key, value in {"name": name, "arguments": arguments}.items() if value is not None}
-    entry = {"index": index, "id": id, "type": "function" if name else None, "function": function, **more}
-    return chunk({"tool_calls": [{key: value for key, value in entry.items() if value is not None}]})
+    function = {
+        key: value
+        for key, value in {"name": name, "arguments": arguments}.items()
+        if value is not None
+    }
+    entry = {
+        "index": index,
+        "id": id,
+        "type": "function" if name else None,
+        "function": function,
+        **more,
+    }
+    return chunk(
+        {"tool_calls": [{key: value for key, value in entry.items() if value is not None}]}
+    )
 
 
 def completion(message, reason="stop", **top):
@@ -51,9 +78,14 @@ def ollama_line(content="", done=False, message=None, **top):
 
 
 def tool(name, required=(), **types):
-    properties = {key: kind if isinstance(kind, dict) else {"type": kind} for key, kind in types.items()}
+    properties = {
+        key: kind if isinstance(kind, dict) else {"type": kind} for key, kind in types.items()
+    }
     schema = {"type": "object", "properties": properties, "required": list(required)}
-    return {"type": "function", "function": {"name": name, "description": name, "parameters": schema}}
+    return {
+        "type": "function",
+        "function": {"name": name, "description": name, "parameters": schema},
+    }
 
 
 def cut_into(whole, size):

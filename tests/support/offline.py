@@ -26,7 +26,12 @@ def as_bytes(body):
 def reply(body, cut=False, server=""):
     """`body` is one read, or a list of them."""
     reads = [(0, as_bytes(read)) for read in (body if isinstance(body, list) else [body])]
-    return Capture(200, server, reads, Failure("the connection broke", "stream_cut", broke_off=True) if cut else None)
+    return Capture(
+        200,
+        server,
+        reads,
+        Failure("the connection broke", "stream_cut", broke_off=True) if cut else None,
+    )
 
 
 def chat_request(**members):
@@ -36,7 +41,12 @@ def chat_request(**members):
 def outcome(*replies, rules=None, profile="auto", api=None, limits=None, **request):
     replies = [each if isinstance(each, Capture) else reply(each) for each in replies]
     return replay(
-        Exchange(chat_request(**request), replies, Policy(profile, api, rules or {}), limits=limits or Limits())
+        Exchange(
+            chat_request(**request),
+            replies,
+            Policy(profile, api, rules or {}),
+            limits=limits or Limits(),
+        )
     )
 
 
@@ -56,13 +66,31 @@ class Script:
     """Drives a session by hand, and keeps what it asks for and sends. Time stands still unless `now` is set."""
 
     def __init__(
-        self, *policies, memory=None, heartbeats=(), observers=(), limits=None, now=0, bridged=None, **request
+        self,
+        *policies,
+        memory=None,
+        heartbeats=(),
+        observers=(),
+        limits=None,
+        now=0,
+        bridged=None,
+        **request,
     ):
-        targets = [Target(f"u{number}", "test", policy, 3600) for number, policy in enumerate(policies or [Policy()])]
+        targets = [
+            Target(f"u{number}", "test", policy, 3600)
+            for number, policy in enumerate(policies or [Policy()])
+        ]
         bridged = bridged and ResponsesRequest({"model": "m", "stream": True, **bridged})
         request, limits = bridged.chat if bridged else chat_request(**request), limits or Limits()
-        self.retry, self.report = Retry(request, targets, memory or Memory(), limits, "seed", 1), Report()
-        encoder = ResponsesEncoder(bridged, limits, "seed", 1) if bridged else chat_encoder(request.stream, limits)
+        self.retry, self.report = (
+            Retry(request, targets, memory or Memory(), limits, "seed", 1),
+            Report(),
+        )
+        encoder = (
+            ResponsesEncoder(bridged, limits, "seed", 1)
+            if bridged
+            else chat_encoder(request.stream, limits)
+        )
         self.session = Session(self.retry, encoder, self.report, observers, Heartbeats(*heartbeats))
         self.now, self.events = now, []
         self.tell("start")
@@ -118,7 +146,9 @@ def begun(rules=None, profile="auto", api=None, server="", **request):
 def released_after(events, **settings):
     """The deltas that have come out once these events are in, while the stream is still open."""
     lines = begun(**settings).feed(events).body.split(b"\n")
-    return [json.loads(line[6:])["choices"][0]["delta"] for line in lines if line.startswith(b"data: {")]
+    return [
+        json.loads(line[6:])["choices"][0]["delta"] for line in lines if line.startswith(b"data: {")
+    ]
 
 
 def content_after(events, **settings):

@@ -8,14 +8,22 @@ from pydantic import TypeAdapter
 _EVENT = TypeAdapter(ResponseStreamEvent)
 _ORDERS = {
     "message": (["content_part.added"], "output_text", ["content_part.done"]),
-    "reasoning": (["reasoning_summary_part.added"], "reasoning_summary_text", ["reasoning_summary_part.done"]),
+    "reasoning": (
+        ["reasoning_summary_part.added"],
+        "reasoning_summary_text",
+        ["reasoning_summary_part.done"],
+    ),
     "function_call": ([], "function_call_arguments", []),
     "custom_tool_call": ([], "custom_tool_call_input", []),
 }
 
 
 def events_of(body):
-    blocks = [block.split("\n") for block in body.decode().split("\n\n") if block and block != "data: [DONE]"]
+    blocks = [
+        block.split("\n")
+        for block in body.decode().split("\n\n")
+        if block and block != "data: [DONE]"
+    ]
     events = [json.loads(data.removeprefix("data: ")) for _, data in blocks]
     assert [name for name, _ in blocks] == [f"event: {event['type']}" for event in events]
     assert [event["sequence_number"] for event in events] == list(range(len(events)))
@@ -32,12 +40,23 @@ def read_events(body):
     events = [event for event in events_of(body) if event["type"] != "keepalive"]
     response = events[-1]["response"]
     for event in events:
-        if "context_length_exceeded" not in json.dumps(event):  # Codex needs this code, which the SDK's list lacks
+        if "context_length_exceeded" not in json.dumps(
+            event
+        ):  # Codex needs this code, which the SDK's list lacks
             _EVENT.validate_python(event)
-    outer = [event["type"].removeprefix("response.") for event in events if "output_index" not in event]
-    assert outer == ["created", "in_progress", *["error"] * (response["status"] == "failed"), response["status"]]
+    outer = [
+        event["type"].removeprefix("response.") for event in events if "output_index" not in event
+    ]
+    assert outer == [
+        "created",
+        "in_progress",
+        *["error"] * (response["status"] == "failed"),
+        response["status"],
+    ]
     assert events[1]["type"] == "response.in_progress" and body.endswith(b"data: [DONE]\n\n")
-    added = [event["output_index"] for event in events if event["type"] == "response.output_item.added"]
+    added = [
+        event["output_index"] for event in events if event["type"] == "response.output_item.added"
+    ]
     assert added == list(range(len(response["output"])))
     done = []
     for index, item in enumerate(response["output"]):

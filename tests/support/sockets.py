@@ -126,7 +126,12 @@ class Asked(BaseHTTPRequestHandler):
 
 class Seen:
     def __init__(self, asked):
-        self.method, self.path, self.headers, self.body = asked.command, asked.path, asked.headers, asked.body
+        self.method, self.path, self.headers, self.body = (
+            asked.command,
+            asked.path,
+            asked.headers,
+            asked.body,
+        )
         self.port = asked.client_address[1]
 
     @property
@@ -164,7 +169,9 @@ class Client:
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
         is_json = isinstance(body, dict)
         labels = {"content-type": "application/json"} if is_json else {}
-        connection.request(method, path, json.dumps(body) if is_json else body, labels | (headers or {}))
+        connection.request(
+            method, path, json.dumps(body) if is_json else body, labels | (headers or {})
+        )
         return connection
 
     def request(self, method, path, body=None, headers=None):
@@ -189,7 +196,12 @@ class Client:
 
 
 def chat_body(**members):
-    return {"model": "m", "stream": True, "messages": [{"role": "user", "content": "When is high tide?"}], **members}
+    return {
+        "model": "m",
+        "stream": True,
+        "messages": [{"role": "user", "content": "When is high tide?"}],
+        **members,
+    }
 
 
 def read_until(response, needle):
@@ -236,7 +248,9 @@ def proxy_process(log_file, *arguments, env=None, port=None, command=SSEFIX, cwd
     client = Client(port or free_port())
     with open(log_file, "a") as output:
         line = [*command, "serve", *map(str, arguments), "--port", str(client.port)]
-        client.process = subprocess.Popen(line, stdout=output, stderr=output, env=os.environ | (env or {}), cwd=cwd)
+        client.process = subprocess.Popen(
+            line, stdout=output, stderr=output, env=os.environ | (env or {}), cwd=cwd
+        )
     client.log = log_file.read_text
     try:
         wait_for(lambda: is_listening(client.port) or client.process.poll() is not None)
@@ -250,9 +264,18 @@ def proxy_process(log_file, *arguments, env=None, port=None, command=SSEFIX, cwd
 def ssefix(*arguments, stdin=None, env=None):
     """A command, in this process: starting an interpreter takes longer than most tests."""
     runner, root = CliRunner(env={"COLUMNS": "200", **(env or {})}), logging.getLogger()
-    with mock.patch.object(root, "handlers", []), mock.patch.object(log, "level", log.level), contextlib.chdir(ROOT):
-        result = runner.invoke(main, list(map(str, arguments)), as_bytes(stdin or b""), catch_exceptions=False)
+    with (
+        mock.patch.object(root, "handlers", []),
+        mock.patch.object(log, "level", log.level),
+        contextlib.chdir(ROOT),
+    ):
+        result = runner.invoke(
+            main, list(map(str, arguments)), as_bytes(stdin or b""), catch_exceptions=False
+        )
     log.setLevel(log.level)  # clears the logger's cache
     return SimpleNamespace(
-        returncode=result.exit_code, stdout=result.stdout_bytes, out=result.stdout, err=result.stderr
+        returncode=result.exit_code,
+        stdout=result.stdout_bytes,
+        out=result.stdout,
+        err=result.stderr,
     )

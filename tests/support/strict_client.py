@@ -26,7 +26,10 @@ class Heard:
     def __init__(self, body, wants_usage=False):
         self.body, self.choices, self.usage, self.error = body, [], None, None
         assert body.endswith(b"\n\n") and b"\r" not in body
-        events = [[ln for ln in block.split(b"\n") if not ln.startswith(b":")] for block in body[:-2].split(b"\n\n")]
+        events = [
+            [ln for ln in block.split(b"\n") if not ln.startswith(b":")]
+            for block in body[:-2].split(b"\n\n")
+        ]
         assert all(len(lines) == 1 and lines[0].startswith(b"data: ") for lines in events), body
         *payloads, last = [lines[0][6:] for lines in events]
         if last != b"[DONE]":
@@ -42,12 +45,21 @@ class Heard:
 
     @property
     def message(self):
-        return [(c.content, c.reasoning, c.calls, c.finish) for c in self.choices], self.usage, bool(self.error)
+        return (
+            [(c.content, c.reasoning, c.calls, c.finish) for c in self.choices],
+            self.usage,
+            bool(self.error),
+        )
 
     def _add(self, chunk, wants_usage):
         assert self.usage is None, "usage must come last"
         assert chunk["id"] == self.chunks[0]["id"] and chunk["object"] == "chat.completion.chunk"
-        assert chunk["id"] and chunk["model"] and type(chunk["created"]) is int and "error" not in chunk
+        assert (
+            chunk["id"]
+            and chunk["model"]
+            and type(chunk["created"]) is int
+            and "error" not in chunk
+        )
         self.usage = chunk.get("usage")
         assert (chunk["choices"] == []) == bool(self.usage and wants_usage)
         for entry in chunk["choices"]:
@@ -62,14 +74,25 @@ class Heard:
             for call in delta.get("tool_calls") or ():
                 _add_call(choice.raw_calls, call)
             choice.finish = entry["finish_reason"]
-            assert choice.finish in (None, "stop", "length", "tool_calls", "content_filter", "function_call")
-            assert not (choice.finish and (thought or delta.get("content") or delta.get("tool_calls")))
+            assert choice.finish in (
+                None,
+                "stop",
+                "length",
+                "tool_calls",
+                "content_filter",
+                "function_call",
+            )
+            assert not (
+                choice.finish and (thought or delta.get("content") or delta.get("tool_calls"))
+            )
 
 
 def _add_call(calls, entry):
     function = entry.get("function") or {}
     if entry["index"] == len(calls):
-        assert (entry["type"] == "function") == bool(function.get("name")) and isinstance(entry["id"], str)
+        assert (entry["type"] == "function") == bool(function.get("name")) and isinstance(
+            entry["id"], str
+        )
         assert entry["id"] and entry["id"] not in [call["id"] for call in calls]
         calls.append({"id": entry["id"], "name": function.get("name"), "arguments": ""})
     else:

@@ -18,11 +18,21 @@ from proxy.core.text.printable import printable
 from proxy.serving.server import run
 from proxy.serving.telemetry import log as logs
 
-_VERDICTS = {True: ("cured", "green"), False: ("not cured", "red"), None: ("not checked: the server is down", "yellow")}
+_VERDICTS = {
+    True: ("cured", "green"),
+    False: ("not cured", "red"),
+    None: ("not checked: the server is down", "yellow"),
+}
 
 
 def run_doctor(
-    url: str, model: str | None, api_key: str | None, write: Path | None, force: bool, timeout: float, as_json: bool
+    url: str,
+    model: str | None,
+    api_key: str | None,
+    write: Path | None,
+    force: bool,
+    timeout: float,
+    as_json: bool,
 ) -> int:
     progress = display.console(stderr=as_json)
     try:
@@ -52,7 +62,10 @@ def run_doctor(
     if write:
         is_private = bool(endpoint.query or endpoint.basic_auth)  # the URL may hold a key
         _save(write, _config_text(url.strip(), checkup) if is_private else shown, is_private, force)
-        progress.print(printable(f"Saved. Start the proxy with:  ssefix serve --config {write}"), soft_wrap=True)
+        progress.print(
+            printable(f"Saved. Start the proxy with:  ssefix serve --config {write}"),
+            soft_wrap=True,
+        )
     return 1 if checkup.diagnosis.findings else 0
 
 
@@ -70,7 +83,10 @@ def _save(file: Path, text: str, is_private: bool, force: bool) -> None:
     mode = 0o600 if is_private else 0o666
     try:
         with open(
-            file, "w" if force else "x", encoding="utf-8", opener=lambda path, flags: os.open(path, flags, mode)
+            file,
+            "w" if force else "x",
+            encoding="utf-8",
+            opener=lambda path, flags: os.open(path, flags, mode),
         ) as opened:
             opened.write(text)
     except OSError as error:
@@ -89,9 +105,18 @@ def _report(checkup: Checkup, endpoint: Endpoint, config: str) -> Json:
         }
         for finding in checkup.diagnosis.findings.values()
     ]
-    about: Json = {"url": endpoint.base, "server": checkup.server, "model": checkup.model, "healthy": not findings}
+    about: Json = {
+        "url": endpoint.base,
+        "server": checkup.server,
+        "model": checkup.model,
+        "healthy": not findings,
+    }
     about["not_probed"] = checkup.not_probed
-    return about | {"findings": findings, "could_not_tell": checkup.diagnosis.could_not_tell, "config": config}
+    return about | {
+        "findings": findings,
+        "could_not_tell": checkup.diagnosis.could_not_tell,
+        "config": config,
+    }
 
 
 def _show(console: Console, checkup: Checkup, config: str) -> None:
@@ -112,7 +137,9 @@ def _show(console: Console, checkup: Checkup, config: str) -> None:
         console.print("\nHealthy: the probes found no fault.", style="bold green")
         return
     cured = sum(finding.cured is True for finding in findings)
-    console.print(f"\n{len(findings)} found, and {cured} shown to be cured with this config:\n", style="bold")
+    console.print(
+        f"\n{len(findings)} found, and {cured} shown to be cured with this config:\n", style="bold"
+    )
     console.print(config, soft_wrap=True)
 
 

@@ -32,9 +32,15 @@ class _Examination:
         self.diagnosis = Diagnosis()
         self._exchanges = exchanges = probed.exchanges
         self._crashed_by = probed.crashed_by
-        self._pairs = [topic for topic in TOPICS if {Probe(topic, True), Probe(topic, False)} <= exchanges.keys()]
+        self._pairs = [
+            topic
+            for topic in TOPICS
+            if {Probe(topic, True), Probe(topic, False)} <= exchanges.keys()
+        ]
         self._policy = fit_rules(exchanges, self._pairs)
-        self._outcomes = {probe: replay(exchange, self._policy) for probe, exchange in exchanges.items()}
+        self._outcomes = {
+            probe: replay(exchange, self._policy) for probe, exchange in exchanges.items()
+        }
         self._note_repairs()
         self._note_transport()
         self._differing = self._steadily_differing(probed.steady)
@@ -48,11 +54,17 @@ class _Examination:
         for probe, outcome in sorted(self._outcomes.items(), key=lambda item: not item[0].stream):
             by_default = replay(self._exchanges[probe])
             for name in outcome.repairs:
-                if name == "empty_stream" or (outcome.after.failure and name in ("finish_reason", "usage")):
+                if name == "empty_stream" or (
+                    outcome.after.failure and name in ("finish_reason", "usage")
+                ):
                     continue
                 if name not in self._policy.rules and not _repairs_the_server(name, by_default):
                     continue
-                settings = {"rules": {name: self._policy.rules[name]}} if name in self._policy.rules else {}
+                settings = (
+                    {"rules": {name: self._policy.rules[name]}}
+                    if name in self._policy.rules
+                    else {}
+                )
                 symptom = RULES[name].paragraph("Symptom:") if name in RULES else _FRAMING
                 self._add(name, symptom, probe, self._evidence(name, probe, outcome), settings)
         for name, choice in self._policy.rules.items():
@@ -67,21 +79,34 @@ class _Examination:
                 continue
             if "text/event-stream" not in reply.content_type.lower():
                 symptom = "The reply to a streamed request is not an event stream, or is not labelled as one."
-                self._add("not_an_event_stream", symptom, probe, [f"content-type: {reply.content_type[:100]!r}"], {})
+                self._add(
+                    "not_an_event_stream",
+                    symptom,
+                    probe,
+                    [f"content-type: {reply.content_type[:100]!r}"],
+                    {},
+                )
             elif received.ending is End.CLOSED and received.choice.get("finish_reason"):
                 symptom = "The stream has no [DONE], so strict clients fail or wait."
                 self._add("done_missing", symptom, probe, _shown(received.chunks[-2:]), {})
 
     def _steadily_differing(self, steady: set[str]) -> list[str]:
         """Topics whose stream is not the server's usual answer; none if chance may explain it."""
-        answers = {topic: [self._outcomes[Probe(topic, way)].after for way in (True, False)] for topic in self._pairs}
+        answers = {
+            topic: [self._outcomes[Probe(topic, way)].after for way in (True, False)]
+            for topic in self._pairs
+        }
         agrees = {
             topic: agree(streamed, whole)
             for topic, (streamed, whole) in answers.items()
             if whole.content and not (streamed.failure or _is_blank(streamed))
         }
         differing = [topic for topic in agrees if topic in steady]
-        return differing if len(differing) >= _DIFFERENCES_THAT_PROVE and not any(agrees.values()) else []
+        return (
+            differing
+            if len(differing) >= _DIFFERENCES_THAT_PROVE and not any(agrees.values())
+            else []
+        )
 
     def _compare(self, topic: str) -> None:
         probe = Probe(topic, True)
@@ -97,10 +122,14 @@ class _Examination:
             self._note_failed_stream(probe, streamed.failure, received)
         elif "\ufffd" in streamed.content and "\ufffd" not in whole.content:
             garbled = [chunk for chunk in received.chunks if "\ufffd" in chunk.content]
-            symptom = "Characters that take several tokens arrive as �. Their bytes are not on the wire."
+            symptom = (
+                "Characters that take several tokens arrive as �. Their bytes are not on the wire."
+            )
             self._add("garbled_characters", symptom, probe, _shown(garbled), None)
         elif topic in self._differing:
-            symptom = "The streamed text is not the answer that the server gives each time unstreamed."
+            symptom = (
+                "The streamed text is not the answer that the server gives each time unstreamed."
+            )
             self._add(
                 "stream_differs",
                 symptom,
@@ -111,60 +140,105 @@ class _Examination:
         elif topic == RISKY.topic:
             self._compare_calls(probe, streamed, whole)
         elif not agree(streamed, whole):
-            self._unknown(topic, "the answers differ, as a model's may, so the texts cannot be compared")
+            self._unknown(
+                topic, "the answers differ, as a model's may, so the texts cannot be compared"
+            )
         elif topic == "reasoning" and not streamed.reasoning:
             self._unknown(topic, "the model showed no reasoning")
-        elif topic == TOPICS[0] and whole.reasoning and not whole.content and _ended_by_itself(whole):
+        elif (
+            topic == TOPICS[0] and whole.reasoning and not whole.content and _ended_by_itself(whole)
+        ):
             symptom = "The answer is blank, and all of the text is filed as reasoning."
             self._add("answer_in_reasoning", symptom, probe, _shown(received.chunks[-3:]), None)
 
     def _compare_calls(self, probe: Probe, streamed: Transcript, whole: Transcript) -> None:
         if not (streamed.calls and whole.calls):
             self._unknown(
-                probe.topic, "the model did not call the tool" + " both times" * bool(streamed.calls + whole.calls)
+                probe.topic,
+                "the model did not call the tool"
+                + " both times" * bool(streamed.calls + whole.calls),
             )
             return
         texts = [as_text(each.calls[0].get("arguments")) for each in (streamed, whole)]
         from_stream, from_whole = map(jsonio.read_object, texts)
-        if from_stream is None and from_whole is not None and streamed.choice.get("finish_reason") != "length":
+        if (
+            from_stream is None
+            and from_whole is not None
+            and streamed.choice.get("finish_reason") != "length"
+        ):
             symptom = "A tool call's arguments are JSON when unstreamed, and broken when streamed."
-            sent = [chunk for chunk in self._received(probe.topic, True).chunks if chunk.has_payload]
-            self._add("arguments_damaged", symptom, probe, _shown(sent[-_EVIDENCE_CHUNKS:]), _UNSTREAMED)
+            sent = [
+                chunk for chunk in self._received(probe.topic, True).chunks if chunk.has_payload
+            ]
+            self._add(
+                "arguments_damaged", symptom, probe, _shown(sent[-_EVIDENCE_CHUNKS:]), _UNSTREAMED
+            )
         elif from_stream != from_whole:
-            self._unknown(probe.topic, f"the arguments differ, as a model's may: {'; '.join(_both(*texts))}")
+            self._unknown(
+                probe.topic, f"the arguments differ, as a model's may: {'; '.join(_both(*texts))}"
+            )
 
     def _note_unanswered(self, topic: str, failure: Failure) -> None:
-        self._unknown(topic, f"it failed with status {failure.status}: {display.shortened(failure.message, 200)}")
+        self._unknown(
+            topic,
+            f"it failed with status {failure.status}: {display.shortened(failure.message, 200)}",
+        )
         # A server without tools, or without some parameter, is not unhealthy. llama.cpp says the former with a 500.
-        declined = (failure.status < 500 and failure.status != 429) or (topic == RISKY.topic and failure.status == 500)
+        declined = (failure.status < 500 and failure.status != 429) or (
+            topic == RISKY.topic and failure.status == 500
+        )
         if not declined:
             self.diagnosis.unanswered.append(self.diagnosis.could_not_tell[-1])
 
     def _note_failed_stream(self, probe: Probe, failure: Failure, received: Transcript) -> None:
-        others = [each.after for other, each in self._outcomes.items() if other.stream and other != probe]
+        others = [
+            each.after for other, each in self._outcomes.items() if other.stream and other != probe
+        ]
         some_stream_works = any(not other.failure for other in others)
         evidence = [*_shown(received.chunks[-2:]), display.shortened(failure.message, 300)]
         is_passing = failure.status in (429, 503) or failure.code == "upstream_timeout"
         if is_passing and (some_stream_works or failure.status == 429):
             self._note_unanswered(probe.topic, failure)
-        elif (mender := Mender(self._exchanges[probe].request, Policy().allowed_mends, {})).hear(failure):
+        elif (mender := Mender(self._exchanges[probe].request, Policy().allowed_mends, {})).hear(
+            failure
+        ):
             for name in mender.applied:
                 self.diagnosis.add(mend_finding(name, str(probe), failure))
         elif probe == USAGE and some_stream_works and failure.status in (400, 422):
             symptom = "A request that asks for usage is refused."
-            self._add("stream_options_refused", symptom, probe, evidence, {"request": {"drop": ["stream_options"]}})
+            self._add(
+                "stream_options_refused",
+                symptom,
+                probe,
+                evidence,
+                {"request": {"drop": ["stream_options"]}},
+            )
         else:
             symptom = "A request that works unstreamed fails when streamed."
             self._add("stream_fails", symptom, probe, evidence, _UNSTREAMED)
 
-    def _note_empty(self, probe: Probe, outcome: Outcome, received: Transcript, whole: Transcript) -> None:
-        if _is_blank(whole) or not _is_blank(received) or received.choice.get("finish_reason") == "length":
+    def _note_empty(
+        self, probe: Probe, outcome: Outcome, received: Transcript, whole: Transcript
+    ) -> None:
+        if (
+            _is_blank(whole)
+            or not _is_blank(received)
+            or received.choice.get("finish_reason") == "length"
+        ):
             self._unknown(probe.topic, "the answer was empty, or began empty")
             return
-        asks_again = outcome.after.failure is not None and outcome.after.failure.code == NOT_RECORDED
+        asks_again = (
+            outcome.after.failure is not None and outcome.after.failure.code == NOT_RECORDED
+        )
         on_gemini = any(chunk.is_from_ovai for chunk in received.chunks)
         settings = {"profile": "ovai"} if on_gemini else {} if asks_again else _UNSTREAMED
-        self._add("empty_stream", RULES["empty_stream"].paragraph("Symptom:"), probe, _shown(received.chunks), settings)
+        self._add(
+            "empty_stream",
+            RULES["empty_stream"].paragraph("Symptom:"),
+            probe,
+            _shown(received.chunks),
+            settings,
+        )
 
     def _check_limit_and_usage(self) -> None:
         def answer(probe: Probe) -> Transcript | None:
@@ -173,7 +247,12 @@ class _Examination:
 
         limited = Probe("token limit", True)
         cut, plain = answer(limited), answer(Probe("plain text", True))
-        if cut and plain and _ended_by_itself(cut) and _ended_by_itself(self._exchanges[limited].as_received()):
+        if (
+            cut
+            and plain
+            and _ended_by_itself(cut)
+            and _ended_by_itself(self._exchanges[limited].as_received())
+        ):
             spent = as_object(cut.completion.get("usage")).get("completion_tokens", TOKEN_LIMIT)
             if (
                 cut.content
@@ -194,12 +273,17 @@ class _Examination:
         streamed, whole = answer(USAGE), answer(USAGE._replace(stream=False))
         if streamed and whole and _tokens(whole) and not _tokens(streamed):
             symptom = "A stream has no token counts, though the request set include_usage."
-            self._add("usage_missing", symptom, USAGE, _shown(self._received(*USAGE).chunks[-2:]), None)
+            self._add(
+                "usage_missing", symptom, USAGE, _shown(self._received(*USAGE).chunks[-2:]), None
+            )
 
     def _note_crash(self) -> None:
         if probe := self._crashed_by:
             received = self._exchanges[probe].as_received()
-            evidence = [*_shown(received.chunks[-2:]), *([received.failure.message] if received.failure else [])]
+            evidence = [
+                *_shown(received.chunks[-2:]),
+                *([received.failure.message] if received.failure else []),
+            ]
             symptom = f"The server went down on this probe ({probe}), and has to be restarted."
             self._add("crash", symptom, probe, evidence, _UNSTREAMED if probe.stream else None)
 
@@ -217,13 +301,22 @@ class _Examination:
         if rule == "first_token_echo":
             taken *= 2  # the copy, and its identical original
         if rule == "framing":
-            return [display.shortened(self._exchanges[probe].replies[0].body.decode(errors="replace"), 400)]
-        return _shown(taken or self._exchanges[probe].as_received().chunks[-2:], with_envelope=rule == "envelope")
+            return [
+                display.shortened(
+                    self._exchanges[probe].replies[0].body.decode(errors="replace"), 400
+                )
+            ]
+        return _shown(
+            taken or self._exchanges[probe].as_received().chunks[-2:],
+            with_envelope=rule == "envelope",
+        )
 
     def _received(self, topic: str, stream: bool) -> Transcript:
         return self._exchanges[Probe(topic, stream)].as_received()
 
-    def _add(self, fault: str, symptom: str, probe: Probe, evidence: list[str], settings: Json | None) -> None:
+    def _add(
+        self, fault: str, symptom: str, probe: Probe, evidence: list[str], settings: Json | None
+    ) -> None:
         self.diagnosis.add(Finding(fault, symptom.replace("`", ""), str(probe), evidence, settings))
 
     def _unknown(self, topic: str, reason: str) -> None:
@@ -232,8 +325,12 @@ class _Examination:
 
 def _repairs_the_server(rule: str, by_default: Outcome) -> bool:
     """As against tidying up after another rule: a call that was text, or a finish that the server never sent."""
-    taken = [chunk for change in by_default.changes if change.rule == rule for chunk in change.taken]
-    return bool(by_default.repairs[rule]) and not (taken and all(chunk.split_from == "done" for chunk in taken))
+    taken = [
+        chunk for change in by_default.changes if change.rule == rule for chunk in change.taken
+    ]
+    return bool(by_default.repairs[rule]) and not (
+        taken and all(chunk.split_from == "done" for chunk in taken)
+    )
 
 
 def _ended_by_itself(transcript: Transcript) -> bool:
@@ -241,7 +338,10 @@ def _ended_by_itself(transcript: Transcript) -> bool:
 
 
 def _both(streamed: str, whole: str) -> list[str]:
-    return [f"streamed:   {display.shortened(streamed, 200)}", f"unstreamed: {display.shortened(whole, 200)}"]
+    return [
+        f"streamed:   {display.shortened(streamed, 200)}",
+        f"unstreamed: {display.shortened(whole, 200)}",
+    ]
 
 
 def _is_blank(transcript: Transcript) -> bool:
@@ -253,4 +353,7 @@ def _tokens(transcript: Transcript) -> object:
 
 
 def _shown(chunks: list[Chunk], with_envelope: bool = False) -> list[str]:
-    return [display.shortened(display.essence(chunk, with_envelope), 300) for chunk in chunks[:_EVIDENCE_CHUNKS]]
+    return [
+        display.shortened(display.essence(chunk, with_envelope), 300)
+        for chunk in chunks[:_EVIDENCE_CHUNKS]
+    ]

@@ -12,7 +12,9 @@ class Finding:
     symptom: str
     probe: str
     evidence: list[str]
-    settings: Json | None = field(default_factory=dict)  # empty: the defaults repair it. None: nothing does.
+    settings: Json | None = field(
+        default_factory=dict
+    )  # empty: the defaults repair it. None: nothing does.
     cured: bool | None = None  # None until the probes have run through the config
 
     @property
@@ -30,7 +32,9 @@ class Finding:
 class Diagnosis:
     findings: dict[str, Finding] = field(default_factory=dict)
     could_not_tell: list[str] = field(default_factory=list)
-    unanswered: list[str] = field(default_factory=list)  # those of `could_not_tell` that rule out "healthy"
+    unanswered: list[str] = field(
+        default_factory=list
+    )  # those of `could_not_tell` that rule out "healthy"
 
     def add(self, finding: Finding) -> None:
         self.findings.setdefault(finding.fault, finding)

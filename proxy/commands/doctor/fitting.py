@@ -34,7 +34,11 @@ def agree(streamed: Transcript, whole: Transcript) -> bool:
     # Some servers give reasoning on only one of their two routes.
     one_has_none = bool(whole.content) and not (streamed.reasoning and whole.reasoning)
     same_reasoning = one_has_none or streamed.reasoning.strip() == whole.reasoning.strip()
-    return not streamed.failure and streamed.content.strip() == whole.content.strip() and same_reasoning
+    return (
+        not streamed.failure
+        and streamed.content.strip() == whole.content.strip()
+        and same_reasoning
+    )
 
 
 def _with_proven_repeats(policy: Policy, streamed: Exchange, whole: Exchange) -> Policy:
@@ -43,7 +47,9 @@ def _with_proven_repeats(policy: Policy, streamed: Exchange, whole: Exchange) ->
         return policy
     # Each is tried the other way round: a rule that `auto` turned on may have removed a real repeat.
     flips = [(name, name not in now.rules_on) for name in _NEED_PROOF]
-    choices = (each for size in range(1, len(flips) + 1) for each in itertools.combinations(flips, size))
+    choices = (
+        each for size in range(1, len(flips) + 1) for each in itertools.combinations(flips, size)
+    )
     candidates = (with_rules(policy, dict(chosen)) for chosen in choices)
     return next((each for each in candidates if agree(replay(streamed, each).after, truth)), policy)
 

@@ -32,7 +32,11 @@ class Probe(NamedTuple):
 
     def body(self, model: str) -> Json:
         prompt, more = _TOPICS[self.topic]
-        body = {"model": model, "messages": [{"role": "user", "content": prompt}], "stream": self.stream}
+        body = {
+            "model": model,
+            "messages": [{"role": "user", "content": prompt}],
+            "stream": self.stream,
+        }
         if self == USAGE:
             body["stream_options"] = {"include_usage": True}
         return body | {"temperature": 0, "max_tokens": _ROOM} | more

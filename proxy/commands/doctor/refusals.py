@@ -18,7 +18,11 @@ _TOOL = {
     "description": "Weather",
     "parameters": {"type": "object", "properties": {"city": _CITY}},
 }
-_CUT_CALL = {"id": "call_1", "type": "function", "function": {"name": "get_weather", "arguments": '{"city": "Par'}}
+_CUT_CALL = {
+    "id": "call_1",
+    "type": "function",
+    "function": {"name": "get_weather", "arguments": '{"city": "Par'},
+}
 
 REQUESTS: dict[str, Json] = {
     "roles and fields": {
@@ -50,12 +54,16 @@ async def probe_refusals(model: str, ask: Callable[[str, Json], Awaitable[Exchan
     for topic, body in REQUESTS.items():
         request = ChatRequest({"model": model, "stream": False, "temperature": 0, **body})
         mender, findings = Mender(request, Policy().allowed_mends, {}), dict[str, Finding]()
-        while (failure := (await ask(topic, mender.request.body)).as_received().failure) and mender.hear(failure):
+        while (
+            failure := (await ask(topic, mender.request.body)).as_received().failure
+        ) and mender.hear(failure):
             for name in mender.applied:
                 findings.setdefault(name, mend_finding(name, topic, failure))
         if failure:
             said = shortened(failure.message, 200)
-            diagnosis.could_not_tell.append(f"{topic}: no mend fits its status {failure.status}: {said}")
+            diagnosis.could_not_tell.append(
+                f"{topic}: no mend fits its status {failure.status}: {said}"
+            )
             continue
         for finding in findings.values():
             finding.cured = True
@@ -64,5 +72,7 @@ async def probe_refusals(model: str, ask: Callable[[str, Json], Awaitable[Exchan
 
 
 def mend_finding(name: str, probe: str, refusal: Failure) -> Finding:
-    symptom = f"The server refuses an ordinary request. This mend: {MENDS[name].summary()}".replace("`", "")
+    symptom = f"The server refuses an ordinary request. This mend: {MENDS[name].summary()}".replace(
+        "`", ""
+    )
     return Finding(name, symptom, probe, [f"{refusal.status}: {shortened(refusal.message, 300)}"])

@@ -16,7 +16,9 @@ class Round:
     ask: Callable[[Probe, bool], Awaitable[Exchange]]  # the flag marks a second try
     is_alive: Callable[[], Awaitable[bool]]
     exchanges: dict[Probe, Exchange] = field(default_factory=dict)
-    steady: set[str] = field(default_factory=set)  # topics whose unstreamed answer was the same twice
+    steady: set[str] = field(
+        default_factory=set
+    )  # topics whose unstreamed answer was the same twice
     crashed_by: Probe | None = None
     _tried_again: set[str] = field(default_factory=set)  # once for each topic
 

@@ -13,7 +13,9 @@ ENTRY_BYTES = 400  # what an entry takes beside its item
 
 _SHELF_BYTES = 600
 _SWEEP_SECONDS = 60
-_SPARE_SHARE = 1 / 32  # is freed beyond the need, so that not every request has to go over all shelves
+_SPARE_SHARE = (
+    1 / 32
+)  # is freed beyond the need, so that not every request has to go over all shelves
 
 
 class Entry(Struct, frozen=True, gc=False):

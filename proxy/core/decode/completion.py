@@ -22,14 +22,28 @@ def explode(completion: Json, stream: Stream) -> list[Json]:
             entries[-1]["logprobs"] = rest.pop("logprobs")
         entries.append({"finish_reason": None, **rest, "index": index, "delta": {}})
         bodies += [{**envelope, "choices": [entry]} for entry in entries]
-    totals = {key: value for key, value in completion.items() if key not in ENVELOPE_KEYS and key != "choices"}
+    totals = {
+        key: value
+        for key, value in completion.items()
+        if key not in ENVELOPE_KEYS and key != "choices"
+    }
     return [*bodies[:-1], *stream.closing_bodies(bodies[-1], totals)]
 
 
 def _deltas(message: Json) -> list[Json]:
-    opening = {key: value for key, value in message.items() if key not in PAYLOAD_KEYS or not is_payload(key, value)}
+    opening = {
+        key: value
+        for key, value in message.items()
+        if key not in PAYLOAD_KEYS or not is_payload(key, value)
+    }
     payload = {key: message[key] for key in PAYLOAD_KEYS if key in message and key not in opening}
     if isinstance(calls := payload.get("tool_calls"), list):
-        payload["tool_calls"] = [{**as_object(call), "index": index} for index, call in enumerate(calls)]
+        payload["tool_calls"] = [
+            {**as_object(call), "index": index} for index, call in enumerate(calls)
+        ]
     reasoning = {key: payload.pop(key) for key in REASONING_KEYS if key in payload}
-    return [opening, *([reasoning] if reasoning else []), *({key: value} for key, value in payload.items())]
+    return [
+        opening,
+        *([reasoning] if reasoning else []),
+        *({key: value} for key, value in payload.items()),
+    ]

@@ -47,13 +47,23 @@ _MAX_SEARCHED = 4000
 def classify(error: Json, message: str, status: int | None) -> tuple[int, str | int | None]:
     """The status and the code for the client. `status` is None inside a reply whose own status was 200."""
     code = code if isinstance(code := error.get("code"), str | int) else None
-    has_real_code = isinstance(code, str) and not code.isdecimal() and code not in ("", error.get("type"))
+    has_real_code = (
+        isinstance(code, str) and not code.isdecimal() and code not in ("", error.get("type"))
+    )
     if status and has_real_code:
         return status, code
-    names = [name for key in ("code", "status", "error_type", "type") if isinstance(name := error.get(key), str)]
+    names = [
+        name
+        for key in ("code", "status", "error_type", "type")
+        if isinstance(name := error.get(key), str)
+    ]
     texts = [text[:_MAX_SEARCHED] for text in (*names, message)]
-    stated = status or next(filter(None, (_as_status(error.get(key)) for key in ("code", "status", "status_code"))), 0)
-    implied = next((each for text in texts for each, pattern in _PATTERNS.items() if pattern.search(text)), 502)
+    stated = status or next(
+        filter(None, (_as_status(error.get(key)) for key in ("code", "status", "status_code"))), 0
+    )
+    implied = next(
+        (each for text in texts for each, pattern in _PATTERNS.items() if pattern.search(text)), 502
+    )
     if stated not in _NOT_ABOUT_SIZE and implied not in (429, 504) and _is_overflow(texts):
         return 400, CONTEXT_OVERFLOW
     return stated or implied, code

@@ -32,7 +32,9 @@ def from_value(value: Any, status: int | None = None) -> Failure:
     if isinstance(value, list) and len(value) == 1:  # Gemini wraps its errors in a list
         value = value[0]
     outer = value if isinstance(value, dict) else {"message": value}
-    error = as_object(outer.get("error")) or {key: item for key, item in outer.items() if key != "choices"}
+    error = as_object(outer.get("error")) or {
+        key: item for key, item in outer.items() if key != "choices"
+    }
     key = next((key for key in _MESSAGE_KEYS if error.get(key)), None)
     said = error[key] if key else error
     message = said if isinstance(said, str) else jsonio.write_text(said)
@@ -43,7 +45,11 @@ def from_value(value: Any, status: int | None = None) -> Failure:
         code,
         status,
         kind or ("invalid_request_error" if status in (400, 404, 413, 422) else "upstream_error"),
-        {name: item for name, item in error.items() if name not in (key, "message", "type", "code")},
+        {
+            name: item
+            for name, item in error.items()
+            if name not in (key, "message", "type", "code")
+        },
         quotes=True,
     )
 
@@ -57,7 +63,9 @@ def from_text(text: str, status: int | None = None) -> Failure:
 
 def from_response(status: int, body: bytes) -> Failure:
     text = body.decode("utf-8-sig", errors="replace").strip().removeprefix("data:").strip()
-    failure = from_text(text or f"the upstream answered with status {status} and no message", status)
+    failure = from_text(
+        text or f"the upstream answered with status {status} and no message", status
+    )
     failure.unavailable = failure.status in UNAVAILABLE
     try:
         value, valid = jsonio.read(body)
@@ -66,21 +74,29 @@ def from_response(status: int, body: bytes) -> Failure:
     if valid and as_object(value).get("error") == failure.body()["error"]:
         failure.raw = body
     if as_object(as_object(value).get("error")):  # what stands beside the error
-        failure.members = {key: each for key, each in value.items() if key not in _OWN_KEYS} | failure.members
+        failure.members = {
+            key: each for key, each in value.items() if key not in _OWN_KEYS
+        } | failure.members
     return failure
 
 
 def from_error_reply(target: Target, path: str | None, status: int, body: bytes) -> Failure:
     failure = from_response(status, body)
-    if status == 404 and not jsonio.is_valid(body):  # a server's own 404 is JSON, and names the model
+    if status == 404 and not jsonio.is_valid(
+        body
+    ):  # a server's own 404 is JSON, and names the model
         route = path or "/chat/completions"
-        failure.message = f"{target} has no route {route}; check its url and api. It said: {failure}"
+        failure.message = (
+            f"{target} has no route {route}; check its url and api. It said: {failure}"
+        )
     return failure
 
 
 def redirected(target: Target, headers: Mapping[str, str]) -> Failure:
     address = headers.get("location", "").partition("?")[0]
-    return Failure(f"{target} redirects to {address}; put that address in its url", "upstream_redirect")
+    return Failure(
+        f"{target} redirects to {address}; put that address in its url", "upstream_redirect"
+    )
 
 
 def silent(target: Target) -> Failure:

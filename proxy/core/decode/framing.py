@@ -63,7 +63,13 @@ class Framer:
 
     @property
     def is_between_events(self) -> bool:
-        return not (self._unfinished_line or self._brackets or self._event or self._event_has_value or self._after_cr)
+        return not (
+            self._unfinished_line
+            or self._brackets
+            or self._event
+            or self._event_has_value
+            or self._after_cr
+        )
 
     def feed(self, data: bytes) -> list[Frame]:
         if self._after_cr and data:
@@ -171,7 +177,9 @@ class Framer:
         try:
             value, valid = jsonio.read(data, self._limits)
         except jsonio.OverLimit as error:
-            raise over_limit(f"{error.what} of the upstream's reply", self._limits, error.key) from None
+            raise over_limit(
+                f"{error.what} of the upstream's reply", self._limits, error.key
+            ) from None
         except ValueError:
             return False
         if self._event == b"error":
@@ -179,7 +187,9 @@ class Framer:
         if not valid or (self._event_has_value and self.is_sse):
             self.faults += 1
         self._event_has_value, self._last_value = True, value
-        self._frames.append(Payload(value, data if valid and verbatim else None, self._event not in _CHUNK_EVENTS))
+        self._frames.append(
+            Payload(value, data if valid and verbatim else None, self._event not in _CHUNK_EVENTS)
+        )
         self._event = b""
         return True
 
@@ -189,7 +199,11 @@ class Framer:
             raise errors.from_text(text.removeprefix("error:"))
         if text.startswith(":"):
             self._frames.append(Comment(text[1:]))
-        elif text not in ("", "]") and text.lower() not in _KEEP_ALIVES and self._event in _CHUNK_EVENTS:
+        elif (
+            text not in ("", "]")
+            and text.lower() not in _KEEP_ALIVES
+            and self._event in _CHUNK_EVENTS
+        ):
             raise self._unreadable(text)
         self.faults += 1
 
@@ -199,9 +213,13 @@ class Framer:
 
     @staticmethod
     def _unreadable(text: str) -> Failure:
-        message = f"the upstream sent an event that is not JSON: {jsonio.mend_surrogates(text[:300])}"
+        message = (
+            f"the upstream sent an event that is not JSON: {jsonio.mend_surrogates(text[:300])}"
+        )
         return Failure(message, "unreadable_event", quotes=True)
 
     @staticmethod
     def _cut_off() -> Failure:
-        return Failure("the upstream's reply ended in the middle of an event", "stream_cut", broke_off=True)
+        return Failure(
+            "the upstream's reply ended in the middle of an event", "stream_cut", broke_off=True
+        )

@@ -5,11 +5,15 @@ from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_list, as_object, as_text
 
 _COUNTS = ("prompt_eval_count", "eval_count")
-_TRANSLATED = frozenset({"model", "created_at", "message", "response", "done", "done_reason", "logprobs", *_COUNTS})
+_TRANSLATED = frozenset(
+    {"model", "created_at", "message", "response", "done", "done_reason", "logprobs", *_COUNTS}
+)
 
 
 def is_ollama_line(value: Json) -> bool:
-    return not value.get("choices") and (isinstance(value.get("message"), dict) or isinstance(value.get("done"), bool))
+    return not value.get("choices") and (
+        isinstance(value.get("message"), dict) or isinstance(value.get("done"), bool)
+    )
 
 
 class OllamaReply:
@@ -21,7 +25,9 @@ class OllamaReply:
     def translate(self, line: Json) -> list[Json]:
         envelope = self._stream.envelope()
         envelope["model"] = as_text(line.get("model")) or envelope["model"]
-        extras = {key: value for key, value in line.items() if key not in _TRANSLATED and key != "choices"}
+        extras = {
+            key: value for key, value in line.items() if key not in _TRANSLATED and key != "choices"
+        }
         delta = self._delta(as_object(line.get("message")) or {"content": line.get("response")})
         choice: Json = {"index": 0, "delta": delta, "finish_reason": None}
         if not self._opened:
@@ -34,7 +40,11 @@ class OllamaReply:
         reason = as_text(line.get("done_reason")) or "stop"
         reason = "tool_calls" if reason == "stop" and self._calls else reason
         finish = {**envelope, "choices": [{"index": 0, "delta": {}, "finish_reason": reason}]}
-        said = [{**envelope, "choices": [choice]}] if any(choice["delta"].values()) or "logprobs" in choice else []
+        said = (
+            [{**envelope, "choices": [choice]}]
+            if any(choice["delta"].values()) or "logprobs" in choice
+            else []
+        )
         return said + self._stream.closing_bodies(finish, _usage(line) | extras)
 
     def lift(self, body: Json) -> Json:
@@ -49,20 +59,40 @@ class OllamaReply:
         if "thinking" in delta:
             delta["reasoning"] = delta.pop("thinking")  # the key that Ollama's own /v1 uses
         if "tool_calls" in delta:
-            delta["tool_calls"] = [self._call(as_object(call)) for call in as_list(delta["tool_calls"])]
+            delta["tool_calls"] = [
+                self._call(as_object(call)) for call in as_list(delta["tool_calls"])
+            ]
         return delta or {"content": ""}
 
     def _call(self, call: Json) -> Json:
-        function = {key: value for key, value in as_object(call.get("function")).items() if key != "index"}
+        function = {
+            key: value for key, value in as_object(call.get("function")).items() if key != "index"
+        }
         if not isinstance(function.get("arguments"), str):
             function["arguments"] = jsonio.write_text(function.get("arguments") or {})
         self._calls += 1
         call_id = as_text(call.get("id")) or self._stream.new_call_id()
-        return {**call, "index": self._calls - 1, "id": call_id, "type": "function", "function": function}
+        return {
+            **call,
+            "index": self._calls - 1,
+            "id": call_id,
+            "type": "function",
+            "function": function,
+        }
 
 
 def _usage(line: Json) -> Json:
     prompt, completion = (line.get(key, 0) for key in _COUNTS)  # Ollama leaves out a count of zero
-    if not any(key in line for key in _COUNTS) or not isinstance(prompt, int) or not isinstance(completion, int):
+    if (
+        not any(key in line for key in _COUNTS)
+        or not isinstance(prompt, int)
+        or not isinstance(completion, int)
+    ):
         return {}
-    return {"usage": {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}}
+    return {
+        "usage": {
+            "prompt_tokens": prompt,
+            "completion_tokens": completion,
+            "total_tokens": prompt + completion,
+        }
+    }

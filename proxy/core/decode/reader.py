@@ -66,16 +66,22 @@ class Reader:
         if not isinstance(frame, Stray):
             self._ended |= not isinstance(frame, Comment)
             self._items.append(frame)
-        elif len(self._stray) < _MAX_STRAY and not self._ended:  # what follows the end may or may not have been read
+        elif (
+            len(self._stray) < _MAX_STRAY and not self._ended
+        ):  # what follows the end may or may not have been read
             self._stray += frame.text[:_MAX_STRAY] + "\n"
 
     def _payload(self, value: Json, raw: bytes | None, foreign: bool) -> None:
         if isinstance(value.get("choices"), dict):
             value, raw = {**value, "choices": [value["choices"]]}, None
         choices = [choice for choice in as_list(value.get("choices")) if isinstance(choice, dict)]
-        if not value or (foreign and not choices and not value.get("usage") and not value.get("error")):
+        if not value or (
+            foreign and not choices and not value.get("usage") and not value.get("error")
+        ):
             self._skipped += 1
-        elif report := next((part for part in (value, *choices) if errors.reports_error(part)), None):
+        elif report := next(
+            (part for part in (value, *choices) if errors.reports_error(part)), None
+        ):
             self._error(value, report)
         elif is_ollama_line(value):
             self.form = self.form or "ollama"
@@ -94,14 +100,21 @@ class Reader:
         if not isinstance(first.get("delta"), dict) and isinstance(first.get("text"), str):
             value, raw = llamacpp_raw.as_chunk(value, opening=not self.form), None
             self.form = self.form or "text"
-        elif not first.get("delta") and isinstance(first.get("message"), dict) and self.form != "chunk":
+        elif (
+            not first.get("delta")
+            and isinstance(first.get("message"), dict)
+            and self.form != "chunk"
+        ):
             if not self.form and not (self.framer.is_sse and not first.get("finish_reason")):
                 self.form = "completion"
                 self._add(completion.explode(value, self._stream))
                 self._other(End.DONE)
                 return
             self.form = self.form or "text"  # a stream that calls its deltas `message`
-            value, raw = {**value, "choices": [_renamed(choice, "message", "delta") for choice in choices]}, None
+            value, raw = (
+                {**value, "choices": [_renamed(choice, "message", "delta") for choice in choices]},
+                None,
+            )
         self.form = self.form or "chunk"
         if raw and isinstance(as_object(first.get("delta")).get("content"), float):
             value = jsonio.read_exactly(raw.decode())  # 1.50 must not become "1.5"
@@ -114,7 +127,9 @@ class Reader:
         entries = [choice for choice in value["choices"] if isinstance(choice, dict)]
         part_of = (raw, len(value["choices"])) if raw else None
         for entry in entries:
-            part = Chunk({**(value if entry is entries[-1] else envelope), "choices": [entry]}, None, "")
+            part = Chunk(
+                {**(value if entry is entries[-1] else envelope), "choices": [entry]}, None, ""
+            )
             part.part_of = part_of
             self._items.append(part)
 
@@ -122,14 +137,21 @@ class Reader:
         """What shares a chunk with an error still reaches the client. Before any answer, only text and usage do."""
         rest = _without_error(value) if "choices" in value or "error" in value else {}
         choices = [
-            _without_error(each) | {"finish_reason": None} for each in map(as_object, as_list(rest.get("choices")))
+            _without_error(each) | {"finish_reason": None}
+            for each in map(as_object, as_list(rest.get("choices")))
         ]
         for choice in choices or [{}]:
             chunk = Chunk({**rest, "choices": [choice] if choice else []})
-            if chunk.has_payload or rest.get("usage") or (self.form and choice and not chunk.is_blank):
+            if (
+                chunk.has_payload
+                or rest.get("usage")
+                or (self.form and choice and not chunk.is_blank)
+            ):
                 self._add([chunk.body])
             rest = chunk.envelope()
-        self._other(errors.from_value({"error": report["error"]} if report.get("error") else report))
+        self._other(
+            errors.from_value({"error": report["error"]} if report.get("error") else report)
+        )
 
     def _add(self, bodies: Iterable[Json], split_from: str = "") -> None:
         for body in bodies:

@@ -20,7 +20,12 @@ class AlternatingRoles(Mend):
     phrases = r"(roles?|messages?) (must|should) alternate|does not support successive"
     example = Example(
         "Conversation roles must alternate user/assistant/user/assistant/...",
-        {"messages": [{"role": "user", "content": "When?"}, {"role": "user", "content": "In Hull."}]},
+        {
+            "messages": [
+                {"role": "user", "content": "When?"},
+                {"role": "user", "content": "In Hull."},
+            ]
+        },
     )
 
     def apply(self, body: Json, details: Details) -> Json:

@@ -25,7 +25,9 @@ class Mend(Documented):
     phrases: ClassVar[str] = "(?!)"  # a pattern for `Refusal.text`
     reads_fields: ClassVar[bool] = False  # it goes by `Refusal.fields`
     is_remembered: ClassVar[bool] = True  # else only a refusal in its own words brings it on
-    when_set: ClassVar[str] = "changes every request that has this shape"  # what `true` does, for the log
+    when_set: ClassVar[str] = (
+        "changes every request that has this shape"  # what `true` does, for the log
+    )
     example: ClassVar[Example]
 
     def read(self, refusal: Refusal, body: Json) -> Details | None:
@@ -54,7 +56,9 @@ def with_messages(body: Json, change: Callable[[Json], Json]) -> Json:
 
 def with_calls(body: Json, change: Callable[[Json], Json]) -> Json:
     def in_message(message: Json) -> Json:
-        calls = [change(call) if as_object(call) else call for call in as_list(message.get("tool_calls"))]
+        calls = [
+            change(call) if as_object(call) else call for call in as_list(message.get("tool_calls"))
+        ]
         return message | {"tool_calls": calls} if calls else message
 
     return with_messages(body, in_message)

@@ -21,7 +21,12 @@ class CallIds(Mend):
     phrases = r"a-z, a-z, 0-9, with a length of 9|alphanumeric strings with length 9|\.(tool_call_)?id: string too long"
     example = Example(
         "Tool call IDs should be alphanumeric strings with length 9!",
-        {"messages": [call_turn("call_1"), {"role": "tool", "tool_call_id": "call_1", "content": "12:00"}]},
+        {
+            "messages": [
+                call_turn("call_1"),
+                {"role": "tool", "tool_call_id": "call_1", "content": "12:00"},
+            ]
+        },
     )
 
     def keeps_meaning(self, body: Json, details: Details) -> bool:

@@ -31,4 +31,8 @@ class ContentParts(Mend):
 def _flattened(message: Json) -> Json:
     texts = [as_text(as_object(part).get("text")) for part in as_list(message.get("content"))]
     is_bare = message.get("content") == [{"type": "text", "text": text} for text in texts]
-    return message | {"content": "\n".join(texts)} if is_bare and message.get("role") != "user" else message
+    return (
+        message | {"content": "\n".join(texts)}
+        if is_bare and message.get("role") != "user"
+        else message
+    )

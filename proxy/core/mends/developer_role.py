@@ -16,10 +16,15 @@ class DeveloperRole(Mend):
         r"|(invalid|unknown|unsupported|input tag)[^.]{0,60}developer|(invalid|unknown|unsupported) (message )?role"
         r"|roles are supported|does not support developer"
     )
-    example = Example("Unexpected message role.", {"messages": [{"role": "developer", "content": "Be brief."}]})
+    example = Example(
+        "Unexpected message role.", {"messages": [{"role": "developer", "content": "Be brief."}]}
+    )
 
     def keeps_meaning(self, body: Json, details: Details) -> bool:
         return True
 
     def apply(self, body: Json, details: Details) -> Json:
-        return with_messages(body, lambda each: each | {"role": "system"} if each.get("role") == "developer" else each)
+        return with_messages(
+            body,
+            lambda each: each | {"role": "system"} if each.get("role") == "developer" else each,
+        )

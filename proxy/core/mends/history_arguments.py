@@ -18,7 +18,10 @@ class HistoryArguments(Mend):
         r"failed to parse tool call arguments|invalid tool call arguments|unterminated string starting at"
         r"|: line \d+ column \d+ \(char \d+\)|arguments[^.]{0,60}(not a|must be (a |in |valid )*) ?json"
     )
-    example = Example("Failed to parse tool call arguments as JSON", {"messages": [call_turn(arguments='{"port":"Hu')]})
+    example = Example(
+        "Failed to parse tool call arguments as JSON",
+        {"messages": [call_turn(arguments='{"port":"Hu')]},
+    )
 
     def apply(self, body: Json, details: Details) -> Json:
         return with_calls(body, _wrapped)

@@ -12,7 +12,9 @@ class JsonObject(Mend):
 
     name = "json_object"
     phrases = r"response_format.type must be json_schema"
-    example = Example("'response_format.type' must be 'json_schema'", {"response_format": {"type": "json_object"}})
+    example = Example(
+        "'response_format.type' must be 'json_schema'", {"response_format": {"type": "json_object"}}
+    )
 
     def keeps_meaning(self, body: Json, details: Details) -> bool:
         return True

@@ -7,7 +7,9 @@ from proxy.core.text.jsonio import Json
 
 _LIMITS = ("max_tokens", "max_completion_tokens")
 _WINDOW = re.compile(r"maximum context length is (\d{1,12}) tokens")
-_BLAMES_LIMIT = re.compile(r"requested [1-9]\d* output tokens|\b[1-9]\d* in the completion|_tokens is too large")
+_BLAMES_LIMIT = re.compile(
+    r"requested [1-9]\d* output tokens|\b[1-9]\d* in the completion|_tokens is too large"
+)
 _PROMPT = re.compile(r"\b(\d{1,12}) (?:input tokens|in the messages)")
 
 
@@ -32,7 +34,11 @@ class LimitTooLarge(Mend):
 
     def read(self, refusal: Refusal, body: Json) -> Details | None:
         window, prompt = _WINDOW.search(refusal.text), _PROMPT.search(refusal.text)
-        if not window or not _BLAMES_LIMIT.search(refusal.text) or (prompt and int(prompt[1]) >= int(window[1])):
+        if (
+            not window
+            or not _BLAMES_LIMIT.search(refusal.text)
+            or (prompt and int(prompt[1]) >= int(window[1]))
+        ):
             return None
         return ()
 

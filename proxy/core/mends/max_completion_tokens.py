@@ -15,7 +15,9 @@ class MaxCompletionTokens(Mend):
 
     name = "max_completion_tokens"
     reads_fields = True
-    example = Example("property 'max_completion_tokens' is unsupported", {"max_completion_tokens": 77})
+    example = Example(
+        "property 'max_completion_tokens' is unsupported", {"max_completion_tokens": 77}
+    )
 
     def read(self, refusal: Refusal, body: Json) -> Details | None:
         return () if self.name in refusal.fields else None

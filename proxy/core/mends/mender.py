@@ -27,7 +27,11 @@ Chosen: TypeAlias = Mapping[str, Details]
 
 class Mender:
     def __init__(
-        self, request: ChatRequest, choices: Mapping[str, bool | None], learnt: Chosen, trusted: Collection[str] = ()
+        self,
+        request: ChatRequest,
+        choices: Mapping[str, bool | None],
+        learnt: Chosen,
+        trusted: Collection[str] = (),
     ) -> None:
         """`choices` has every mend that may be used: True from the start, None after a refusal.
 
@@ -57,7 +61,9 @@ class Mender:
         before = self.request.body
         heard = self._read(refusal)
         if used := self._try_heard(heard):
-            if used & self._waiting.keys():  # it has been refused as others were, so what followed then is likely
+            if (
+                used & self._waiting.keys()
+            ):  # it has been refused as others were, so what followed then is likely
                 self._try_waiting()
             return True
         if failure.status not in _REFUSING or failure.code == CONTEXT_OVERFLOW:
@@ -66,7 +72,9 @@ class Mender:
             return True
         if self._recalled.keys() & self.applied:
             self.doubts_memory = True
-            if heard or refusal.fields:  # it is about the request's shape, so the server may have changed its ways
+            if (
+                heard or refusal.fields
+            ):  # it is about the request's shape, so the server may have changed its ways
                 self._recalled = {}
                 self._waiting = {}
                 self._new = {}
@@ -120,7 +128,9 @@ class Mender:
         waiting = self._waiting
         self._waiting = {}
         before = self.request
-        for name in MENDS:  # in their order, since one may change nothing until an earlier one has run
+        for (
+            name
+        ) in MENDS:  # in their order, since one may change nothing until an earlier one has run
             if name in waiting and self._try(name, waiting[name]):
                 self._recalled[name] = waiting[name]
         return self.request is not before
@@ -137,7 +147,9 @@ class Mender:
     def _use(self, chosen: Chosen) -> None:
         self._chosen = chosen
         body, self.applied = self._mended(chosen if chosen and self._is_well_formed else {})
-        self.request = ChatRequest(body, dropped=self._original.dropped) if self.applied else self._original
+        self.request = (
+            ChatRequest(body, dropped=self._original.dropped) if self.applied else self._original
+        )
         self.request.size = self._original.size
 
     def _mended(self, chosen: Chosen) -> tuple[Json, tuple[str, ...]]:

@@ -43,4 +43,8 @@ def _joined(values: list[Any]) -> str | list[Any]:
 
 
 def _parts(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [{"type": "text", "text": value} if isinstance(value, str) else value]
+    return (
+        value
+        if isinstance(value, list)
+        else [{"type": "text", "text": value} if isinstance(value, str) else value]
+    )

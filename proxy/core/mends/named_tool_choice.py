@@ -28,7 +28,9 @@ class NamedToolChoice(Mend):
         if not choice or not named:
             return body
         tools = [
-            tool for tool in body["tools"] if as_text(as_object(as_object(tool).get("function")).get("name")) in named
+            tool
+            for tool in body["tools"]
+            if as_text(as_object(as_object(tool).get("function")).get("name")) in named
         ]
         mode = (as_object(choice.get("allowed_tools")) or choice).get("mode")
         return body | {"tools": tools, "tool_choice": "auto" if mode == "auto" else "required"}

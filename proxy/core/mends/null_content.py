@@ -12,10 +12,14 @@ class NullContent(Mend):
 
     name = "null_content"
     phrases = r"invalid message content type: <nil>|content to be a string or an array|must be a string or an array of"
-    example = Example("invalid message content type: <nil>", {"messages": [call_turn(content=None)]})
+    example = Example(
+        "invalid message content type: <nil>", {"messages": [call_turn(content=None)]}
+    )
 
     def keeps_meaning(self, body: Json, details: Details) -> bool:
         return True
 
     def apply(self, body: Json, details: Details) -> Json:
-        return with_messages(body, lambda each: each | {"content": ""} if each.get("content") is None else each)
+        return with_messages(
+            body, lambda each: each | {"content": ""} if each.get("content") is None else each
+        )

@@ -23,7 +23,10 @@ class ReasoningDropped(Mend):
     )
 
     def read(self, refusal: Refusal, body: Json) -> Details | None:
-        return tuple(key for key in _KEYS if refusal.fields & ({key, f"messages.{key}"} - body.keys())) or None
+        return (
+            tuple(key for key in _KEYS if refusal.fields & ({key, f"messages.{key}"} - body.keys()))
+            or None
+        )
 
     def apply(self, body: Json, details: Details) -> Json:
         return with_messages(body, lambda message: without(message, *details or _KEYS))

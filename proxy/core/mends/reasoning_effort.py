@@ -5,7 +5,9 @@ from proxy.core.mends.refusal import Refusal
 from proxy.core.text.jsonio import Json, as_object
 
 _SCALE = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
-_PHRASE = re.compile(r"(?:unexpected|unsupported|invalid) reasoning.(?:effort|value)(?=(.{0,250}))", re.DOTALL)
+_PHRASE = re.compile(
+    r"(?:unexpected|unsupported|invalid) reasoning.(?:effort|value)(?=(.{0,250}))", re.DOTALL
+)
 _WORD = re.compile(r"(?<![=\w-])[\w-]+")
 _NESTED = {"reasoning": "effort", "chat_template_kwargs": "reasoning_effort"}
 
@@ -40,7 +42,11 @@ class ReasoningEffort(Mend):
         return tuple(effort for effort in _SCALE if effort in words and effort != refused)
 
     def apply(self, body: Json, details: Details) -> Json:
-        nested = {name: _fitted(body[name], key, details) for name, key in _NESTED.items() if as_object(body.get(name))}
+        nested = {
+            name: _fitted(body[name], key, details)
+            for name, key in _NESTED.items()
+            if as_object(body.get(name))
+        }
         return _fitted(body | nested, "reasoning_effort", details)
 
 

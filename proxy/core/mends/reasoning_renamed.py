@@ -30,4 +30,6 @@ def _renamed(message: Json) -> Json:
     if "reasoning_content" not in message:
         return message
     texts = dict.fromkeys(text for key in REASONING_KEYS if (text := as_text(message.get(key))))
-    return without(message, "reasoning_content") | ({"reasoning": "\n\n".join(texts)} if texts else {})
+    return without(message, "reasoning_content") | (
+        {"reasoning": "\n\n".join(texts)} if texts else {}
+    )

@@ -19,7 +19,9 @@ class ReasoningRequired(Mend):
     """
 
     name = "reasoning_required"
-    example = Example("The `reasoning_content` must be passed back to the API.", {"messages": [call_turn()]})
+    example = Example(
+        "The `reasoning_content` must be passed back to the API.", {"messages": [call_turn()]}
+    )
 
     def read(self, refusal: Refusal, body: Json) -> Details | None:
         if "reasoning_content is missing" in refusal.text:
@@ -33,6 +35,8 @@ class ReasoningRequired(Mend):
                 return message
             if details and not message.get("tool_calls"):
                 return message
-            return message | {"reasoning_content": as_text(message.get("reasoning")) or (" " if details else "")}
+            return message | {
+                "reasoning_content": as_text(message.get("reasoning")) or (" " if details else "")
+            }
 
         return with_messages(body, filled)

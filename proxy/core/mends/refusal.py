@@ -6,7 +6,9 @@ from functools import cached_property
 from proxy.core.model.failure import Failure
 from proxy.core.text import jsonio
 
-_MAX_SEARCHED = 2**17  # from each end, since a server may quote the whole request between its phrases
+_MAX_SEARCHED = (
+    2**17
+)  # from each end, since a server may quote the whole request between its phrases
 _ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|(\\n)")
 _QUOTES = dict.fromkeys(b"\\\"'`")
 _PATH = r"([\w.\[\]]{1,200})"
@@ -20,13 +22,19 @@ _NAMED = re.compile(
     rf"|(?<![\w.\[\]])(?!msg:|message:){_PATH}:\s+{_FORBIDDEN}"
 )
 _OF_A_MESSAGE = re.compile(r"messages\.\d+ ?: property (\w{1,200}) is unsupported")
-_LISTED = re.compile(r"(?:unrecognized request arguments? supplied: |extra parameters \[)([\w, ]{1,300})")
+_LISTED = re.compile(
+    r"(?:unrecognized request arguments? supplied: |extra parameters \[)([\w, ]{1,300})"
+)
 
 
 class Refusal:
     def __init__(self, failure: Failure) -> None:
         said = f"{failure.message} {jsonio.write_text(failure.members)}"
-        said = said if len(said) < 2 * _MAX_SEARCHED else f"{said[:_MAX_SEARCHED]} {said[-_MAX_SEARCHED:]}"
+        said = (
+            said
+            if len(said) < 2 * _MAX_SEARCHED
+            else f"{said[:_MAX_SEARCHED]} {said[-_MAX_SEARCHED:]}"
+        )
         said = _ESCAPE.sub(lambda found: " " if found[2] else chr(int(found[1], 16)), said)
         self.text = said.translate(_QUOTES).lower()  # without quotation marks
 
@@ -42,7 +50,9 @@ class Refusal:
 
 def _field(path: str) -> str:
     steps = [step for step in re.findall(r"\w+", path) if step != "body"]
-    is_in_a_messages_list = sum(step.isdigit() for step in steps) > 1  # such as its parts or its calls
+    is_in_a_messages_list = (
+        sum(step.isdigit() for step in steps) > 1
+    )  # such as its parts or its calls
     if steps[:1] == ["messages"] and not is_in_a_messages_list:
         return f"messages.{steps[-1]}"
     return ".".join(steps)

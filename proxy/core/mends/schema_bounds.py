@@ -22,5 +22,8 @@ class SchemaBounds(Mend):
 
     def apply(self, body: Json, details: Details) -> Json:
         return described(
-            body, lambda key, value: key in _BOUNDS and isinstance(value, int | float) and value >= _TOO_LARGE
+            body,
+            lambda key, value: (
+                key in _BOUNDS and isinstance(value, int | float) and value >= _TOO_LARGE
+            ),
         )

@@ -23,18 +23,24 @@ class SchemaPattern(Mend):
     """
 
     name = "schema_pattern"
-    example = Example("Pattern must start with '^' and end with '$'", tool_with(type="string", pattern="[A-Z]"))
+    example = Example(
+        "Pattern must start with '^' and end with '$'", tool_with(type="string", pattern="[A-Z]")
+    )
 
     def read(self, refusal: Refusal, body: Json) -> Details | None:
         if "pattern must start with" in refusal.text:
             return ()
         has_likelier_cause = SchemaBounds().apply(body, ()) != body
-        return (_ALSO_ESCAPES,) if GRAMMAR_FAILS in refusal.text and not has_likelier_cause else None
+        return (
+            (_ALSO_ESCAPES,) if GRAMMAR_FAILS in refusal.text and not has_likelier_cause else None
+        )
 
     def apply(self, body: Json, details: Details) -> Json:
         def is_refused(key: str, value: Any) -> bool:
             if key != "pattern" or not isinstance(value, str):
                 return False
-            return not (value.startswith("^") and value.endswith("$")) or bool(details and _HARD.search(value))
+            return not (value.startswith("^") and value.endswith("$")) or bool(
+                details and _HARD.search(value)
+            )
 
         return described(body, is_refused)

@@ -25,11 +25,18 @@ class SystemFirst(Mend):
     )
     example = Example(
         "System message must be at the beginning.",
-        {"messages": [{"role": "user", "content": "When?"}, {"role": "system", "content": "Use metres."}]},
+        {
+            "messages": [
+                {"role": "user", "content": "When?"},
+                {"role": "system", "content": "Use metres."},
+            ]
+        },
     )
 
     def apply(self, body: Json, details: Details) -> Json:
-        leading = list(itertools.takewhile(lambda message: message.get("role") in _SYSTEM, messages(body)))
+        leading = list(
+            itertools.takewhile(lambda message: message.get("role") in _SYSTEM, messages(body))
+        )
         result = [merge(leading)] if leading else []
         waiting: list[Json] = []
         for message in messages(body)[len(leading) :]:

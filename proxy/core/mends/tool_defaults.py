@@ -17,17 +17,25 @@ class ToolDefaults(Mend):
     name = "tool_defaults"
     phrases = r"failed to parse tools"
     example = Example(
-        "Failed to parse tools: key 'description' not found", {"tools": [{"function": {"name": "clock"}}]}
+        "Failed to parse tools: key 'description' not found",
+        {"tools": [{"function": {"name": "clock"}}]},
     )
 
     def keeps_meaning(self, body: Json, details: Details) -> bool:
         return True
 
     def apply(self, body: Json, details: Details) -> Json:
-        return body | {"tools": list(map(_filled, tools))} if (tools := as_list(body.get("tools"))) else body
+        return (
+            body | {"tools": list(map(_filled, tools))}
+            if (tools := as_list(body.get("tools")))
+            else body
+        )
 
 
 def _filled(tool: Any) -> Any:
     if not (function := as_object(as_object(tool).get("function"))):
         return tool
-    return tool | {"function": function | {key: value for key, value in _DEFAULTS.items() if function.get(key) is None}}
+    return tool | {
+        "function": function
+        | {key: value for key, value in _DEFAULTS.items() if function.get(key) is None}
+    }

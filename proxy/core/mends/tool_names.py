@@ -21,14 +21,25 @@ class ToolNames(Mend):
     phrases = r"(maximum|max) length (of )?64\b|at most 64 characters"
     example = Example(
         "Function name must be a-z, A-Z, 0-9, with a maximum length of 64.",
-        {"tools": [{"function": {"name": "mcp__harbour_office__look_up_the_table_of_tides_for_a_port_and_a_day"}}]},
+        {
+            "tools": [
+                {
+                    "function": {
+                        "name": "mcp__harbour_office__look_up_the_table_of_tides_for_a_port_and_a_day"
+                    }
+                }
+            ]
+        },
     )
 
     def apply(self, body: Json, details: Details) -> Json:
         body = with_messages(
-            with_calls(body, _in_function), lambda each: _named(each) if each.get("role") == "tool" else each
+            with_calls(body, _in_function),
+            lambda each: _named(each) if each.get("role") == "tool" else each,
         )
-        return body | {key: _in_function(body[key]) for key in ("tools", "tool_choice") if key in body}
+        return body | {
+            key: _in_function(body[key]) for key in ("tools", "tool_choice") if key in body
+        }
 
 
 def short_name(name: str) -> str:
@@ -41,15 +52,25 @@ def short_name(name: str) -> str:
 def with_client_names(chunk: Chunk, sent_names: Mapping[str, str]) -> Chunk:
     def restored(call: Any) -> Any:
         function = as_object(as_object(call).get("function"))
-        name = next((name for name, sent in sent_names.items() if sent == function.get("name")), None)
+        name = next(
+            (name for name, sent in sent_names.items() if sent == function.get("name")), None
+        )
         return call | {"function": function | {"name": name}} if name else call
 
     calls = as_list(chunk.delta.get("tool_calls"))
-    return chunk if (named := list(map(restored, calls))) == calls else chunk.with_delta(tool_calls=named)
+    return (
+        chunk
+        if (named := list(map(restored, calls))) == calls
+        else chunk.with_delta(tool_calls=named)
+    )
 
 
 def _named(members: Any) -> Any:
-    return members | {"name": short_name(name)} if (name := as_text(as_object(members).get("name"))) else members
+    return (
+        members | {"name": short_name(name)}
+        if (name := as_text(as_object(members).get("name")))
+        else members
+    )
 
 
 def _in_function(value: Any) -> Any:

@@ -3,12 +3,38 @@ from proxy.core.mends.refusal import Refusal
 from proxy.core.text.jsonio import Json
 
 _INERT = (
-    *("store", "stream_options", "metadata", "client_metadata", "user", "safety_identifier", "service_tier"),
+    *(
+        "store",
+        "stream_options",
+        "metadata",
+        "client_metadata",
+        "user",
+        "safety_identifier",
+        "service_tier",
+    ),
     *("prompt_cache_key", "prompt_cache_retention", "cache_prompt"),
 )
-_DEFAULTS = {"frequency_penalty": 0, "presence_penalty": 0, "n": 1, "logprobs": False, "parallel_tool_calls": True}
-_SAME_EVERYWHERE = {"store": False, "n": 1, "logprobs": False}  # other defaults differ from server to server
-_SDK_MEMBERS = ("annotations", "audio", "function_call", "parsed", "refusal", "tool_calls", "provider_specific_fields")
+_DEFAULTS = {
+    "frequency_penalty": 0,
+    "presence_penalty": 0,
+    "n": 1,
+    "logprobs": False,
+    "parallel_tool_calls": True,
+}
+_SAME_EVERYWHERE = {
+    "store": False,
+    "n": 1,
+    "logprobs": False,
+}  # other defaults differ from server to server
+_SDK_MEMBERS = (
+    "annotations",
+    "audio",
+    "function_call",
+    "parsed",
+    "refusal",
+    "tool_calls",
+    "provider_specific_fields",
+)
 _EMPTY: tuple[object, ...] = (None, [], {})
 _MAX_NAME_LENGTH = 64
 
@@ -32,7 +58,9 @@ class UnknownFields(Mend):
     example = Example('Unknown name "store": Cannot find field.', {"store": False, "seed": 7})
 
     def read(self, refusal: Refusal, body: Json) -> Details | None:
-        in_messages = [f"messages.{key}" for key in _SDK_MEMBERS if refusal.fields & {key, f"messages.{key}"}]
+        in_messages = [
+            f"messages.{key}" for key in _SDK_MEMBERS if refusal.fields & {key, f"messages.{key}"}
+        ]
         named = [key for key in body if key in refusal.fields and len(key) <= _MAX_NAME_LENGTH]
         return (*(key for key in named if _is_inert(key, body[key])), *in_messages) or None
 

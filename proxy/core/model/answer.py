@@ -22,7 +22,9 @@ class _Text:
         if self._room > 0:
             self._start.append(text[: self._room])
         if len(text) > self._room:
-            self._end.append(text[max(self._room, len(text) - _MAX_KEPT_CHARS // _LAST_PIECES, 0) :])
+            self._end.append(
+                text[max(self._room, len(text) - _MAX_KEPT_CHARS // _LAST_PIECES, 0) :]
+            )
         self._room -= len(text)
 
     def __len__(self) -> int:
@@ -52,10 +54,14 @@ class Answer:
             self.content.add(chunk.content)
             self.closing_delta = chunk.content if chunk.split_from == "finish" else ""
         self.has_reasoning = self.has_reasoning or bool(chunk.reasoning)
-        self.has_other_payload |= any(map(chunk.delta.get, ("tool_calls", "function_call", "refusal", "audio")))
+        self.has_other_payload |= any(
+            map(chunk.delta.get, ("tool_calls", "function_call", "refusal", "audio"))
+        )
         for entry in map(as_object, as_list(chunk.delta.get("tool_calls"))):
             function, index = as_object(entry.get("function")), str(entry.get("index"))
             self.names.setdefault(index, as_text(function.get("name")))
-            if piece := as_text(function.get("arguments"))[: _MAX_KEPT_CHARS - self._arguments_size]:
+            if piece := as_text(function.get("arguments"))[
+                : _MAX_KEPT_CHARS - self._arguments_size
+            ]:
                 self.arguments[index].append(piece)
                 self._arguments_size += len(piece)

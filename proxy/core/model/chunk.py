@@ -9,7 +9,9 @@ from typing import Any
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json
 
-ENVELOPE_KEYS = frozenset({"id", "object", "created", "model", "system_fingerprint", "service_tier"})
+ENVELOPE_KEYS = frozenset(
+    {"id", "object", "created", "model", "system_fingerprint", "service_tier"}
+)
 REASONING_KEYS = ("reasoning_content", "reasoning")
 PAYLOAD_KEYS = (*REASONING_KEYS, "content", "refusal", "audio", "tool_calls", "function_call")
 _CHOICE_KEYS = frozenset({"index", "delta", "finish_reason"})
@@ -24,13 +26,23 @@ class Chunk:
     def __init__(self, body: Json, raw: bytes | None = None, made_by: str | None = None) -> None:
         self.body = body
         self.raw = raw
-        self.made_by = made_by  # a rule's name; "" for the upstream; None until the pipeline has seen it
-        self.split_from = ""  # what the upstream sent this together with: "finish", "call" or "done"
-        self.part_of: tuple[bytes, int] | None = None  # the bytes and choice count of the chunk that it was cut from
+        self.made_by = (
+            made_by  # a rule's name; "" for the upstream; None until the pipeline has seen it
+        )
+        self.split_from = (
+            ""  # what the upstream sent this together with: "finish", "call" or "done"
+        )
+        self.part_of: tuple[bytes, int] | None = (
+            None  # the bytes and choice count of the chunk that it was cut from
+        )
         self.weight = 1  # how many of the upstream's chunks it stands for; see fast_path.py
-        self.news: tuple[str, ...] = ()  # the members of the envelope whose values no earlier chunk had
+        self.news: tuple[
+            str, ...
+        ] = ()  # the members of the envelope whose values no earlier chunk had
         choices = body.get("choices")
-        choice = choices[0] if choices and type(choices) is list and type(choices[0]) is dict else None
+        choice = (
+            choices[0] if choices and type(choices) is list and type(choices[0]) is dict else None
+        )
         self.choice: Json | None = choice
         if choice is None:
             self.delta: Json = {}
@@ -53,7 +65,9 @@ class Chunk:
 
     @property
     def reasoning(self) -> str:
-        return next((text for key in REASONING_KEYS if (text := jsonio.as_text(self.delta.get(key)))), "")
+        return next(
+            (text for key in REASONING_KEYS if (text := jsonio.as_text(self.delta.get(key)))), ""
+        )
 
     @property
     def is_from_ovai(self) -> bool:
@@ -69,7 +83,11 @@ class Chunk:
     @property
     def extras(self) -> Json:
         """The top-level members that are this chunk's own, such as `usage` and `timings`."""
-        own = (key for key in self.body if key != "choices" and (key not in ENVELOPE_KEYS or key in self.news))
+        own = (
+            key
+            for key in self.body
+            if key != "choices" and (key not in ENVELOPE_KEYS or key in self.news)
+        )
         return {key: self.body[key] for key in own if self.body[key] is not None}
 
     @property
@@ -80,7 +98,9 @@ class Chunk:
     def is_blank(self) -> bool:
         """Nothing would be lost without it."""
         members = (*self.delta.values(), *self.choice_extras.values())
-        return not (self.finish or self.extras or any(value not in (None, "", [], {}) for value in members))
+        return not (
+            self.finish or self.extras or any(value not in (None, "", [], {}) for value in members)
+        )
 
     def with_body(self, body: Json) -> "Chunk":
         edited = Chunk(body)
@@ -94,14 +114,20 @@ class Chunk:
         return self.with_choice(delta={**self.delta, **members})
 
     def without(self, *delta_keys: str) -> "Chunk":
-        return self.with_choice(delta={key: value for key, value in self.delta.items() if key not in delta_keys})
+        return self.with_choice(
+            delta={key: value for key, value in self.delta.items() if key not in delta_keys}
+        )
 
     def unless_blank(self) -> list["Chunk"]:
         return [] if self.is_blank else [self]
 
     def sibling(self, delta: Json, finish: str | None = None, index: int | None = None) -> "Chunk":
         """A new chunk of the same stream and choice, with none of this one's extras."""
-        choice = {"index": max(self.index, 0) if index is None else index, "delta": delta, "finish_reason": finish}
+        choice = {
+            "index": max(self.index, 0) if index is None else index,
+            "delta": delta,
+            "finish_reason": finish,
+        }
         sibling = self.with_body({**self.envelope(), "choices": [choice]})
         sibling.news = ()
         return sibling

@@ -9,5 +9,11 @@ class Documented:
     @classmethod
     def paragraph(cls, label: str) -> str:
         """The docstring's paragraph that opens with `label`, on one line."""
-        paragraphs = (" ".join(paragraph.split()) for paragraph in (cls.__doc__ or "").split("\n\n"))
-        return next(paragraph for paragraph in paragraphs if paragraph.startswith(label)).removeprefix(label).strip()
+        paragraphs = (
+            " ".join(paragraph.split()) for paragraph in (cls.__doc__ or "").split("\n\n")
+        )
+        return (
+            next(paragraph for paragraph in paragraphs if paragraph.startswith(label))
+            .removeprefix(label)
+            .strip()
+        )

@@ -14,7 +14,9 @@ class Failure(Exception):
     status: int = 502
     type: str = "upstream_error"
     members: dict[str, Any] = field(default_factory=dict)  # the rest of an upstream's error object
-    quotes: bool = False  # the message holds others' words, which may hold a prompt, so it is not logged
+    quotes: bool = (
+        False  # the message holds others' words, which may hold a prompt, so it is not logged
+    )
     broke_off: bool = False  # the bytes merely stopped, which does no harm once the answer is whole
     unavailable: bool = False  # another upstream may be asked instead
     raw: bytes | None = None  # the upstream's own body, if that is already in the right form
@@ -27,7 +29,9 @@ class Failure(Exception):
         return replace(self)
 
     def body(self) -> dict[str, Any]:
-        return {"error": {"message": self.message, "type": self.type, "code": self.code, **self.members}}
+        return {
+            "error": {"message": self.message, "type": self.type, "code": self.code, **self.members}
+        }
 
 
 class End(enum.Enum):
@@ -39,8 +43,17 @@ class End(enum.Enum):
 Ending: TypeAlias = End | Failure
 
 
-def bad_request(message: str, code: str = "invalid_request", status: int = 400, param: str | None = None) -> Failure:
-    return Failure(message, code, status, "invalid_request_error", {"param": param} if param else {}, quotes=True)
+def bad_request(
+    message: str, code: str = "invalid_request", status: int = 400, param: str | None = None
+) -> Failure:
+    return Failure(
+        message,
+        code,
+        status,
+        "invalid_request_error",
+        {"param": param} if param else {},
+        quotes=True,
+    )
 
 
 def internal_error() -> Failure:
@@ -49,4 +62,6 @@ def internal_error() -> Failure:
 
 def over_limit(what: str, limits: Limits, name: str, status: int = 502) -> Failure:
     kind = "invalid_request_error" if status < 500 else "upstream_error"
-    return Failure(f"{what} exceeds ssefix's limits.{name} ({getattr(limits, name)})", name, status, kind)
+    return Failure(
+        f"{what} exceeds ssefix's limits.{name} ({getattr(limits, name)})", name, status, kind
+    )

@@ -14,4 +14,6 @@ class Limits(Struct, frozen=True):
     max_json_values: _Size = 10_000_000
     max_stored_bytes: _Size = 256 * 2**20
     max_stored_seconds: _Size = 24 * 3600
-    max_depth: Annotated[int, Meta(ge=16, le=800)] = 512  # beyond 800, Python's own JSON module runs out of stack
+    max_depth: Annotated[int, Meta(ge=16, le=800)] = (
+        512  # beyond 800, Python's own JSON module runs out of stack
+    )

@@ -36,7 +36,9 @@ class ChatRequest:
         self.wants_usage = bool(options.get("include_usage")) or not self.stream
         self.wants_running_usage = self.stream and bool(options.get("continuous_usage_stats"))
         self.choices = _positive(body.get("n")) or _positive(body.get("n_cmpl")) or 1
-        self.max_tokens = _positive(body.get("max_completion_tokens")) or _positive(body.get("max_tokens"))
+        self.max_tokens = _positive(body.get("max_completion_tokens")) or _positive(
+            body.get("max_tokens")
+        )
 
     @classmethod
     def parse(cls, data: bytes, limits: Limits) -> "ChatRequest":
@@ -59,7 +61,9 @@ class ChatRequest:
         body |= rewrite.set
         request = ChatRequest(body, self._raw if body == self.body else None, rewrite.drop)
         request.size = self.size
-        request.wants_usage |= self.wants_usage  # the client's wish holds, though the server is not told of it
+        request.wants_usage |= (
+            self.wants_usage
+        )  # the client's wish holds, though the server is not told of it
         return request
 
     def encode(self) -> bytes:
@@ -81,11 +85,21 @@ class ChatRequest:
 
     @cached_property
     def _tools(self) -> dict[str, Json]:
-        functions = (as_object(as_object(tool).get("function")) for tool in as_list(self.body.get("tools")))
-        return {name: as_object(each.get("parameters")) for each in functions if (name := as_text(each.get("name")))}
+        functions = (
+            as_object(as_object(tool).get("function")) for tool in as_list(self.body.get("tools"))
+        )
+        return {
+            name: as_object(each.get("parameters"))
+            for each in functions
+            if (name := as_text(each.get("name")))
+        }
 
     def _as_sent(self, tools: dict[str, Json]) -> dict[str, Json]:
-        return {self.sent_names.get(name, name): schema for name, schema in tools.items()} if self.sent_names else tools
+        return (
+            {self.sent_names.get(name, name): schema for name, schema in tools.items()}
+            if self.sent_names
+            else tools
+        )
 
     @property
     def callable_tools(self) -> dict[str, Json]:
@@ -93,19 +107,33 @@ class ChatRequest:
         if not isinstance(choice, dict):
             return {} if choice == "none" else self.tools
         listed = as_object(choice.get("allowed_tools")) or choice
-        allowed = as_list(listed.get("tools")) if choice.get("type") == "allowed_tools" else [choice]
-        names = {as_text(as_object(as_object(tool).get("function") or tool).get("name")) for tool in allowed}
-        return self._as_sent({name: schema for name, schema in self._tools.items() if name in names})
+        allowed = (
+            as_list(listed.get("tools")) if choice.get("type") == "allowed_tools" else [choice]
+        )
+        names = {
+            as_text(as_object(as_object(tool).get("function") or tool).get("name"))
+            for tool in allowed
+        }
+        return self._as_sent(
+            {name: schema for name, schema in self._tools.items() if name in names}
+        )
 
     @property
     def has_calls(self) -> bool:
         """Whether the conversation so far has tool calls."""
-        return any(as_object(message).get("tool_calls") for message in as_list(self.body.get("messages")))
+        return any(
+            as_object(message).get("tool_calls") for message in as_list(self.body.get("messages"))
+        )
 
     @property
     def has_images(self) -> bool:
-        contents = (as_list(as_object(message).get("content")) for message in as_list(self.body.get("messages")))
-        return any(as_object(part).get("type") == "image_url" for parts in contents for part in parts)
+        contents = (
+            as_list(as_object(message).get("content"))
+            for message in as_list(self.body.get("messages"))
+        )
+        return any(
+            as_object(part).get("type") == "image_url" for parts in contents for part in parts
+        )
 
     @property
     def names_a_tool(self) -> bool:
@@ -114,7 +142,11 @@ class ChatRequest:
     @property
     def stop_strings(self) -> list[str]:
         stop = self.body.get("stop")
-        return [text for text in (stop if isinstance(stop, list) else [stop]) if isinstance(text, str) and text]
+        return [
+            text
+            for text in (stop if isinstance(stop, list) else [stop])
+            if isinstance(text, str) and text
+        ]
 
 
 def parse_body(data: bytes, limits: Limits) -> Json:

@@ -17,11 +17,15 @@ class Stream:
     limits: Limits
     seed: str  # unique to the request; the source of every id that has to be made
     created: int
-    learnt: Learnt = field(default_factory=Learnt)  # from earlier requests, and from this one's opening
+    learnt: Learnt = field(
+        default_factory=Learnt
+    )  # from earlier requests, and from this one's opening
     opening: tuple[bool, str] | None = None
     all_finished: bool = False
     usage: Json | None = None
-    most_held: int = 0  # the most characters that one rule has held back or remembered, and may parse in one go
+    most_held: int = (
+        0  # the most characters that one rule has held back or remembered, and may parse in one go
+    )
     _ids_made: int = 0
 
     def note_opening(self, repeats: bool, word: str = "") -> None:
@@ -45,7 +49,10 @@ class Stream:
     def new_call_id(self) -> str:
         # The id returns to the server in the next turn, and Mistral's templates take only nine letters or digits.
         self._ids_made += 1
-        return "c" + hashlib.blake2s(f"{self.seed}/{self._ids_made}".encode(), digest_size=4).hexdigest()
+        return (
+            "c"
+            + hashlib.blake2s(f"{self.seed}/{self._ids_made}".encode(), digest_size=4).hexdigest()
+        )
 
     def closing_bodies(self, finish: Json, totals: Json) -> list[Json]:
         """Put usage, and the vendor fields beside it, where this request expects them."""
@@ -56,4 +63,6 @@ class Stream:
     @property
     def out_of_budget(self) -> bool:
         spent, budget = (self.usage or {}).get("completion_tokens"), self.request.max_tokens
-        return budget is not None and isinstance(spent, int) and spent >= budget * self.request.choices
+        return (
+            budget is not None and isinstance(spent, int) and spent >= budget * self.request.choices
+        )

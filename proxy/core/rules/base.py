@@ -45,7 +45,9 @@ class Rule(Documented):
 
     def __init__(self, stream: Stream, options: Any) -> None:
         self.stream = stream
-        self.retired = False  # set this once nothing is held or left to do, and the rule costs no more time
+        self.retired = (
+            False  # set this once nothing is held or left to do, and the rule costs no more time
+        )
 
     def feed(self, chunk: Chunk) -> list[Chunk]:
         """Return `[chunk]` to leave it alone, `[]` to hold or drop it, or what should stand in its place."""
@@ -71,4 +73,6 @@ class Rule(Documented):
     def check_held(self, characters: int) -> None:
         self.stream.note_held(characters)
         if characters > self.stream.limits.max_held_chars:
-            raise over_limit(f"the text held by rule {self.name}", self.stream.limits, "max_held_chars")
+            raise over_limit(
+                f"the text held by rule {self.name}", self.stream.limits, "max_held_chars"
+            )

@@ -21,7 +21,10 @@ _CATCH_UP_EVENTS = 256
 _CATCH_UP_CHARACTERS = 4096
 _BACKSLASH = ord("\\")
 _TEXT = b""  # the name of the slot that holds the text
-_TEXT_KEYS = {key.encode() for key in ("content", *REASONING_KEYS, "reasoning_text", "thinking", "text", "arguments")}
+_TEXT_KEYS = {
+    key.encode()
+    for key in ("content", *REASONING_KEYS, "reasoning_text", "thinking", "text", "arguments")
+}
 _IN_STRING = rb'[^"\\]*+(?:\\.[^"\\]*+)*+'
 _MEMBER = re.compile(rb'"(%b)"(?:\s*:\s*("%b"|\d++(?![.eE]))?)?' % (_IN_STRING, _IN_STRING))
 _SLOT_PATTERNS = {
@@ -44,7 +47,11 @@ class _Template:
         for member in _MEMBER.finditer(event):
             key, spelled = member.groups()
             if key in free:
-                if event.count(b'"%b"' % key) > 1 or not spelled or orjson.loads(spelled) != free[key]:
+                if (
+                    event.count(b'"%b"' % key) > 1
+                    or not spelled
+                    or orjson.loads(spelled) != free[key]
+                ):
                     raise ValueError(key)
                 self.slots.append((key, "padding" if spelled.startswith(b'"') else "number"))
             elif key in _TEXT_KEYS and spelled and orjson.loads(spelled) == text:
@@ -70,10 +77,15 @@ def _pattern(lengths: tuple[int, ...], kinds: tuple[str, ...]) -> re.Pattern[byt
     """Compiling is slow, so the pattern knows only the literals' lengths, and serves every stream of a server."""
     first_text = kinds.index("text")
     slots = [
-        rb"(\%d)" % (2 + 2 * first_text) if kind == "text" and position > first_text else _SLOT_PATTERNS[kind]
+        rb"(\%d)" % (2 + 2 * first_text)
+        if kind == "text" and position > first_text
+        else _SLOT_PATTERNS[kind]
         for position, kind in enumerate(kinds)
     ]
-    return re.compile(b"".join(b"(.{%d})%b" % pair for pair in zip(lengths, [*slots, b""], strict=True)), re.DOTALL)
+    return re.compile(
+        b"".join(b"(.{%d})%b" % pair for pair in zip(lengths, [*slots, b""], strict=True)),
+        re.DOTALL,
+    )
 
 
 @functools.lru_cache(maxsize=256)
@@ -83,17 +95,28 @@ def _any_of(patterns: tuple[re.Pattern[str], ...]) -> re.Pattern[str]:
 
 class FastPath:
     def __init__(
-        self, event: bytes, fed: Chunk, sent: Chunk, pipeline: Pipeline, triggers: list[re.Pattern[str]]
+        self,
+        event: bytes,
+        fed: Chunk,
+        sent: Chunk,
+        pipeline: Pipeline,
+        triggers: list[re.Pattern[str]],
     ) -> None:
         text = _only_text(sent)
-        free: dict[bytes, object] = {key.encode(): value for key, value in fed.body.items() if _is_free(key, value)}
+        free: dict[bytes, object] = {
+            key.encode(): value for key, value in fed.body.items() if _is_free(key, value)
+        }
         source, output = _Template(event, text, free), sent.encode()
-        self._match = _pattern(tuple(map(len, source.literals)), tuple(kind for _, kind in source.slots)).match
+        self._match = _pattern(
+            tuple(map(len, source.literals)), tuple(kind for _, kind in source.slots)
+        ).match
         self._literals = tuple(source.literals)
         self._input = source.filler(source)
         self._text_group = 2 + 2 * source.slots.index((_TEXT, "text"))
         self._output = None if output == event else _Template(output, text, free).filler(source)
-        self._is_rewritten = sent.raw is None  # then the text is spelled anew, as the full way would
+        self._is_rewritten = (
+            sent.raw is None
+        )  # then the text is spelled anew, as the full way would
         self._is_triggered = _any_of(tuple(triggers)).search
         self._pipeline = pipeline
         self._texts: list[str] = []
@@ -116,9 +139,13 @@ class FastPath:
         """Take events from `at` for as long as they fit. Return what to send for them, and where they end."""
         start = at
         made: list[bytes] = []
-        while (found := self._match(data, at)) and (groups := found.groups())[::2] == self._literals:
+        while (found := self._match(data, at)) and (groups := found.groups())[
+            ::2
+        ] == self._literals:
             spelled = groups[self._text_group - 1]
-            has_escapes = _BACKSLASH in spelled  # most tokens have none, and so need no JSON reader or writer
+            has_escapes = (
+                _BACKSLASH in spelled
+            )  # most tokens have none, and so need no JSON reader or writer
             try:
                 text = orjson.loads(spelled) if has_escapes else spelled[1:-1].decode()
             except ValueError:
@@ -150,21 +177,34 @@ class FastPath:
             self._characters = 0
             self._pipeline.catch_up(chunk)
 
-    def _fill(self, filler: tuple[bytes, list[int]], groups: tuple[bytes, ...], text: bytes | None) -> bytes:
+    def _fill(
+        self, filler: tuple[bytes, list[int]], groups: tuple[bytes, ...], text: bytes | None
+    ) -> bytes:
         form, wanted = filler
-        return form % tuple([text if text and group == self._text_group else groups[group - 1] for group in wanted])
+        return form % tuple(
+            [text if text and group == self._text_group else groups[group - 1] for group in wanted]
+        )
 
 
 def _is_free(key: str, value: object) -> bool:
     """Whether no rule minds this top-level member's value."""
     if key == "created":
         return type(value) is int and 0 < value < 10**15
-    return type(value) in (str, int) and key not in ENVELOPE_KEYS and not key.startswith("error") and key.isidentifier()
+    return (
+        type(value) in (str, int)
+        and key not in ENVELOPE_KEYS
+        and not key.startswith("error")
+        and key.isidentifier()
+    )
 
 
 def _only_text(chunk: Chunk) -> str:
     """The one text that is all of a chunk's payload. Raises ValueError if there is none."""
-    payload = [value for key, value in chunk.delta.items() if key in PAYLOAD_KEYS and is_payload(key, value)]
+    payload = [
+        value
+        for key, value in chunk.delta.items()
+        if key in PAYLOAD_KEYS and is_payload(key, value)
+    ]
     calls = as_list(chunk.delta.get("tool_calls"))
     if len(calls) == 1 and len(payload) == 1:
         payload = [as_object(as_object(calls[0]).get("function")).get("arguments")]

@@ -23,7 +23,9 @@ _MAY_CHANGE = ("model", "system_fingerprint", "service_tier")
 
 
 class Pipeline:
-    def __init__(self, stream: Stream, emit: Callable[[Chunk], None], observers: Sequence[Observer] = ()) -> None:
+    def __init__(
+        self, stream: Stream, emit: Callable[[Chunk], None], observers: Sequence[Observer] = ()
+    ) -> None:
         self.answer = Answer()
         self._stream = stream
         self._emit = emit
@@ -31,7 +33,9 @@ class Pipeline:
         self._selected: list[tuple[type[Rule], Options]] = []
         self._shared: dict[str, Rule] = {}
         self._envelope: Rule | None = None
-        self._chains: dict[int, list[Rule]] = {}  # by choice index; all have the same rules at the same positions
+        self._chains: dict[
+            int, list[Rule]
+        ] = {}  # by choice index; all have the same rules at the same positions
         self._envelope_seen: Json = {}
         self._finishes: dict[int, str] = {}
         self._taken: dict[str, int] = {}  # by rule: the chunks that went in and have not come out
@@ -77,7 +81,11 @@ class Pipeline:
     def judge(self, ending: Ending) -> Ending:
         for rule in self._shared.values():
             verdict = rule.judge(ending)
-            if verdict is End.DONE and ending is not End.DONE and self._chains.keys() - self._finishes.keys() - {-1}:
+            if (
+                verdict is End.DONE
+                and ending is not End.DONE
+                and self._chains.keys() - self._finishes.keys() - {-1}
+            ):
                 self._made.add(rule.name)  # it has called an unfinished answer whole
             ending = verdict
         return ending
@@ -86,7 +94,11 @@ class Pipeline:
         for position in range(len(self._selected)):
             for index, chain in tuple(self._chains.items()):
                 if not chain[position].retired and (chain[position].per_choice or not only_choices):
-                    self._flush(chain[position], position, None if failed else self._finishes.get(index, "stop"))
+                    self._flush(
+                        chain[position],
+                        position,
+                        None if failed else self._finishes.get(index, "stop"),
+                    )
 
     def repairs(self) -> Counter[str]:
         """For each rule, how many chunks did not come out as they went in."""
@@ -97,7 +109,11 @@ class Pipeline:
     def triggers(self, chunk: Chunk) -> list[re.Pattern[str]] | None:
         """`chunk` has just been fed. Another like it is treated alike, unless one of these is found in its text."""
         edits = dict(self._edits)
-        if not self._is_steady or self._chains.keys() - {-1} != {0} or any(len(made) != 1 for made in edits.values()):
+        if (
+            not self._is_steady
+            or self._chains.keys() - {-1} != {0}
+            or any(len(made) != 1 for made in edits.values())
+        ):
             return None
         patterns = []
         for rule in self._first_chain():
@@ -106,7 +122,11 @@ class Pipeline:
             elif rule in edits:
                 return None
             (chunk,) = edits.get(rule, [chunk])
-        return None if ALWAYS in patterns else [pattern for pattern in patterns if pattern is not NEVER]
+        return (
+            None
+            if ALWAYS in patterns
+            else [pattern for pattern in patterns if pattern is not NEVER]
+        )
 
     def catch_up(self, chunk: Chunk) -> None:
         """Tell the rules of text that has already been sent. The chunk stands for `weight` like the latest one."""
@@ -139,7 +159,9 @@ class Pipeline:
                     self._push(each, position)
                 return
         self.answer.add(chunk)
-        self._emit(with_client_names(chunk, names) if (names := self._stream.request.sent_names) else chunk)
+        self._emit(
+            with_client_names(chunk, names) if (names := self._stream.request.sent_names) else chunk
+        )
 
     def _flush(self, rule: Rule, position: int, finish: str | None) -> None:
         rule.retired = True
@@ -164,8 +186,13 @@ class Pipeline:
     def _new_chain(self, index: int) -> list[Rule]:
         if index >= max(MAX_CHOICES, self._stream.request.choices):
             raise Failure(f"the upstream sent a choice with index {index}", "bad_choice_index")
-        chain = [self._shared.get(kind.name) or kind(self._stream, options) for kind, options in self._selected]
+        chain = [
+            self._shared.get(kind.name) or kind(self._stream, options)
+            for kind, options in self._selected
+        ]
         for rule in chain:
-            rule.retired |= rule.per_choice and index < 0  # chunks without a choice are none of their business
+            rule.retired |= (
+                rule.per_choice and index < 0
+            )  # chunks without a choice are none of their business
         self._chains[index] = chain
         return chain

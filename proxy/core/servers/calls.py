@@ -19,10 +19,14 @@ class Call(NamedTuple):
 def first_call(api: Api, request: ChatRequest, for_ovai: bool = False) -> Call:
     """Raises a `Failure` with status 400 for a request that `api` cannot express."""
     if api == "ollama":
-        return Call("/api/chat", jsonio.write(ollama_request.translate(request, for_ovai), request.size))
+        return Call(
+            "/api/chat", jsonio.write(ollama_request.translate(request, for_ovai), request.size)
+        )
     if api == "llamacpp-raw":
         return Call(
-            "/apply-template", jsonio.write(llamacpp_raw.template_request(request), request.size), is_preparation=True
+            "/apply-template",
+            jsonio.write(llamacpp_raw.template_request(request), request.size),
+            is_preparation=True,
         )
     if api == "openai-unstreamed" and request.stream:
         body = {key: value for key, value in request.body.items() if key != "stream_options"}
@@ -39,4 +43,7 @@ def through_llama_swap(call: Call, model: str) -> Call | None:
 
 def raw_completion_call(request: ChatRequest, template_reply: bytes) -> Call:
     """The second of `llamacpp-raw`'s two calls."""
-    return Call("/v1/completions", jsonio.write(llamacpp_raw.completion_request(request, template_reply), request.size))
+    return Call(
+        "/v1/completions",
+        jsonio.write(llamacpp_raw.completion_request(request, template_reply), request.size),
+    )

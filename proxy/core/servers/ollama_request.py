@@ -11,7 +11,15 @@ from proxy.core.text.jsonio import Json, as_list, as_object, as_text
 
 _OPTIONS = (
     *("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty"),
-    *("top_k", "min_p", "typical_p", "repeat_penalty", "repeat_last_n", "num_ctx", "thinking_budget"),
+    *(
+        "top_k",
+        "min_p",
+        "typical_p",
+        "repeat_penalty",
+        "repeat_last_n",
+        "num_ctx",
+        "thinking_budget",
+    ),
 )
 _UNCHANGED = ("logprobs", "top_logprobs", "keep_alive", "format")
 _ROLES = {"developer": "system", "function": "tool"}
@@ -27,7 +35,9 @@ def translate(request: ChatRequest, for_ovai: bool) -> Json:
     tool_names: dict[str, str] = {}
     native = {
         "model": request.model,
-        "messages": [_message(message, tool_names, request) for message in as_list(body.get("messages"))],
+        "messages": [
+            _message(message, tool_names, request) for message in as_list(body.get("messages"))
+        ],
         "stream": request.stream,  # always stated, since the native default is true
         # Null is the one spelling of "the model's default" that is safe on both Ollama and OVAI.
         "think": None if for_ovai else think_setting(request),
@@ -50,13 +60,16 @@ def _suit_ovai(native: Json) -> None:
     for call in (call for message in native["messages"] for call in message.get("tool_calls", ())):
         arguments = call["function"]["arguments"]  # it takes only strings here
         call["function"]["arguments"] = {
-            key: value if isinstance(value, str) else jsonio.write_text(value) for key, value in arguments.items()
+            key: value if isinstance(value, str) else jsonio.write_text(value)
+            for key, value in arguments.items()
         }
 
 
 def think_setting(request: ChatRequest) -> Any:
     body = request.body
-    effort = as_text(as_object(body.get("reasoning")).get("effort")) or as_text(body.get("reasoning_effort"))
+    effort = as_text(as_object(body.get("reasoning")).get("effort")) or as_text(
+        body.get("reasoning_effort")
+    )
     return _THINK.get(effort, effort) if effort else body.get("think")
 
 
@@ -90,7 +103,10 @@ def _message(message: Any, tool_names: dict[str, str], request: ChatRequest) -> 
         tool_names |= {call["id"]: call["function"]["name"] for call in calls if "id" in call}
     if native["role"] == "tool":
         call_id = as_text(message.get("tool_call_id"))
-        links = {"tool_call_id": call_id, "tool_name": as_text(message.get("name")) or tool_names.get(call_id)}
+        links = {
+            "tool_call_id": call_id,
+            "tool_name": as_text(message.get("name")) or tool_names.get(call_id),
+        }
         native |= {key: value for key, value in links.items() if value}
     return native
 
@@ -99,7 +115,9 @@ def _content(content: Any, request: ChatRequest) -> tuple[str, list[str]]:
     if content is None or isinstance(content, str):
         return content or "", []
     if not isinstance(content, list):
-        raise bad_request("a message's 'content' must be a string or a list of parts", param="messages")
+        raise bad_request(
+            "a message's 'content' must be a string or a list of parts", param="messages"
+        )
     texts, images = [], []
     for part in content:
         part = {"type": "text", "text": part} if isinstance(part, str) else as_object(part)
@@ -111,8 +129,14 @@ def _content(content: Any, request: ChatRequest) -> tuple[str, list[str]]:
         elif kind == "image_url" and (image := _inline_image(part.get(kind))):
             images.append(image)
         elif kind not in request.dropped:
-            what = "a remote image ('image_url' must be a base64 data URI)" if kind == "image_url" else ""
-            raise cannot_express("ollama", kind[:40], what or f"a content part of type {kind[:40]!r}")
+            what = (
+                "a remote image ('image_url' must be a base64 data URI)"
+                if kind == "image_url"
+                else ""
+            )
+            raise cannot_express(
+                "ollama", kind[:40], what or f"a content part of type {kind[:40]!r}"
+            )
     return "\n".join(texts), images
 
 
@@ -128,6 +152,8 @@ def _tool_call(call: Json) -> Json:
     if isinstance(arguments, str):
         arguments = jsonio.read_object(arguments)
     if not isinstance(arguments, dict):
-        raise bad_request("the 'arguments' of a tool call in 'messages' are not a JSON object", param="messages")
+        raise bad_request(
+            "the 'arguments' of a tool call in 'messages' are not a JSON object", param="messages"
+        )
     native = {"function": {"name": as_text(function.get("name")), "arguments": arguments}}
     return {"id": call["id"], **native} if as_text(call.get("id")) else native

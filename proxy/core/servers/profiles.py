@@ -61,7 +61,9 @@ def is_lost_on_ovai(opening: Opening) -> bool:
     """Whether a reply of OVAI's /v1 is sure to be wrong. That route drops the calls from the conversation."""
     chunk, request = opening.chunk, opening.request
     opens_empty = request.stream and not chunk.has_payload and not chunk.finish
-    return request.has_calls or (opens_empty and not request.tools)  # with tools, a healthy stream opens so too
+    return request.has_calls or (
+        opens_empty and not request.tools
+    )  # with tools, a healthy stream opens so too
 
 
 def is_refused_by_ovai(failure: Failure, request: ChatRequest) -> bool:
@@ -75,12 +77,18 @@ def is_refused_by_ovai(failure: Failure, request: ChatRequest) -> bool:
 def _ovai(request: ChatRequest) -> Settings:
     if not (request.stream or request.has_calls or request.has_images):
         return Settings()
-    return Settings("ollama", {"final_replay": {"leftovers": True}, "split_content": {"every": True}}, for_ovai=True)
+    return Settings(
+        "ollama",
+        {"final_replay": {"leftovers": True}, "split_content": {"every": True}},
+        for_ovai=True,
+    )
 
 
 def _granite(request: ChatRequest) -> Settings:
     think_tags = {"keep": True} if request.body.get("reasoning_format") == "none" else True
-    return Settings("openai-unstreamed" if request.tools else "llamacpp-raw", {"think_tags": think_tags})
+    return Settings(
+        "openai-unstreamed" if request.tools else "llamacpp-raw", {"think_tags": think_tags}
+    )
 
 
 PROFILES = {
@@ -103,7 +111,9 @@ PROFILES = {
         _ovai,
         lambda opening: opening.chunk.is_from_ovai,
     ),
-    "granite": Profile("Goes around llama.cpp's Granite parser, so that the answer really streams.", _granite),
+    "granite": Profile(
+        "Goes around llama.cpp's Granite parser, so that the answer really streams.", _granite
+    ),
     "ollama": Profile("Asks through /api/chat.", lambda _: Settings("ollama")),
     "off": Profile(
         "Bytes pass through, unless you turn a rule or a mend on.",
@@ -124,21 +134,30 @@ class Policy:
     @cached_property
     def repairs_nothing(self) -> bool:
         has_rules = any(on is not False for on in self.rules.values())
-        return self.profile == "off" and self.api in (None, "openai") and not has_rules and not self.allowed_mends
+        return (
+            self.profile == "off"
+            and self.api in (None, "openai")
+            and not has_rules
+            and not self.allowed_mends
+        )
 
     @cached_property
     def allowed_mends(self) -> dict[str, bool | None]:
         """True from the first request, and None after a refusal."""
         if isinstance(self.mends, bool):
             return dict.fromkeys(MENDS if self.mends else ())
-        choices = {name: self.mends.get(name, False if self.profile == "off" else None) for name in MENDS}
+        choices = {
+            name: self.mends.get(name, False if self.profile == "off" else None) for name in MENDS
+        }
         return {name: choice for name, choice in choices.items() if choice is not False}
 
     def settings(self, request: ChatRequest, recognised: str | None = None) -> Settings:
         base = PROFILES[recognised or self.profile].settings(request)
         rules = dict(base.rules)
         for name, choice in self.rules.items():
-            rules[name] = choice is not False and (as_object(rules.get(name)) | as_object(choice) or True)
+            rules[name] = choice is not False and (
+                as_object(rules.get(name)) | as_object(choice) or True
+            )
         rules.setdefault("first_token_echo", self.profile == "auto" and {"learn": True})
         if rules.get("text_tool_calls") is False:
             rules.setdefault("harmony", {"calls": "never"})
@@ -150,7 +169,8 @@ def select_rules(choices: RuleChoices) -> dict[str, Options]:
     return {
         name: msgspec.convert(choice, rule.Options) if isinstance(choice, dict) else rule.Options()
         for name, rule in RULES.items()
-        if (choice := choices.get(name, rule.default and (rule.default_options or True))) is not False
+        if (choice := choices.get(name, rule.default and (rule.default_options or True)))
+        is not False
     }
 
 

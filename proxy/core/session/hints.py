@@ -31,7 +31,9 @@ _TRIED_ON_TEXT = {
 }
 _MENTION = re.compile(r"""(["'])</think>\1| </think>(?: [a-z]|[.,;:)])""")
 _SNOWBALL = re.compile(r"(.{1,30}?)(\1.{1,30}?)(\2.{1,30}?)\3", re.DOTALL)
-_CALL_OPENERS = Markers({each for form in FORMATS.values() for each in form.openers} - {*ORDINARY_OPENERS}).pattern
+_CALL_OPENERS = Markers(
+    {each for form in FORMATS.values() for each in form.openers} - {*ORDINARY_OPENERS}
+).pattern
 _MAX_OPENERS = 64
 _EDGE = 200
 _SHORTEST_REPLAY = 16
@@ -49,27 +51,48 @@ class Hint(NamedTuple):
     def flag(self) -> str:
         if not isinstance(self.choice, dict):
             return self.rule and f"--rule {self.rule}" + ("" if self.choice else "=false")
-        return " ".join(f"--rule {self.rule}.{key}={str(value).lower()}" for key, value in self.choice.items())
+        return " ".join(
+            f"--rule {self.rule}.{key}={str(value).lower()}" for key, value in self.choice.items()
+        )
 
     @property
     def table(self) -> str:
         """Where `config_line` goes."""
-        return f"the table per_model.{jsonio.write_text(self.glob)}" if self.glob else "the upstream's table"
+        return (
+            f"the table per_model.{jsonio.write_text(self.glob)}"
+            if self.glob
+            else "the upstream's table"
+        )
 
     @property
     def config_line(self) -> str:
-        options = ", ".join(f"{key} = {jsonio.write_text(value)}" for key, value in as_object(self.choice).items())
-        line = f"rules.{self.rule} = " + (f"{{ {options} }}" if options else jsonio.write_text(self.choice))
-        scope = f"per_model.{jsonio.write_text(glob.escape(self.model))}." if self.model and not self.glob else ""
+        options = ", ".join(
+            f"{key} = {jsonio.write_text(value)}" for key, value in as_object(self.choice).items()
+        )
+        line = f"rules.{self.rule} = " + (
+            f"{{ {options} }}" if options else jsonio.write_text(self.choice)
+        )
+        scope = (
+            f"per_model.{jsonio.write_text(glob.escape(self.model))}."
+            if self.model and not self.glob
+            else ""
+        )
         return self.rule and scope + line
 
     def __str__(self) -> str:
-        cure = f"; the cure is {self.flag} (for every model), or in {self.table}: {self.config_line}"
+        cure = (
+            f"; the cure is {self.flag} (for every model), or in {self.table}: {self.config_line}"
+        )
         return f"model {self.model!r} {self.symptom}{cure if self.rule else ''}"
 
 
 def find_hints(
-    answer: Answer, stream: Stream, on: Mapping[str, Options], chosen: RuleChoices, finish: str, ending: Ending
+    answer: Answer,
+    stream: Stream,
+    on: Mapping[str, Options],
+    chosen: RuleChoices,
+    finish: str,
+    ending: Ending,
 ) -> tuple[Hint, ...]:
     """`on` are the rules that ran. One that the user has `chosen`, either way, gets no hint."""
     if isinstance(ending, Failure):
@@ -79,13 +102,18 @@ def find_hints(
     content = str(answer.content)
     if not content.strip() and not answer.has_other_payload:
         return tuple(_about_blank(answer, stream, on, finish))
-    hintable = {name for name in RULES.keys() - chosen.keys() if name not in on or name == "text_tool_calls"}
+    hintable = {
+        name for name in RULES.keys() - chosen.keys() if name not in on or name == "text_tool_calls"
+    }
     if getattr(on.get("reasoning_field"), "name", "") == "content":  # the block is the proxy's own
         hintable -= {"think_tags", "stop_strings"}
-    elif chosen.get("think_tags") is not False and "starts_inside" not in as_object(chosen.get("think_tags")):
+    elif chosen.get("think_tags") is not False and "starts_inside" not in as_object(
+        chosen.get("think_tags")
+    ):
         hintable.add("starts_inside")
     return tuple(
-        Hint(name, symptom, name, choice) for name, symptom, choice in _about_text(answer, content, stream, hintable)
+        Hint(name, symptom, name, choice)
+        for name, symptom, choice in _about_text(answer, content, stream, hintable)
     )
 
 
@@ -100,7 +128,11 @@ def _about_text(
         "text_tool_calls": content if 0 < len(openers) <= _MAX_OPENERS else "",
     }
     for name, symptom in _TRIED_ON_TEXT.items():
-        if texts[name] and name in hintable and _changes(name, stream, _chunk({"content": texts[name]})):
+        if (
+            texts[name]
+            and name in hintable
+            and _changes(name, stream, _chunk({"content": texts[name]}))
+        ):
             yield name, symptom, True
         elif (
             name == "think_tags"
@@ -108,10 +140,16 @@ def _about_text(
             and not answer.has_reasoning
             and _closes_unopened_block(content)
         ):
-            yield name, "has its reasoning in the answer, up to a closing tag", {"starts_inside": True}
+            yield (
+                name,
+                "has its reasoning in the answer, up to a closing tag",
+                {"starts_inside": True},
+            )
     if "cumulative_content" in hintable and _snowballs(content):
         yield "cumulative_content", "restates all of its text in each delta", True
-    is_replayed = len(answer.closing_delta) >= _SHORTEST_REPLAY and content == answer.closing_delta * 2
+    is_replayed = (
+        len(answer.closing_delta) >= _SHORTEST_REPLAY and content == answer.closing_delta * 2
+    )
     if "final_replay" in hintable and is_replayed:
         yield "final_replay", "sends its whole answer again at the end", True
     calls = [
@@ -119,23 +157,44 @@ def _about_text(
         for position, (index, name) in enumerate(answer.names.items())
         if re.search(r'"\s*[\[{]', arguments := "".join(answer.arguments[index]))
     ]
-    if "argument_types" in hintable and calls and _changes("argument_types", stream, _chunk({"tool_calls": calls})):
+    if (
+        "argument_types" in hintable
+        and calls
+        and _changes("argument_types", stream, _chunk({"tool_calls": calls}))
+    ):
         yield "argument_types", "sends an array or object in a call's arguments as a string", True
 
 
-def _about_blank(answer: Answer, stream: Stream, on: Mapping[str, Options], finish: str) -> Iterator[Hint]:
+def _about_blank(
+    answer: Answer, stream: Stream, on: Mapping[str, Options], finish: str
+) -> Iterator[Hint]:
     tokens = (stream.usage or {}).get("completion_tokens")
-    if finish == "content_filter" or not (answer.has_reasoning or (isinstance(tokens, int) and tokens > 1)):
+    if finish == "content_filter" or not (
+        answer.has_reasoning or (isinstance(tokens, int) and tokens > 1)
+    ):
         return
     if finish == "length":
-        yield Hint(BLANK, "reached its token limit before any answer; raise the client's max_tokens, or the context")
+        yield Hint(
+            BLANK,
+            "reached its token limit before any answer; raise the client's max_tokens, or the context",
+        )
     elif not answer.has_reasoning:
-        yield Hint(BLANK, "generated tokens, yet its answer is blank; ssefix doctor may find out why")
+        yield Hint(
+            BLANK, "generated tokens, yet its answer is blank; ssefix doctor may find out why"
+        )
     elif getattr(on.get("think_tags"), "starts_inside", False):
-        yield Hint(BLANK, "has a blank answer, since it never closed the block of starts_inside", "think_tags", False)
+        yield Hint(
+            BLANK,
+            "has a blank answer, since it never closed the block of starts_inside",
+            "think_tags",
+            False,
+        )
     else:
         yield Hint(
-            BLANK, "has a blank answer, and all of its text is reasoning", "reasoning_field", {"name": "content"}
+            BLANK,
+            "has a blank answer, and all of its text is reasoning",
+            "reasoning_field",
+            {"name": "content"},
         )
 
 
@@ -146,7 +205,11 @@ def _snowballs(content: str) -> bool:
 
 def _closes_unopened_block(content: str) -> bool:
     thought, closer, _ = content.partition("</think>")
-    if not (closer and thought.strip()) or "<think>" in thought or _MENTION.match(content, len(thought) - 1):
+    if (
+        not (closer and thought.strip())
+        or "<think>" in thought
+        or _MENTION.match(content, len(thought) - 1)
+    ):
         return False
     (quoting := Quoting()).feed(thought)
     return not quoting.is_in_code

@@ -35,11 +35,15 @@ class Learnt:
     doubles_first_token: bool | None = None
     doubled_word: str = ""  # by the latest answer of a model that counts as healthy
     mends: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each with its details
-    trusted_mends: tuple[str, ...] = ()  # only in a replay: those that ran ahead when it was recorded
+    trusted_mends: tuple[
+        str, ...
+    ] = ()  # only in a replay: those that ran ahead when it was recorded
 
     def after_opening(self, repeats: bool, word: str) -> "Learnt":
         """`word` is what an answer's first two deltas repeat, if that is evidence of the fault."""
-        is_evidence = word and (self.doubles_first_token is not False or self.doubled_word not in ("", word))
+        is_evidence = word and (
+            self.doubles_first_token is not False or self.doubled_word not in ("", word)
+        )
         if is_evidence:
             return replace(self, doubles_first_token=True, doubled_word="")
         verdict = self.doubles_first_token if repeats else False
@@ -91,7 +95,9 @@ class Memory:
             for name, value in facts.items():
                 notes.facts[name] = _Fact(value, until)
 
-    def note_mends(self, upstream: str, model: str, until: float, mends: Mapping[str, tuple[str, ...]]) -> None:
+    def note_mends(
+        self, upstream: str, model: str, until: float, mends: Mapping[str, tuple[str, ...]]
+    ) -> None:
         news = [_Lesson(name, ()) for name, details in mends.items() if not details]
         news += [_Lesson(name, (detail,)) for name, details in mends.items() for detail in details]
         with self._lock:

@@ -67,7 +67,9 @@ class Report:
     def note_ending(self, ending: Ending) -> None:
         self.ending, self.outcome = ending, "ok"
         if isinstance(ending, Failure):
-            self.outcome = _OUTCOMES.get(str(ending.code), "upstream_error") if self.upstream else "refused"
+            self.outcome = (
+                _OUTCOMES.get(str(ending.code), "upstream_error") if self.upstream else "refused"
+            )
 
 
 class Observer:

@@ -52,7 +52,9 @@ class Pacer:
         self._size += _weight(item)
         if isinstance(item, Lump) and not item.options.every:
             self._latest[item.index] = item
-        is_call = isinstance(item, Chunk) and (item.delta.get("tool_calls") or item.delta.get("function_call"))
+        is_call = isinstance(item, Chunk) and (
+            item.delta.get("tool_calls") or item.delta.get("function_call")
+        )
         if is_call or self._size > _MAX_BACKLOG_CHARS:  # behind a call, an agent is waiting to act
             self.stop_pacing()
 
@@ -69,7 +71,9 @@ class Pacer:
         self._lump, self._pieces = lump, deque(lump.split(tokens))
         self._piece_time = max(now, self._piece_time) if is_paced else 0
         left = arrived + _SHARE_OF_LAG * lump.options.max_lag_ms / 1000 - self._piece_time
-        self._piece_seconds = min(_PIECE_SECONDS, max(left, 0) / len(self._pieces)) if is_paced else 0
+        self._piece_seconds = (
+            min(_PIECE_SECONDS, max(left, 0) / len(self._pieces)) if is_paced else 0
+        )
 
     def due(self, now: float) -> list[Output]:
         output: list[Output] = []
@@ -93,7 +97,9 @@ class Pacer:
         """More content has come, so the server is streaming, and pacing would only delay it."""
         lump = self._latest.pop(index, None)
         if lump is self._lump and self._pieces:
-            rest = self._pieces[0].with_delta(content="".join(piece.content for piece in self._pieces))
+            rest = self._pieces[0].with_delta(
+                content="".join(piece.content for piece in self._pieces)
+            )
             self._pieces, self._piece_time, self._piece_seconds = deque([rest]), 0, 0
         elif lump and lump is not self._lump and not lump.pieces:
             self._whole.add(lump)
@@ -106,5 +112,11 @@ class Pacer:
 
 
 def _weight(item: Output) -> int:
-    text = item if isinstance(item, bytes) else item.raw or item.content if isinstance(item, Chunk) else item.text
+    text = (
+        item
+        if isinstance(item, bytes)
+        else item.raw or item.content
+        if isinstance(item, Chunk)
+        else item.text
+    )
     return _EVENT_WEIGHT + len(text)

@@ -44,7 +44,9 @@ class Repair:
         self.ending: Ending | None = None
         self.fast_path: FastPath | None = None
         self._reader = Reader(self.stream)
-        self._only_notes = True  # so far at most a gateway's reasoning, such as llama-swap's on loading the model
+        self._only_notes = (
+            True  # so far at most a gateway's reasoning, such as llama-swap's on loading the model
+        )
         self._saw_done = False
         self._misses = 0  # events that have taken the full way since the fast path last took one
         self._start_rules()
@@ -80,7 +82,11 @@ class Repair:
     @property
     def is_untouched(self) -> bool:
         """Whether the reply was one whole completion that needed no repair."""
-        return self._reader.form == "completion" and not self.repairs and not self.stream.request.sent_names
+        return (
+            self._reader.form == "completion"
+            and not self.repairs
+            and not self.stream.request.sent_names
+        )
 
     def feed(self, data: bytes, may_skip: bool) -> None:
         """With `may_skip`, events may skip the rules, and come out as bytes."""
@@ -95,13 +101,25 @@ class Repair:
             self._leave_fast_path()
             boundary = _EVENT_END.search(data, at) if may_skip else None
             end = boundary.end() if boundary else len(data)
-            event, at, count, faults = data[at:end], end, len(self._output), self._reader.framing_faults
+            event, at, count, faults = (
+                data[at:end],
+                end,
+                len(self._output),
+                self._reader.framing_faults,
+            )
             is_alone = boundary and self._reader.framer.is_between_events
             items = self._reader.feed(event)
             self._handle(items)
             made = self._output[count:]
-            may_skip = may_skip and Lump not in map(type, made)  # what follows a lump waits behind it
-            if may_skip and is_alone and not self._is_over and self._reader.framing_faults == faults:
+            may_skip = may_skip and Lump not in map(
+                type, made
+            )  # what follows a lump waits behind it
+            if (
+                may_skip
+                and is_alone
+                and not self._is_over
+                and self._reader.framing_faults == faults
+            ):
                 self._learn(event, items, made)
 
     def end(self, failure: Failure | None) -> None:
@@ -112,7 +130,9 @@ class Repair:
         """Release what the rules hold, and say how the answer ends after all."""
         self._leave_fast_path()
         if isinstance(ending, Failure) and ending.code == "stream_cut" and self._reader.stray_text:
-            ending = replace(ending, message=f"{ending}. It said: {self._reader.stray_text}", quotes=True)
+            ending = replace(
+                ending, message=f"{ending}. It said: {self._reader.stray_text}", quotes=True
+            )
         try:
             self._pipeline.flush(failed=isinstance(ending, Failure))
         except Exception as error:
@@ -123,8 +143,18 @@ class Repair:
         attempt = self._retry.attempt
         if attempt.policy.profile == "off" or self.opening is None:
             return ()
-        found = find_hints(self._pipeline.answer, self.stream, self._selection, attempt.policy.rules, finish, ending)
-        return tuple(hint._replace(model=self.stream.request.model[:200], glob=attempt.target.glob) for hint in found)
+        found = find_hints(
+            self._pipeline.answer,
+            self.stream,
+            self._selection,
+            attempt.policy.rules,
+            finish,
+            ending,
+        )
+        return tuple(
+            hint._replace(model=self.stream.request.model[:200], glob=attempt.target.glob)
+            for hint in found
+        )
 
     def take(self) -> list[Output]:
         output = self._output.copy()
@@ -140,11 +170,18 @@ class Repair:
         self._pipeline.start(self._selection)
 
     def _learn(self, event: bytes, items: list[Item], made: list[Output]) -> None:
-        if len(items) != 1 or len(made) != 1 or self._saw_done or not self._reader.framer.is_between_events:
+        if (
+            len(items) != 1
+            or len(made) != 1
+            or self._saw_done
+            or not self._reader.framer.is_between_events
+        ):
             return
         if isinstance(items[0], Chunk) and isinstance(made[0], Chunk) and made[0].has_payload:
             self._misses += 1
-            if self._misses.bit_count() == 1:  # ever more seldom, in a stream whose events are never alike
+            if (
+                self._misses.bit_count() == 1
+            ):  # ever more seldom, in a stream whose events are never alike
                 self.fast_path = FastPath.after(event, items[0], made[0], self._pipeline)
 
     def _leave_fast_path(self) -> None:
@@ -168,7 +205,9 @@ class Repair:
                     self._judge(End.DONE)
                 else:
                     # Half an event is only the symptom, if the connection's own failure is known.
-                    self._judge(cause if cause and isinstance(item, Failure) and item.broke_off else item)
+                    self._judge(
+                        cause if cause and isinstance(item, Failure) and item.broke_off else item
+                    )
         except Exception as error:
             self._retry.give_up()
             self.ending = _as_failure(error)
@@ -182,8 +221,12 @@ class Repair:
                 self._judge(End.DONE)
             return
         if self._only_notes and chunk.choice is not None:
-            self._only_notes = not chunk.body.get("id") and chunk.delta.keys() == {"reasoning_content"}
-            if self.opening and chunk.body.get("id"):  # the model's own stream begins, so the rules do
+            self._only_notes = not chunk.body.get("id") and chunk.delta.keys() == {
+                "reasoning_content"
+            }
+            if self.opening and chunk.body.get(
+                "id"
+            ):  # the model's own stream begins, so the rules do
                 self.opening = None
                 self._start_rules()
         if self.opening is None and chunk.choice is not None:

@@ -24,7 +24,9 @@ from proxy.core.session.observe import Report
 _RECOVERIES_IN_A_ROW = 2
 _KEEP_ROUTE_SECONDS = 600
 _DOUBLES = "sends its first token twice, so the copy is dropped; rules.first_token_echo = true or false settles it"
-_NO_LONGER_DOUBLES = "has answered without doubling its first token, so first_token_echo drops nothing for it"
+_NO_LONGER_DOUBLES = (
+    "has answered without doubling its first token, so first_token_echo drops nothing for it"
+)
 
 
 class Progress(enum.IntEnum):
@@ -50,7 +52,13 @@ class Attempt:
 
 class Retry:
     def __init__(
-        self, request: ChatRequest, targets: Sequence[Target], memory: Memory, limits: Limits, seed: str, created: int
+        self,
+        request: ChatRequest,
+        targets: Sequence[Target],
+        memory: Memory,
+        limits: Limits,
+        seed: str,
+        created: int,
     ) -> None:
         """`targets` are the upstream that the model routes to, and then its fallbacks."""
         self.request = request
@@ -61,7 +69,9 @@ class Retry:
         self._learnt = Learnt()
         self._mender: Mender
         self._planned: Attempt | None = None
-        self._alternatives: list[Settings] = []  # to try in turn, should the upstream not serve the present route
+        self._alternatives: list[
+            Settings
+        ] = []  # to try in turn, should the upstream not serve the present route
         self._recognised: str | None = None
         self._recoveries = 0  # from an empty stream
         self._may_recover = self._may_mend = True
@@ -86,11 +96,17 @@ class Retry:
 
     def after_preparation(self, body: bytes) -> None:
         self._refusal = None
-        self._planned = replace(self.attempt, call=calls.raw_completion_call(self._mender.request, body))
+        self._planned = replace(
+            self.attempt, call=calls.raw_completion_call(self._mender.request, body)
+        )
 
     def after_opening(self, opening: Opening) -> None:
         """The reply's first chunk with a choice may show the server, and so change the rules or the route."""
-        if self._alternatives and self.attempt.settings.api == "ollama" and opening.form != "ollama":
+        if (
+            self._alternatives
+            and self.attempt.settings.api == "ollama"
+            and opening.form != "ollama"
+        ):
             self._plan(*self._alternatives)
             return
         self._alternatives, self._fallbacks, self._refusal = [], [], None
@@ -105,9 +121,13 @@ class Retry:
         if is_lost and (not request.has_calls or self._can_ask(settings)):
             self._recover(settings, replace(settings, api="openai-unstreamed"))
         else:
-            self.attempt = replace(self.attempt, settings=replace(settings, api=self.attempt.settings.api))
+            self.attempt = replace(
+                self.attempt, settings=replace(settings, api=self.attempt.settings.api)
+            )
 
-    def after_ending(self, ending: Ending, opening: Opening | None, progress: Progress) -> Ending | None:
+    def after_ending(
+        self, ending: Ending, opening: Opening | None, progress: Progress
+    ) -> Ending | None:
         """How the answer ends, or None if there is another attempt."""
         if isinstance(ending, Failure):
             if progress < Progress.ANSWERING and self._mend(ending):
@@ -122,7 +142,11 @@ class Retry:
                 return None
             elif opening is None and self._may_recover:
                 self._go_around(ending)
-        elif ending is End.EMPTY and opening and (routes := self._routes_around_empty_stream(opening)):
+        elif (
+            ending is End.EMPTY
+            and opening
+            and (routes := self._routes_around_empty_stream(opening))
+        ):
             self._recover(*routes)
         return None if self.has_next else ending
 
@@ -149,11 +173,21 @@ class Retry:
             if self._memory.is_news(target.name, found.name + found.flag, model):
                 yield f"hint for {target}: {found}"
         hints = []
-        if report.profile == "llamacpp" and report.repairs["tag_fragment"] and report.repairs["split_content"]:
+        if (
+            report.profile == "llamacpp"
+            and report.repairs["tag_fragment"]
+            and report.repairs["split_content"]
+        ):
             cure = 'profile = "granite" makes the answer stream as it is generated'
             hints.append(f"has llama.cpp's Granite parser bug, which holds the answer back; {cure}")
-        if attempt.settings.for_ovai and report.api == "ollama" and think_setting(attempt.stream.request) is not None:
-            hints.append("is asked with think: null to get any text, so reasoning_effort has no effect")
+        if (
+            attempt.settings.for_ovai
+            and report.api == "ollama"
+            and think_setting(attempt.stream.request) is not None
+        ):
+            hints.append(
+                "is asked with think: null to get any text, so reasoning_effort has no effect"
+            )
         yield from (f"{target} {hint}" for hint in hints if self._memory.is_news(target.name, hint))
 
     def _plan_first(self, now: float) -> None:
@@ -161,7 +195,9 @@ class Retry:
         request = self.request.rewritten(target.rewrite, target.real_name(self.request.model))
         self._learnt = self._memory.recall(target.name, request.model, now)
         self._stream = Stream(request, self._limits, self._seed, self._created, self._learnt)
-        self._mender = Mender(request, target.policy.allowed_mends, self._learnt.mends, self._learnt.trusted_mends)
+        self._mender = Mender(
+            request, target.policy.allowed_mends, self._learnt.mends, self._learnt.trusted_mends
+        )
         route = self._learnt.route
         route = route if route and (request.stream or route.profile) else None
         self._recognised = route.profile if route else None
@@ -189,7 +225,13 @@ class Retry:
             if (names := self._mender.sent_names) != self._stream.request.sent_names:
                 self._stream.request = self._stream.request.with_sent_names(names)
             self._planned = Attempt(
-                self.target, self._stream, self._learnt, settings, call, self._mender.request, self._mender.applied
+                self.target,
+                self._stream,
+                self._learnt,
+                settings,
+                call,
+                self._mender.request,
+                self._mender.applied,
             )
             self._alternatives = list(alternatives)
 
@@ -204,15 +246,23 @@ class Retry:
         if not self._may_mend or not self._mender.hear(refusal):
             return False
         self._plan(self.attempt.settings, *self._alternatives)
-        if self._planned and self._planned.call == self.attempt.call:  # the API's own translation had done as much
+        if (
+            self._planned and self._planned.call == self.attempt.call
+        ):  # the API's own translation had done as much
             self._planned = None
         return self.has_next
 
     def _go_around(self, refusal: Failure) -> None:
         attempt, policy, request = self.attempt, self.target.policy, self.attempt.stream.request
-        if refusal.status == 404 and (call := calls.through_llama_swap(attempt.call, request.model)):
+        if refusal.status == 404 and (
+            call := calls.through_llama_swap(attempt.call, request.model)
+        ):
             self._planned, self._refusal = replace(attempt, call=call), refusal
-        elif policy.profile in ("auto", "ovai") and policy.api is None and attempt.settings.api == "openai":
+        elif (
+            policy.profile in ("auto", "ovai")
+            and policy.api is None
+            and attempt.settings.api == "openai"
+        ):
             native = replace(policy.settings(request, "ovai"), api="ollama", for_ovai=True)
             if profiles.is_refused_by_ovai(refusal, request) and self._can_ask(native):
                 self._recognised, self._refusal = "ovai", refusal
@@ -227,14 +277,22 @@ class Retry:
         if settings.api == "openai-unstreamed" or not self._may_recover:
             return []
         unstreamed = replace(settings, api="openai-unstreamed")
-        if settings.api != "openai" or opening.server.startswith("llama.cpp"):  # its /api/chat is the same route
+        if settings.api != "openai" or opening.server.startswith(
+            "llama.cpp"
+        ):  # its /api/chat is the same route
             return [unstreamed]
         return [replace(settings, api="ollama", for_ovai=opening.chunk.is_from_ovai), unstreamed]
 
     def _learn_route(self, now: float) -> Iterator[str]:
-        target, settings, model = self.attempt.target, self.attempt.settings, self.attempt.stream.request.model
+        target, settings, model = (
+            self.attempt.target,
+            self.attempt.settings,
+            self.attempt.stream.request.model,
+        )
         known = self._memory.recall(target.name, model, now)
-        needs_native_route = self._recoveries if settings.api == "ollama" else self.attempt.stream.request.tools
+        needs_native_route = (
+            self._recoveries if settings.api == "ollama" else self.attempt.stream.request.tools
+        )
         if self._recognised == "ovai" and needs_native_route and not self._learnt.route:
             self._memory.note(target.name, model, now + KEEP_SECONDS, route=Route(profile="ovai"))
             hint = 'is OVAI, whose /v1 loses text and calls; profile = "ovai" saves the first try'
@@ -247,10 +305,14 @@ class Retry:
             if failed or (known.recoveries and not self._learnt.route):
                 self._memory.note(target.name, model, now + KEEP_SECONDS, route=None, recoveries=0)
         elif known.recoveries + 1 < _RECOVERIES_IN_A_ROW:
-            self._memory.note(target.name, model, now + KEEP_SECONDS, recoveries=known.recoveries + 1)
+            self._memory.note(
+                target.name, model, now + KEEP_SECONDS, recoveries=known.recoveries + 1
+            )
         else:
             route = Route(api=settings.api, unset_think=settings.for_ovai)
-            self._memory.note(target.name, model, now + _KEEP_ROUTE_SECONDS, route=route, recoveries=0)
+            self._memory.note(
+                target.name, model, now + _KEEP_ROUTE_SECONDS, route=route, recoveries=0
+            )
             setting = 'profile = "ovai"' if settings.for_ovai else f'api = "{settings.api}"'
             yield (
                 f"{target} streamed nothing twice in a row for model {model[:200]!r}, so that goes through"
@@ -293,7 +355,9 @@ class PassThrough(Retry):
     """For a request that is not a chat request: it is asked once, and its reply is not repaired."""
 
     def __init__(self, target: Target, limits: Limits) -> None:
-        unrepaired = Target(target.name, target.address, Policy("off"), target.idle_timeout_seconds, target.secrets)
+        unrepaired = Target(
+            target.name, target.address, Policy("off"), target.idle_timeout_seconds, target.secrets
+        )
         super().__init__(ChatRequest({}), [unrepaired], Memory(), limits, "", 0)
 
     def finish(self, report: Report, now: float) -> Iterator[str]:

@@ -100,7 +100,9 @@ class Skipped(Struct, gc=False):
 
 
 class Heartbeats(NamedTuple):
-    first: float = math.inf  # while no upstream has accepted the request, since a heartbeat commits to status 200
+    first: float = (
+        math.inf
+    )  # while no upstream has accepted the request, since a heartbeat commits to status 200
     later: float = math.inf
 
 
@@ -116,16 +118,27 @@ class Session:
         self.state = State.NEW
         self.deadline = math.inf  # may be early, since a token on the fast path does not move it
         self.has_responded = False
-        self._retry, self._encoder, self._report, self._observers = retry, encoder, report, observers
+        self._retry, self._encoder, self._report, self._observers = (
+            retry,
+            encoder,
+            report,
+            observers,
+        )
         self._heartbeats, self._heartbeat_seconds = heartbeats, heartbeats.first
         self._repair: Repair
-        self._body_observers = [each for each in observers if type(each).received is not Observer.received]
-        self._fast_path: Callable[[bytes], tuple[bytes, int]] | None = None  # what to send, and how much that takes
+        self._body_observers = [
+            each for each in observers if type(each).received is not Observer.received
+        ]
+        self._fast_path: Callable[[bytes], tuple[bytes, int]] | None = (
+            None  # what to send, and how much that takes
+        )
         self._pacer = Pacer()
         self._events: list[Event] = []
         self._now = self._heard_at = self._sent_at = 0.0
         self._status, self._content_type = 0, ""
-        self._body = bytearray()  # of a reply that is buffered, or that an unstreamed request may get as it came
+        self._body = (
+            bytearray()
+        )  # of a reply that is buffered, or that an unstreamed request may get as it came
         self._backlog = 0  # bytes of the reply since the client last got all that there was
         self._ending: Ending = End.DONE
 
@@ -202,7 +215,9 @@ class Session:
         for observer in self._body_observers:
             observer.received(data, now)
 
-    def _step(self, expected: tuple[State, ...], now: float, action: Callable[..., None], *given: Any) -> list[Event]:
+    def _step(
+        self, expected: tuple[State, ...], now: float, action: Callable[..., None], *given: Any
+    ) -> list[Event]:
         if self.state not in expected:
             raise IllegalMove(f"this input is not expected while {self.state.name}")
         self._now = now
@@ -213,7 +228,9 @@ class Session:
             raise
         except Exception as error:
             self._fail(error)
-        self.deadline = min(self._pacer.next_time, self._heartbeat_time(), self._heard_at + self._read_timeout())
+        self.deadline = min(
+            self._pacer.next_time, self._heartbeat_time(), self._heard_at + self._read_timeout()
+        )
         if self.state is State.ENDING:
             self.deadline = now
         self._fast_path = self._find_fast_path()
@@ -260,10 +277,22 @@ class Session:
         for observer in self._observers:
             observer.replied(status, headers, self._now)
         attempt = self._retry.attempt
-        self._heard_at, self._status, self._content_type = self._now, status, headers.get("content-type", "text/plain")
-        if status in errors.UNAVAILABLE and self._retry.has_fallback and self._repair.progress is Progress.NONE:
+        self._heard_at, self._status, self._content_type = (
+            self._now,
+            status,
+            headers.get("content-type", "text/plain"),
+        )
+        if (
+            status in errors.UNAVAILABLE
+            and self._retry.has_fallback
+            and self._repair.progress is Progress.NONE
+        ):
             self._end_reply(errors.from_response(status, b""))
-        elif self._is_verbatim and not self._repair.needs_chunks and not self._must_read_error(status):
+        elif (
+            self._is_verbatim
+            and not self._repair.needs_chunks
+            and not self._must_read_error(status)
+        ):
             self._move(State.PASSING)
             self._report.is_unrepaired |= bool(self._retry.request.body) and status < 300
             self._respond(Respond(status, None))
@@ -289,7 +318,9 @@ class Session:
         attempt = self._retry.attempt
         self._backlog += len(data)
         limit = MAX_ERROR_BYTES if self._status >= 400 else attempt.stream.limits.max_event_bytes
-        if len(self._body) <= limit and (self.state is State.BUFFERING or not self._encoder.is_streamed):
+        if len(self._body) <= limit and (
+            self.state is State.BUFFERING or not self._encoder.is_streamed
+        ):
             self._body += data
         if self.state is State.REPAIRING:
             self._repair.feed(data, may_skip=self._encoder.is_streamed and self._pacer.is_idle)
@@ -300,7 +331,9 @@ class Session:
     def _end_reply(self, failure: Failure | None) -> None:
         attempt = self._retry.attempt
         if self.state is State.BUFFERING and self._status >= 400:
-            failure = errors.from_error_reply(attempt.target, attempt.call.path, self._status, bytes(self._body))
+            failure = errors.from_error_reply(
+                attempt.target, attempt.call.path, self._status, bytes(self._body)
+            )
         elif self.state is State.BUFFERING and failure is None:
             try:
                 self._retry.after_preparation(bytes(self._body))
@@ -314,7 +347,9 @@ class Session:
             observer.reply_ended(failure, self._now)
         if self.state is State.PASSING:
             self._finish(failure or End.DONE, None if failure else b"")
-            self._report.outcome = "upstream_error" if self._status >= 400 and not failure else self._report.outcome
+            self._report.outcome = (
+                "upstream_error" if self._status >= 400 and not failure else self._report.outcome
+            )
         else:
             self._repair.end(failure)
             self._conclude()
@@ -325,13 +360,17 @@ class Session:
             self._ask()
         elif ending := self._repair.ending:
             failed = self._retry.attempt.target
-            if final := self._retry.after_ending(ending, self._repair.opening, self._repair.progress):
+            if final := self._retry.after_ending(
+                ending, self._repair.opening, self._repair.progress
+            ):
                 self._close(final)
                 return
             if isinstance(ending, Failure) and self._retry.target is not failed:
                 self._report.failed_upstreams += (failed.name,)
                 for observer in self._observers:
-                    observer.fell_back(failed, self._retry.target, failed.secrets.mask_failure(ending))
+                    observer.fell_back(
+                        failed, self._retry.target, failed.secrets.mask_failure(ending)
+                    )
             self._ask()
 
     def _close(self, ending: Ending) -> None:
@@ -341,7 +380,10 @@ class Session:
     def _abort(self, failure: Failure) -> None:
         self._retry.give_up()
         if self.state not in AFTER_THE_REPLY:
-            self._status, self._body = 0, bytearray()  # the abort is the cause, whatever was being read
+            self._status, self._body = (
+                0,
+                bytearray(),
+            )  # the abort is the cause, whatever was being read
             self._end_reply(failure)
         self._pacer.stop_pacing()
 
@@ -387,7 +429,9 @@ class Session:
             self._send(self._encoder.encode(due))
         if self._pacer.is_idle and self.state is State.PACING:
             self._move(State.ENDING)
-            if self.load < HEAVY:  # else it is a step of its own, which the caller knows to be heavy
+            if (
+                self.load < HEAVY
+            ):  # else it is a step of its own, which the caller knows to be heavy
                 self._end(self._ending)
         elif lump := self._pacer.needs_tokens:
             self._events.append(Tokenize(lump, self._repair.stream.request.model))
@@ -429,10 +473,15 @@ class Session:
         if not isinstance(ending, Failure):
             body = self._encoder.whole(bytes(self._body) if self._repair.is_untouched else None)
         elif self._body and self._is_verbatim:
-            body, content_type = self._retry.attempt.target.secrets.mask(bytes(self._body)), self._content_type
+            body, content_type = (
+                self._retry.attempt.target.secrets.mask(bytes(self._body)),
+                self._content_type,
+            )
         else:
             body = self._encoder.error(ending)
-        self._respond(Respond(ending.status if isinstance(ending, Failure) else 200, content_type, len(body)))
+        self._respond(
+            Respond(ending.status if isinstance(ending, Failure) else 200, content_type, len(body))
+        )
         self._finish(ending, body)
 
     def _finish(self, ending: Ending | None, data: bytes | None = None) -> None:

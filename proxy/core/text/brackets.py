@@ -3,7 +3,9 @@
 import re
 
 _STRUCTURE = re.compile(r'["{}\[\]]')
-_STRING_BODY = re.compile(r'(?:[^"\\]{1,256}+|\\.){0,4096}+', re.DOTALL)  # in strides, so that other threads run
+_STRING_BODY = re.compile(
+    r'(?:[^"\\]{1,256}+|\\.){0,4096}+', re.DOTALL
+)  # in strides, so that other threads run
 
 
 class Brackets:

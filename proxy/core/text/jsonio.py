@@ -20,7 +20,9 @@ Json: TypeAlias = dict[str, Any]
 
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _LONG_NUMBER = b"0" * 19  # from here on, orjson may round a number without a word
-_VALUES_IN_ONE_GO = 200_000  # a C parser keeps every other thread waiting; for this many, about 0.1 s
+_VALUES_IN_ONE_GO = (
+    200_000  # a C parser keeps every other thread waiting; for this many, about 0.1 s
+)
 _BYTES_IN_ONE_GO = 2**23
 _DEPTH_IN_ONE_GO = 200  # orjson writes no more than 255 levels
 _STRIDE = 2**18  # bytes that one call in C goes over
@@ -45,7 +47,9 @@ class Spelled(float):
 
     def __new__(cls, spelling: str) -> Self:
         value = float(spelling)
-        number = super().__new__(cls, math.copysign(sys.float_info.max, value) if math.isinf(value) else value)
+        number = super().__new__(
+            cls, math.copysign(sys.float_info.max, value) if math.isinf(value) else value
+        )
         number.spelling = spelling
         return number
 
@@ -113,7 +117,9 @@ def read_object(text: str) -> Json | None:
 def write(value: Any, size: int = 0) -> bytes:
     """`size` is about how many bytes that may take. If they are many, long strings are written in strides."""
     try:
-        written = orjson.dumps(_writable(value) if size > _BYTES_IN_ONE_GO else value, default=_spell)
+        written = orjson.dumps(
+            _writable(value) if size > _BYTES_IN_ONE_GO else value, default=_spell
+        )
     except orjson.JSONEncodeError:
         written = orjson.dumps(_writable(value), default=_spell)
     # A copy, since orjson's result holds on to a far larger buffer. A large join lets other threads run.
@@ -179,7 +185,12 @@ def _writable(value: Any, depth: int = 0) -> Any:
     copy: Any
     if isinstance(value, dict):
         copy = {}
-        for key, member in value.items():  # not a comprehension, whose frame would halve the depth that fits the stack
+        for (
+            key,
+            member,
+        ) in (
+            value.items()
+        ):  # not a comprehension, whose frame would halve the depth that fits the stack
             copy[_whole_characters(key)] = _writable(member, inner_depth)
     elif isinstance(value, list | tuple):
         copy = []
@@ -222,7 +233,11 @@ def _may_nest_deeper(data: bytes, max_depth: int) -> bool:
 def _check_depth(value: Any, max_depth: int) -> None:
     level = [value] if isinstance(value, dict | list) else []
     for _ in range(max_depth):
-        members = (member for node in level for member in (node.values() if isinstance(node, dict) else node))
+        members = (
+            member
+            for node in level
+            for member in (node.values() if isinstance(node, dict) else node)
+        )
         level = [member for member in members if isinstance(member, dict | list)]
         if not level:
             return
@@ -233,6 +248,8 @@ def _object(members: list[tuple[str, Any]]) -> Json:
     return {key: value for key, value in members}  # noqa: C416  (dict() would not let other threads run)
 
 
-_Decoder = functools.partial(json.JSONDecoder, parse_float=Spelled, parse_constant=_STAND_INS.__getitem__, strict=False)
+_Decoder = functools.partial(
+    json.JSONDecoder, parse_float=Spelled, parse_constant=_STAND_INS.__getitem__, strict=False
+)
 _LENIENT, _STEPWISE = _Decoder(), _Decoder(object_pairs_hook=_object)
 _STEPWISE.scan_once = json.scanner.py_make_scanner(_STEPWISE)  # type: ignore[attr-defined]  # in Python, not in C

@@ -25,7 +25,10 @@ def has_words(text: str, count: int) -> bool:
 
 def by_words(text: str) -> list[str]:
     """Each piece is a word with the space before it, as tokens are."""
-    ends, stride = [0], len(text) // (8 * MAX_PIECES) * 8  # a very long text is not read word by word
+    ends, stride = (
+        [0],
+        len(text) // (8 * MAX_PIECES) * 8,
+    )  # a very long text is not read word by word
     while word := _WORD.search(text, ends[-1] + stride):
         ends.append(word.end())
     return at_offsets(text, ends[:-1])

@@ -6,4 +6,8 @@ _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u206
 
 
 def printable(text: str) -> str:
-    return text if text.isprintable() else _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    return (
+        text
+        if text.isprintable()
+        else _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    )

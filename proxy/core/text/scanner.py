@@ -41,12 +41,16 @@ class Markers:
         seconds: dict[str, str] = {}
         for start in sorted({marker[:2] for marker in self.all}):
             seconds[start[0]] = seconds.get(start[0], r"\Z") + "|" + re.escape(start[1:])
-        return re.compile("|".join(f"{re.escape(first)}(?={rest})" for first, rest in seconds.items()) or "(?!)")
+        return re.compile(
+            "|".join(f"{re.escape(first)}(?={rest})" for first, rest in seconds.items()) or "(?!)"
+        )
 
     def could_grow(self, text: str) -> bool:
         """Whether a longer marker begins with this text."""
         following = bisect.bisect_right(self._alphabetical, text)
-        return following < len(self._alphabetical) and self._alphabetical[following].startswith(text)
+        return following < len(self._alphabetical) and self._alphabetical[following].startswith(
+            text
+        )
 
     def longest_at(self, text: str, start: int) -> str | None:
         for length in self._lengths:
@@ -70,7 +74,9 @@ def markers(words: tuple[str, ...]) -> Markers:
 class Scanner:
     def __init__(self) -> None:
         self.closed = False
-        self.searching: tuple[Markers, Sink] | None = None  # while `until` is paused, and holds nothing back
+        self.searching: tuple[Markers, Sink] | None = (
+            None  # while `until` is paused, and holds nothing back
+        )
         self._text = ""
         self._at = 0
         self._marks: list[int] = []  # counted from the start of all text
@@ -105,13 +111,17 @@ class Scanner:
             self._give(safe, sink)
             if self.closed:
                 return None
-            self.searching = (markers, sink) if safe == len(self._text) and not self._marks else None
+            self.searching = (
+                (markers, sink) if safe == len(self._text) and not self._marks else None
+            )
             yield
             self.searching = None
 
     def accept(self, markers: Markers) -> Step[str | None]:
         """Take a marker that stands right here."""
-        while not self.closed and markers.could_grow(self._text[self._at : self._at + markers.longest]):
+        while not self.closed and markers.could_grow(
+            self._text[self._at : self._at + markers.longest]
+        ):
             yield
         marker = markers.longest_at(self._text, self._at)
         self._at += len(marker or "")

@@ -15,7 +15,9 @@ from typing import Any, NamedTuple
 from proxy.core.model.failure import Failure
 
 _SHORTEST = 8  # masking a key such as "none" would damage ordinary words
-_ERROR = re.compile(rb'"(?:error|error_message|detail)"(?!\s*:\s*null)|^(?:event: ?)?error\b', re.MULTILINE)
+_ERROR = re.compile(
+    rb'"(?:error|error_message|detail)"(?!\s*:\s*null)|^(?:event: ?)?error\b', re.MULTILINE
+)
 _EVENT_ENDS = (b"\n\n", b"\n\r\n")
 _MARK = b"\xff"  # no UTF-8 has this byte
 _MARKS = re.compile(_MARK + b"+")
@@ -56,11 +58,17 @@ class Secrets:
         parts = [failure.message, failure.code, failure.type, failure.members]
         if not self.keys or (masked := self._mask_value(parts)) == parts:
             return failure
-        return replace(failure, message=masked[0], code=masked[1], type=masked[2], members=masked[3], raw=None)
+        return replace(
+            failure, message=masked[0], code=masked[1], type=masked[2], members=masked[3], raw=None
+        )
 
     def _mask_value(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return dict(zip(map(self._mask_value, value), map(self._mask_value, value.values()), strict=True))
+            return dict(
+                zip(
+                    map(self._mask_value, value), map(self._mask_value, value.values()), strict=True
+                )
+            )
         if isinstance(value, list):
             return list(map(self._mask_value, value))
         if isinstance(value, str) and len(value) >= _SHORTEST:

@@ -25,10 +25,14 @@ class GuardedConnection(H11Protocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        transport.set_write_buffer_limits(high=0)  # the kernel buffers enough, and this way no stall goes unseen
+        transport.set_write_buffer_limits(
+            high=0
+        )  # the kernel buffers enough, and this way no stall goes unseen
         self.app_state = {"connection": weakref.ref(self)}  # becomes each request's scope["state"]
         self.is_writable = True
-        self._progress = 0  # grows with each piece of a body, and each write that the client has taken
+        self._progress = (
+            0  # grows with each piece of a body, and each write that the client has taken
+        )
         self._unread = b""  # waits for the next turn of the event loop
         self._watch(None, self.loop.time())
 
@@ -38,7 +42,9 @@ class GuardedConnection(H11Protocol):
         size = _SLICE_BYTES if _has_many_lines(data) else len(data)
         self._unread = data[size:]
         super().data_received(data[:size])
-        self._progress += self.conn.their_state is not h11.IDLE  # a head that trickles in gains no time
+        self._progress += (
+            self.conn.their_state is not h11.IDLE
+        )  # a head that trickles in gains no time
         if self._unread and not self.transport.is_closing():
             self.transport.pause_reading()
             self.flow.read_paused = False  # else uvicorn would end this pause together with its own
@@ -72,18 +78,32 @@ class GuardedConnection(H11Protocol):
             )
 
     def _watch(self, seen: object, since: float) -> None:
-        self._timer = self.loop.call_later(self.stalled_seconds() / _CHECKS, self._check, seen, since)
+        self._timer = self.loop.call_later(
+            self.stalled_seconds() / _CHECKS, self._check, seen, since
+        )
 
     def _check(self, seen: object, since: float) -> None:
         unsent = self._unsent_bytes()
-        fault = "read nothing" if unsent else "did not finish its request" if self._awaits_request() else ""
+        fault = (
+            "read nothing"
+            if unsent
+            else "did not finish its request"
+            if self._awaits_request()
+            else ""
+        )
         if not fault or (self._progress, unsent) != seen:
             self._watch((self._progress, unsent) if fault else None, self.loop.time())
         elif self.loop.time() - since < self.stalled_seconds():
             self._watch(seen, since)
         else:
-            if self._progress or self.conn.trailing_data[0]:  # an unused connection is not worth a line
-                log.warning("dropped a client that %s for %g s (stalled_client_seconds)", fault, self.stalled_seconds())
+            if (
+                self._progress or self.conn.trailing_data[0]
+            ):  # an unused connection is not worth a line
+                log.warning(
+                    "dropped a client that %s for %g s (stalled_client_seconds)",
+                    fault,
+                    self.stalled_seconds(),
+                )
             self.transport.abort()
 
     def _awaits_request(self) -> bool:
@@ -99,7 +119,9 @@ class GuardedConnection(H11Protocol):
             import termios
 
             with contextlib.suppress(OSError, ValueError):
-                queued = fcntl.ioctl(self.transport.get_extra_info("socket").fileno(), termios.TIOCOUTQ, bytes(4))
+                queued = fcntl.ioctl(
+                    self.transport.get_extra_info("socket").fileno(), termios.TIOCOUTQ, bytes(4)
+                )
                 unsent += int.from_bytes(queued, sys.byteorder)
         return unsent
 

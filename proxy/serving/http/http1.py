@@ -137,13 +137,19 @@ class State(enum.Enum):
 
 
 class Connection(asyncio.Protocol):
-    def __init__(self, on_idle: Callable[["Connection"], None], on_closed: Callable[["Connection"], None]) -> None:
+    def __init__(
+        self, on_idle: Callable[["Connection"], None], on_closed: Callable[["Connection"], None]
+    ) -> None:
         self.state = State.IDLE
         self.round_trip = 0.0
-        self._since_progress = 0  # bytes that have brought neither the head's end nor any of the body
+        self._since_progress = (
+            0  # bytes that have brought neither the head's end nor any of the body
+        )
         self._parser = httptools.HttpResponseParser(self)
         self._parser.set_dangerous_leniencies(  # as browsers and curl are
-            lenient_headers=True, lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True
+            lenient_headers=True,
+            lenient_optional_cr_before_lf=True,
+            lenient_spaces_after_chunk_size=True,
         )
         self._on_idle, self._on_closed = on_idle, on_closed
         self._loop = asyncio.get_running_loop()
@@ -168,7 +174,9 @@ class Connection(asyncio.Protocol):
         self._headers: list[tuple[bytes, bytes]] = []
         self._since_progress = 0
         try:
-            response = await head  # by then the response may be whole, and the connection another request's
+            response = (
+                await head
+            )  # by then the response may be whole, and the connection another request's
         except asyncio.CancelledError:
             if self._head is head:
                 self.transport.abort()
@@ -182,7 +190,9 @@ class Connection(asyncio.Protocol):
     def close_after(self, seconds: float | None) -> None:
         if self._timer:
             self._timer.cancel()
-        self._timer = None if seconds is None else self._loop.call_later(seconds, self.transport.abort)
+        self._timer = (
+            None if seconds is None else self._loop.call_later(seconds, self.transport.abort)
+        )
 
     def _start_sending(self, request: httpx.Request) -> None:
         head = self._writer.head(request.url.raw_path, request.headers.raw)
@@ -192,7 +202,9 @@ class Connection(asyncio.Protocol):
             return
         # The server may answer before it has taken all of an upload.
         self.transport.writelines(head)
-        self._upload = self._loop.create_task(self._send(cast(AsyncIterable[bytes], request.stream)))
+        self._upload = self._loop.create_task(
+            self._send(cast(AsyncIterable[bytes], request.stream))
+        )
 
     async def _send(self, parts: AsyncIterable[bytes]) -> None:
         try:
@@ -206,12 +218,16 @@ class Connection(asyncio.Protocol):
     def _can_be_reused(self) -> bool:
         if self.transport.is_closing() or self.transport.get_write_buffer_size():
             return False
-        return self._parser.should_keep_alive() and self._writer.was_read_whole(self._parser.get_status_code())
+        return self._parser.should_keep_alive() and self._writer.was_read_whole(
+            self._parser.get_status_code()
+        )
 
     def _read_rest(self) -> None:
         """A server that refuses an upload and closes makes a write fail, while its answer is still in the socket."""
         with contextlib.suppress(OSError):
-            self.data_received(os.read(self.transport.get_extra_info("socket").fileno(), _BUFFER_BYTES))
+            self.data_received(
+                os.read(self.transport.get_extra_info("socket").fileno(), _BUFFER_BYTES)
+            )
 
     def _answer(self, result: httpx.Response | type[ConnectionError]) -> None:
         if self._head and not self._head.cancelled():
@@ -247,7 +263,11 @@ class Connection(asyncio.Protocol):
             self._body.on_readable()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        if exc and self.state in (State.HEAD, State.BODY) and not self.transport.get_extra_info("sslcontext"):
+        if (
+            exc
+            and self.state in (State.HEAD, State.BODY)
+            and not self.transport.get_extra_info("sslcontext")
+        ):
             self._read_rest()
         self._end(is_broken=exc is not None or self.state is not State.BODY or self._has_length)
         self.close_after(None)
@@ -279,11 +299,15 @@ class Connection(asyncio.Protocol):
         if self._head and self._head.cancelled():
             raise NotHttp  # nobody is waiting, so the connection is dropped
         self.state, self._since_progress, self._body = State.BODY, 0, Body(self)
-        response = httpx.Response(status, headers=headers, stream=self._body, extensions={"body": self._body})
+        response = httpx.Response(
+            status, headers=headers, stream=self._body, extensions={"body": self._body}
+        )
         coding = response.headers.get("transfer-encoding", "").lower()
         self._has_length = "content-length" in response.headers or "chunked" in coding
         self._answer(response)
-        if self._writer.method == "HEAD":  # the parser would wait for the body that its length promises
+        if (
+            self._writer.method == "HEAD"
+        ):  # the parser would wait for the body that its length promises
             self._end(is_broken=False)
             self.transport.abort()
 

@@ -32,10 +32,16 @@ class Transport(httpx.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         url, connect_seconds = request.url, request.extensions["timeout"]["connect"]
-        origin = url.scheme, url.raw_host.decode(), url.port or (443 if url.scheme == "https" else 80)
+        origin = (
+            url.scheme,
+            url.raw_host.decode(),
+            url.port or (443 if url.scheme == "https" else 80),
+        )
         try:
             # An upload cannot be sent twice, so it never risks a kept connection.
-            if isinstance(request.stream, httpx.ByteStream) and (response := await self._reuse(origin, request)):
+            if isinstance(request.stream, httpx.ByteStream) and (
+                response := await self._reuse(origin, request)
+            ):
                 return response
             async with asyncio.timeout(connect_seconds):
                 connection = await self._connect(origin)
@@ -55,7 +61,11 @@ class Transport(httpx.AsyncBaseTransport):
         That shows within a round trip. After it, the server may have worked on the request, and must not get it twice.
         """
         connection = self._idle[origin].popitem()[0] if self._idle[origin] else None
-        if connection is None or connection.state is not State.IDLE or connection.transport.is_closing():
+        if (
+            connection is None
+            or connection.state is not State.IDLE
+            or connection.transport.is_closing()
+        ):
             return None
         stale_until = time.monotonic() + connection.round_trip + _STALE_SECONDS
         try:
@@ -78,7 +88,9 @@ class Transport(httpx.AsyncBaseTransport):
         addresses = await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         started = time.monotonic()
         options: dict[str, Any] = (
-            {"ssl": _tls_context(), "server_hostname": host.rstrip(".")} if scheme == "https" else {}
+            {"ssl": _tls_context(), "server_hostname": host.rstrip(".")}
+            if scheme == "https"
+            else {}
         )
         if len(addresses) > 1:
             options["sock"] = await aiohappyeyeballs.start_connection(
@@ -108,5 +120,7 @@ def _cause(error: OSError, connect_seconds: float) -> str:
     }
     if cause := next((cause for kind, cause in causes.items() if isinstance(error, kind)), None):
         return cause
-    number = error.errno or (errno.ECONNREFUSED if f"[Errno {errno.ECONNREFUSED}]" in str(error) else None)
+    number = error.errno or (
+        errno.ECONNREFUSED if f"[Errno {errno.ECONNREFUSED}]" in str(error) else None
+    )
     return os.strerror(number).lower() if number else "the connection failed"

@@ -30,7 +30,9 @@ class Reply:
     def __init__(self, upstream: Upstream, response: httpx.Response) -> None:
         self.status = response.status_code if response.status_code < 600 else 502
         self.raw_headers = [(name.lower(), value) for name, value in response.headers.raw]
-        self.headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in self.raw_headers}
+        self.headers = {
+            name.decode("latin-1"): value.decode("latin-1") for name, value in self.raw_headers
+        }
         self._upstream = upstream
         self._response = response
         self.body: Body = response.extensions["body"]
@@ -49,7 +51,9 @@ class Reply:
 
     async def close(self) -> None:
         await self._response.aclose()
-        self._response.stream = httpx.ByteStream(b"")  # the two refer to each other, and to the request's body
+        self._response.stream = httpx.ByteStream(
+            b""
+        )  # the two refer to each other, and to the request's body
 
     def read_nowait(self) -> bytes | None:
         """None if nothing has come, and no bytes at the clean end of the body."""
@@ -123,18 +127,29 @@ class UpstreamClient:
         await self._client.aclose()
 
     async def send(
-        self, upstream: Upstream, method: str, url: str, headers: Headers, body: bytes | AsyncIterator[bytes] = b""
+        self,
+        upstream: Upstream,
+        method: str,
+        url: str,
+        headers: Headers,
+        body: bytes | AsyncIterator[bytes] = b"",
     ) -> Reply:
         """The caller limits how long this may take, and closes the reply."""
         timeout = {"timeout": {"connect": upstream.table.connect_timeout_seconds}}
         try:
             address = _parse_url(url)
             headers = [*_framed(method, address, headers, body), (b"via", self.via.encode())]
-            if isinstance(body, bytes):  # with a ready stream, httpx does not go through the headers again and again
+            if isinstance(
+                body, bytes
+            ):  # with a ready stream, httpx does not go through the headers again and again
                 stream = httpx.ByteStream(body)
-                request = httpx.Request(method, address, headers=headers, stream=stream, extensions=timeout)
+                request = httpx.Request(
+                    method, address, headers=headers, stream=stream, extensions=timeout
+                )
             else:  # httpx sends it in chunks, unless the client has stated its length
-                request = httpx.Request(method, address, headers=headers, content=body, extensions=timeout)
+                request = httpx.Request(
+                    method, address, headers=headers, content=body, extensions=timeout
+                )
             return Reply(upstream, await self._client.send(request, stream=True))
         except httpx.ConnectError as error:
             cause = str(error)
@@ -143,7 +158,9 @@ class UpstreamClient:
         raise Failure(f"cannot reach {upstream}: {cause}", "upstream_unreachable", unavailable=True)
 
 
-def _framed(method: str, address: httpx.URL, given: Headers, body: bytes | AsyncIterator[bytes]) -> Headers:
+def _framed(
+    method: str, address: httpx.URL, given: Headers, body: bytes | AsyncIterator[bytes]
+) -> Headers:
     """The headers with one Host, and with at most one statement of the body's length."""
     headers = [header for header in given if header[0] != b"transfer-encoding"]
     if all(name != b"host" for name, _ in headers):

@@ -26,7 +26,9 @@ class ResponseWriter:
         self._send = send
         self._report = report
         takes_chunks = scope["http_version"] == "1.1" and scope["method"] != "HEAD"
-        self._connection: GuardedConnection | None = scope["state"]["connection"]() if takes_chunks else None
+        self._connection: GuardedConnection | None = (
+            scope["state"]["connection"]() if takes_chunks else None
+        )
         self._chunks: GuardedConnection | None = None  # while a chunked body is open
 
     async def start(self, status: int, headers: Headers) -> None:
@@ -42,7 +44,11 @@ class ResponseWriter:
         await self._send_body(data, more_body=True)
 
     def can_write_now(self) -> bool:
-        return self._chunks is not None and self._chunks.is_writable and not self._chunks.transport.is_closing()
+        return (
+            self._chunks is not None
+            and self._chunks.is_writable
+            and not self._chunks.transport.is_closing()
+        )
 
     def write_now(self, data: bytes) -> None:
         """For tokens: through uvicorn and h11, a write costs as much as all the rest that ssefix does with one."""
@@ -66,11 +72,17 @@ class ResponseWriter:
         start = 0
         while len(data) - start > _SLICE_BYTES:
             await self._send(
-                {"type": "http.response.body", "body": data[start : start + _SLICE_BYTES], "more_body": True}
+                {
+                    "type": "http.response.body",
+                    "body": data[start : start + _SLICE_BYTES],
+                    "more_body": True,
+                }
             )
             await asyncio.sleep(0)
             start += _SLICE_BYTES
-        await self._send({"type": "http.response.body", "body": data[start:], "more_body": more_body})
+        await self._send(
+            {"type": "http.response.body", "body": data[start:], "more_body": more_body}
+        )
 
     def _move(self, before: State, after: State) -> None:
         if self.state is not before:

@@ -30,7 +30,9 @@ class Entry(Observer):
 
     @property
     def row(self) -> Json:
-        return self._row(self._state, is_open=True) if isinstance(self._state, Report) else self._state
+        return (
+            self._row(self._state, is_open=True) if isinstance(self._state, Report) else self._state
+        )
 
     @property
     def size(self) -> int:
@@ -53,7 +55,11 @@ class Entry(Observer):
         if isinstance(report.ending, Failure) and isinstance(self.recording, Recording):
             return self.recording.masked(report.ending.message[: 20 * _MAX_TEXT])[: 2 * _MAX_TEXT]
         has_status = report.outcome == "upstream_error" and (report.status or 0) >= 400
-        return f"The server answered with status {report.status}." if has_status else report.error[: 2 * _MAX_TEXT]
+        return (
+            f"The server answered with status {report.status}."
+            if has_status
+            else report.error[: 2 * _MAX_TEXT]
+        )
 
     def _row(self, report: Report, is_open: bool) -> Json:
         return {
@@ -91,7 +97,9 @@ class History:
         self.token = secrets.token_urlsafe(24)
         self.entries: dict[int, Entry] = {}  # the oldest first
         self._numbers = itertools.count(1)
-        self._worker = ThreadPoolExecutor(1, "inspector")  # one, so that open pages cannot crowd the streams out
+        self._worker = ThreadPoolExecutor(
+            1, "inspector"
+        )  # one, so that open pages cannot crowd the streams out
 
     def begin(self, report: Report) -> Entry:
         entry = Entry(self, next(self._numbers), report)

@@ -43,9 +43,7 @@ def is_inspector_path(path: str) -> bool:
 
 def page_address(url: str, history: History) -> str:
     """A browser sends no fragment, so the token reaches no server's log."""
-    return (
-        f"{url.replace('//0.0.0.0:', '//localhost:').replace('//[::]:', '//localhost:')}/_ssefix/#token={history.token}"
-    )
+    return f"{url.replace('//0.0.0.0:', '//localhost:').replace('//[::]:', '//localhost:')}/_ssefix/#token={history.token}"
 
 
 class Inspector:
@@ -82,7 +80,9 @@ class Inspector:
         seen: dict[int, Json] | None = None
         while self._is_on():
             rows = {number: entry.row for number, entry in self._history.entries.items()}
-            changed = [row for number, row in rows.items() if seen is None or seen.get(number) != row]
+            changed = [
+                row for number, row in rows.items() if seen is None or seen.get(number) != row
+            ]
             if changed or seen is None:
                 yield jsonio.write_text({"rows": changed, "oldest": next(iter(rows), 0)})
             seen = rows
@@ -91,24 +91,36 @@ class Inspector:
     async def _comparison(self, request: Request) -> Response:
         data = await self._recording(request)
         try:
-            body = await self._history.in_background(lambda: jsonio.write(compare(read_recording(data.decode()))))
+            body = await self._history.in_background(
+                lambda: jsonio.write(compare(read_recording(data.decode())))
+            )
         except (ConfigError, RecursionError) as error:
-            raise bad_request(f"there is nothing to compare: {error}", "no_comparison", 404) from None
+            raise bad_request(
+                f"there is nothing to compare: {error}", "no_comparison", 404
+            ) from None
         return Response(body, headers=_HEADERS, media_type="application/json")
 
     async def _download(self, request: Request) -> Response:
-        return Response(await self._recording(request), headers=_HEADERS, media_type="application/jsonl")
+        return Response(
+            await self._recording(request), headers=_HEADERS, media_type="application/jsonl"
+        )
 
     async def _recording(self, request: Request) -> bytes:
         self._check(request)
         entry = self._history.entries.get(request.path_params["number"])
         if not (recording := entry and entry.recording):
             raise bad_request("this request is no longer kept", "not_found", 404)
-        return recording if isinstance(recording, bytes) else await self._history.in_background(recording.encode)
+        return (
+            recording
+            if isinstance(recording, bytes)
+            else await self._history.in_background(recording.encode)
+        )
 
     def _check(self, request: Request) -> None:
         if not self._is_on():
             raise bad_request(_IS_OFF.strip(), "not_found", 404)
-        if not hmac.compare_digest(request.headers.get("x-ssefix-token", "").encode(), self._history.token.encode()):
+        if not hmac.compare_digest(
+            request.headers.get("x-ssefix-token", "").encode(), self._history.token.encode()
+        ):
             message = "this needs the token in the address that ssefix printed when it started"
             raise Failure(message, "invalid_token", 403, "invalid_request_error")

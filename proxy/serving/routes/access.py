@@ -14,7 +14,12 @@ from proxy.config.schema import Config, Server, Upstream
 from proxy.core.model.failure import Failure, bad_request
 from proxy.serving.routes.context import RequestContext
 
-_LOCAL_NAMES = {"localhost", "host.docker.internal", "host.containers.internal", socket.gethostname().lower()}
+_LOCAL_NAMES = {
+    "localhost",
+    "host.docker.internal",
+    "host.containers.internal",
+    socket.gethostname().lower(),
+}
 KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 AMBIGUOUS_FRAMING = "ambiguous_framing"
 
@@ -47,10 +52,18 @@ def check_host(context: RequestContext, is_probe: bool) -> None:
     if not is_loopback(server.host) and (is_probe or not server.allowed_hosts):
         return
     host = _name_of(context.headers.get("host", "localhost"))
-    local = host in _LOCAL_NAMES or host.endswith(".localhost") or is_loopback(host) or host in ("0.0.0.0", "::")
-    if not local and not any(fnmatch.fnmatchcase(host, _name_of(allowed)) for allowed in server.allowed_hosts):
+    local = (
+        host in _LOCAL_NAMES
+        or host.endswith(".localhost")
+        or is_loopback(host)
+        or host in ("0.0.0.0", "::")
+    )
+    if not local and not any(
+        fnmatch.fnmatchcase(host, _name_of(allowed)) for allowed in server.allowed_hosts
+    ):
         raise _forbidden(
-            f"the host name {host[:100]!r} is not local; add it to server.allowed_hosts", "host_not_allowed"
+            f"the host name {host[:100]!r} is not local; add it to server.allowed_hosts",
+            "host_not_allowed",
         )
 
 
@@ -66,7 +79,11 @@ def check_key(context: RequestContext) -> None:
     server = context.config.server
     offered = (value for name in KEY_HEADERS for value in context.request.headers.getlist(name))
     # A browser sends its preflight without the key. It reaches only upstreams to which the proxy adds none.
-    if server.api_keys and not is_preflight(context) and not any(is_own_key(value, server) for value in offered):
+    if (
+        server.api_keys
+        and not is_preflight(context)
+        and not any(is_own_key(value, server) for value in offered)
+    ):
         message = "a valid key is required: send one of the proxy's api_keys as a bearer token"
         raise Failure(message, "invalid_api_key", 401, "invalid_request_error")
 
@@ -77,13 +94,17 @@ def check_path(context: RequestContext) -> None:
 
 
 def check_origin(context: RequestContext, upstreams: Iterable[Upstream]) -> None:
-    if (context.foreign_origin or is_preflight(context)) and any(upstream.secrets for upstream in upstreams):
+    if (context.foreign_origin or is_preflight(context)) and any(
+        upstream.secrets for upstream in upstreams
+    ):
         raise refuse_origin(context, "the proxy adds a key for this upstream")
 
 
 def refuse_origin(context: RequestContext, because: str) -> Failure:
     origin = (context.foreign_origin or "this origin")[:100]
-    return _forbidden(f"{because}, so a page from {origin} must be in server.cors_origins", "origin_not_allowed")
+    return _forbidden(
+        f"{because}, so a page from {origin} must be in server.cors_origins", "origin_not_allowed"
+    )
 
 
 def is_preflight(context: RequestContext) -> bool:
@@ -103,7 +124,9 @@ def key_in(header_value: str) -> str:
 
 def is_own_key(header_value: str, server: Server) -> bool:
     offered = hashlib.sha256(key_in(header_value).encode("latin-1")).digest()
-    return offered in server.api_key_digests  # the time that this takes tells of a digest, and nothing of a key
+    return (
+        offered in server.api_key_digests
+    )  # the time that this takes tells of a digest, and nothing of a key
 
 
 def warnings(config: Config) -> list[str]:
@@ -124,7 +147,9 @@ def warnings(config: Config) -> list[str]:
 
 def _name_of(host: str) -> str:
     host = host.strip().lower().rpartition("://")[2].rstrip("/")
-    return host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0].rstrip(".")
+    return (
+        host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0].rstrip(".")
+    )
 
 
 def _forbidden(message: str, code: str) -> Failure:

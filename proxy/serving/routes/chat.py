@@ -29,7 +29,9 @@ async def serve_chat(context: RequestContext) -> None:
     body, limits = await context.read_body(), context.config.limits
     request = await workers.run(load_of_json(len(body)), ChatRequest.parse, body, limits)
     context.report.model = request.model
-    upstreams = context.config.chain(await context.state.catalog.route(request.model), request.model)
+    upstreams = context.config.chain(
+        await context.state.catalog.route(request.model), request.model
+    )
     access.check_origin(context, upstreams)
     encoder, path = chat_encoder(request.stream, limits), context.path.rstrip("/")
     await relay_chat(context, request, encoder, upstreams, upstreams[0], path, int(time.time()))
@@ -51,8 +53,12 @@ async def relay_chat(
 
     def call(upstream: Upstream, call: Call) -> Awaitable[Reply]:
         is_routed = upstream.name == routed.name
-        url = upstream.endpoint.url_for(call.path or path, headers.query_to_upstream(context, is_routed))
-        request_headers = headers.to_upstream(context, upstream, with_credentials=is_routed, new_body=True)
+        url = upstream.endpoint.url_for(
+            call.path or path, headers.query_to_upstream(context, is_routed)
+        )
+        request_headers = headers.to_upstream(
+            context, upstream, with_credentials=is_routed, new_body=True
+        )
         return services.client.send(upstream, "POST", url, request_headers, call.body)
 
     retry = Retry(request, upstreams, context.state.memory, config.limits, context.seed, created)
@@ -66,20 +72,30 @@ async def relay_chat(
 
 def check_labelled_as_json(context: RequestContext) -> None:
     """A page may post a form to any site without asking, and the proxy would pass it on as JSON."""
-    if context.foreign_origin and "json" not in context.headers.get("content-type", "").partition(";")[0]:
+    if (
+        context.foreign_origin
+        and "json" not in context.headers.get("content-type", "").partition(";")[0]
+    ):
         raise access.refuse_origin(context, "the body is not labelled as JSON")
 
 
-def _record(context: RequestContext, upstreams: list[Upstream], path: str, bridged: Json | None) -> None:
+def _record(
+    context: RequestContext, upstreams: list[Upstream], path: str, bridged: Json | None
+) -> None:
     """The recorder and the inspector share one recording."""
     recorder, entry = context.state.recorder, context.inspected
     if not recorder and not entry:
         return
     client_secrets = set(headers.client_secrets(context))
     if len(client_secrets) > _MAX_CLIENT_SECRETS:
-        context.advise(f"request {context.report.id} is not recorded: it has too many keys and cookies to mask")
+        context.advise(
+            f"request {context.report.id} is not recorded: it has too many keys and cookies to mask"
+        )
         return
-    keys = [*context.config.server.api_keys, *(key for upstream in upstreams for key in upstream.secrets.keys)]
+    keys = [
+        *context.config.server.api_keys,
+        *(key for upstream in upstreams for key in upstream.secrets.keys),
+    ]
     room = recorder.max_recording_bytes if recorder else MAX_RECORDING_BYTES
     save = functools.partial(recorder.save, context.seed) if recorder else None
     recording = Recording(context.report, path, bridged, [*keys, *client_secrets], room, save)
@@ -94,4 +110,6 @@ def _heartbeats(context: RequestContext) -> Heartbeats:
         return Heartbeats()
     # A page cannot read a response that lacks the upstream's CORS headers.
     needs_upstream = context.foreign_origin and not server.cors_origins
-    return Heartbeats(math.inf if needs_upstream else server.first_heartbeat_seconds, server.heartbeat_seconds)
+    return Heartbeats(
+        math.inf if needs_upstream else server.first_heartbeat_seconds, server.heartbeat_seconds
+    )

@@ -28,19 +28,31 @@ if TYPE_CHECKING:
     from proxy.serving.services.state import ConfigState
 
 _INFLATED_AT_ONCE = 2**14  # compressed bytes
-_ORIGIN_IN_TARGET = re.compile(r"^https?://[^/]*")  # as a client writes it that takes this for a forward proxy
+_ORIGIN_IN_TARGET = re.compile(
+    r"^https?://[^/]*"
+)  # as a client writes it that takes this for a forward proxy
 _SANE_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 _PRINTABLE_ASCII = bytes(range(0x21, 0x7F)).replace(b"#", b"")
 
 
 class RequestContext:
     def __init__(
-        self, config: Config, services: Services, state: "ConfigState", scope: Scope, receive: Receive, send: Send
+        self,
+        config: Config,
+        services: Services,
+        state: "ConfigState",
+        scope: Scope,
+        receive: Receive,
+        send: Send,
     ) -> None:
         self.config, self.services, self.state = config, services, state
         self.request = Request(scope, receive)
-        self.headers = {name.decode(): value.decode("latin-1") for name, value in reversed(scope["headers"])}
-        self.path = _ORIGIN_IN_TARGET.sub("", quote(scope["raw_path"], _PRINTABLE_ASCII))  # as the client spelled it
+        self.headers = {
+            name.decode(): value.decode("latin-1") for name, value in reversed(scope["headers"])
+        }
+        self.path = _ORIGIN_IN_TARGET.sub(
+            "", quote(scope["raw_path"], _PRINTABLE_ASCII)
+        )  # as the client spelled it
         self.query = quote(scope["query_string"], _PRINTABLE_ASCII)
         self.seed = secrets.token_hex(8)
         given = self.headers.get("x-request-id", "")
@@ -49,7 +61,9 @@ class RequestContext:
         self.writer = ResponseWriter(scope, send, self.report)
         self.observers: list[Observer] = [services.metrics, RequestLog(request_id)]
         self.inspected: Entry | None = None
-        if config.server.inspect and scope["method"] == "POST":  # clients that poll would crowd the rest out
+        if (
+            config.server.inspect and scope["method"] == "POST"
+        ):  # clients that poll would crowd the rest out
             self.inspected = services.history.begin(self.report)
             self.observers.append(self.inspected)
         self._body_read = asyncio.Event()
@@ -62,7 +76,11 @@ class RequestContext:
         if "*" in listed or origin in listed:
             return None
         if origin:
-            return None if origin.partition("://")[2] == self.headers.get("host", "").lower() else origin
+            return (
+                None
+                if origin.partition("://")[2] == self.headers.get("host", "").lower()
+                else origin
+            )
         # Browsers send no Origin for an image or a script. A link that the user follows is harmless.
         followed_link = self.headers.get("sec-fetch-dest") == "document"
         from_elsewhere = self.headers.get("sec-fetch-site") in ("cross-site", "same-site")
@@ -75,11 +93,15 @@ class RequestContext:
         finally:
             self._body_read.set()
 
-    async def read_body(self, parts: AsyncIterator[bytes] | None = None, decompress: bool = True) -> bytes:
+    async def read_body(
+        self, parts: AsyncIterator[bytes] | None = None, decompress: bool = True
+    ) -> bytes:
         size, body = 0, []
         self._check_size(int(self.headers.get("content-length", 0)))
         try:
-            inflater = Inflater.for_encoding(self.headers.get("content-encoding")) if decompress else None
+            inflater = (
+                Inflater.for_encoding(self.headers.get("content-encoding")) if decompress else None
+            )
             async for part in parts or self.body_parts():
                 async for piece in _inflated(part, inflater):
                     body.append(piece)
@@ -103,7 +125,9 @@ class RequestContext:
     async def refuse(self, failure: Failure, headers: Mapping[str, str] | None = None) -> None:
         self.report.note_ending(failure.detached())
         if self.writer.state is State.WAITING:
-            await self.respond(Response(Encoder().error(failure), failure.status, headers, "application/json"))
+            await self.respond(
+                Response(Encoder().error(failure), failure.status, headers, "application/json")
+            )
 
     def _check_size(self, size: int) -> None:
         if size > self.config.limits.max_request_bytes:

@@ -19,19 +19,38 @@ async def serve_models(context: RequestContext) -> None:
     access.check_origin(context, upstreams)
     listings = await asyncio.gather(
         *(
-            fetch_listing(context.services.client, each, headers.to_upstream(context, each, alone, new_body=True))
+            fetch_listing(
+                context.services.client,
+                each,
+                headers.to_upstream(context, each, alone, new_body=True),
+            )
             for each in upstreams
         )
     )
-    shown = [(upstream, listing) for upstream, listing in zip(upstreams, listings, strict=True) if listing.is_up]
+    shown = [
+        (upstream, listing)
+        for upstream, listing in zip(upstreams, listings, strict=True)
+        if listing.is_up
+    ]
     failures = [listing.failure for listing in listings if listing.failure]
-    if not shown or (len(failures) == len(upstreams) and all(failure.status in (401, 403) for failure in failures)):
+    if not shown or (
+        len(failures) == len(upstreams)
+        and all(failure.status in (401, 403) for failure in failures)
+    ):
         context.report.upstream = upstreams[0].name
-        raise failures[0] if alone else Failure("; ".join(map(str, failures)), failures[0].code, quotes=True)
+        raise (
+            failures[0]
+            if alone
+            else Failure("; ".join(map(str, failures)), failures[0].code, quotes=True)
+        )
     cors = {}
     if origin and not context.config.server.cors_origins:
         # A page sees the lists that it could have read directly.
-        shown = [(upstream, listing) for upstream, listing in shown if listing.allowed_origin in ("*", origin)]
+        shown = [
+            (upstream, listing)
+            for upstream, listing in shown
+            if listing.allowed_origin in ("*", origin)
+        ]
         cors = {"access-control-allow-origin": origin, "vary": "origin"} if shown else {}
     merged: dict[str, Json] = {}
     for upstream, listing in shown:
@@ -45,5 +64,8 @@ async def serve_models(context: RequestContext) -> None:
 def _models_and_aliases(upstream: Upstream, listing: Listing) -> list[Json]:
     listed = {model["id"]: model for model in listing.models}
     unlisted = {"object": "model", "created": 0, "owned_by": upstream.name}
-    aliases = [listed.get(target, unlisted) | {"id": alias} for alias, target in upstream.table.aliases.items()]
+    aliases = [
+        listed.get(target, unlisted) | {"id": alias}
+        for alias, target in upstream.table.aliases.items()
+    ]
     return [*listing.models, *aliases]

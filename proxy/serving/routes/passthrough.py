@@ -24,9 +24,13 @@ from proxy.serving.routes.context import RequestContext
 from proxy.serving.routes.relay import Relay, Reroute
 
 _MODEL_PATH = "/v1/models/"
-_SMALL_BODY_BYTES = 2**16  # up to here a body is read whole, so that it can be sent again on a stale connection
+_SMALL_BODY_BYTES = (
+    2**16
+)  # up to here a body is read whole, so that it can be sent again on a stale connection
 _MAX_RAW_MEMBERS = 100_000
-_USE_CHAT = "for repairs, set the client to an OpenAI-compatible provider, which uses /v1/chat/completions"
+_USE_CHAT = (
+    "for repairs, set the client to an OpenAI-compatible provider, which uses /v1/chat/completions"
+)
 _CURES = {  # the routes that generate
     "/v1/responses": 'for repairs, use --responses bridge, or responses = "bridge"',
     "/v1/messages": _USE_CHAT,
@@ -42,7 +46,9 @@ class _Named(msgspec.Struct):
 async def pass_through(context: RequestContext, path: str | None = None) -> None:
     body = await _body(context)
     in_body = await model_in(body) if isinstance(body, bytes) else ""
-    model = context.report.model = in_body or context.request.query_params.get("model") or _model_in_path(context)
+    model = context.report.model = (
+        in_body or context.request.query_params.get("model") or _model_in_path(context)
+    )
     upstream = await _route(context, model)
     access.check_origin(context, [upstream])
     await relay_unchanged(context, upstream, body, model, path or context.path)
@@ -62,19 +68,28 @@ async def relay_unchanged(
     request_headers = headers.to_upstream(context, upstream, with_credentials, new_body=False)
     if (real_name := upstream.real_name(model)) != model:
         if isinstance(body, bytes) and await model_in(body):
-            body = await workers.run(load_of_json(len(body)), _with_model, body, real_name, context.config.limits)
+            body = await workers.run(
+                load_of_json(len(body)), _with_model, body, real_name, context.config.limits
+            )
         path = _MODEL_PATH + quote(real_name) if _model_in_path(context) == model else path
         query = "&".join(
-            f"model={quote(real_name)}" if pair.startswith("model=") else pair for pair in query.split("&")
+            f"model={quote(real_name)}" if pair.startswith("model=") else pair
+            for pair in query.split("&")
         )
-    session = Session(PassThrough(upstream, context.config.limits), Encoder(), context.report, context.observers)
+    session = Session(
+        PassThrough(upstream, context.config.limits), Encoder(), context.report, context.observers
+    )
 
     def call(upstream: Upstream, _: Call) -> Awaitable[Reply]:
         url, content = (
             upstream.endpoint.url_for(path, query),
             body if isinstance(body, bytes) else _upload(body, session),
         )
-        return checked(context.services.client.send(upstream, context.request.method, url, request_headers, content))
+        return checked(
+            context.services.client.send(
+                upstream, context.request.method, url, request_headers, content
+            )
+        )
 
     try:
         await Relay(context, session, call).run()
@@ -93,15 +108,29 @@ def _with_model(body: bytes, model: str, limits: Limits) -> bytes:
 
 
 def _note_generation(context: RequestContext, upstream: Upstream, path: str) -> None:
-    if path not in _CURES or context.request.method != "POST" or (context.report.status or 400) >= 300:
+    if (
+        path not in _CURES
+        or context.request.method != "POST"
+        or (context.report.status or 400) >= 300
+    ):
         return
     context.report.is_unrepaired = True
-    if _CURES[path] and upstream.policy.profile != "off" and context.state.memory.is_news(upstream.name, path):
-        context.advise(f"{upstream} answers {path} itself, and ssefix repairs nothing there; {_CURES[path]}")
+    if (
+        _CURES[path]
+        and upstream.policy.profile != "off"
+        and context.state.memory.is_news(upstream.name, path)
+    ):
+        context.advise(
+            f"{upstream} answers {path} itself, and ssefix repairs nothing there; {_CURES[path]}"
+        )
 
 
 def _model_in_path(context: RequestContext) -> str:
-    return unquote(context.path.removeprefix(_MODEL_PATH)) if context.path.startswith(_MODEL_PATH) else ""
+    return (
+        unquote(context.path.removeprefix(_MODEL_PATH))
+        if context.path.startswith(_MODEL_PATH)
+        else ""
+    )
 
 
 async def _route(context: RequestContext, model: str) -> Upstream:

@@ -9,7 +9,16 @@ from typing import Any, TypeVar
 from proxy.core.model.failure import Failure, internal_error
 from proxy.core.servers.calls import Call
 from proxy.core.session.pacing import TIMER_RESOLUTION
-from proxy.core.session.session import AFTER_THE_REPLY, Ask, Done, Event, Respond, Session, State, Tokenize
+from proxy.core.session.session import (
+    AFTER_THE_REPLY,
+    Ask,
+    Done,
+    Event,
+    Respond,
+    Session,
+    State,
+    Tokenize,
+)
 from proxy.serving.http import workers
 from proxy.serving.http.alarm import Alarm
 from proxy.serving.http.upstream import Caller, Headers, Reply
@@ -127,10 +136,14 @@ class Relay:
                 self._asking = asyncio.create_task(self._ask(call))
                 self._asking.add_done_callback(self._alarm.ring)
             case Tokenize(lump, model):
-                tokens = await context.services.tokenizers.tokens(lump, model, self._upstream, self._call)
+                tokens = await context.services.tokenizers.tokens(
+                    lump, model, self._upstream, self._call
+                )
                 events += await self._tell(self._session.receive_tokens, tokens)
             case Respond(status, content_type, length):
-                await context.writer.start(status, headers.with_body(self._reply_headers, content_type, length))
+                await context.writer.start(
+                    status, headers.with_body(self._reply_headers, content_type, length)
+                )
             case Done(data) if data is not None:
                 await context.writer.close(data)
                 if self._client_left:  # while the write waited for it to read
@@ -142,7 +155,10 @@ class Relay:
             raise Reroute(reply.failure)
         if isinstance(reply, Failure):
             return await self._tell(session.receive_end, reply)
-        self._reply, self._reply_headers = reply, headers.to_client(self._context, self._upstream, reply)
+        self._reply, self._reply_headers = (
+            reply,
+            headers.to_client(self._context, self._upstream, reply),
+        )
         had_responded = session.has_responded
         events = await self._tell(session.receive_head, reply.status, reply.headers)
         if session.state is State.PASSING and not had_responded:

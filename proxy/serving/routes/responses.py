@@ -28,12 +28,18 @@ _PATH, _CHAT_PATH = "/v1/responses", "/v1/chat/completions"
 async def serve_responses(context: RequestContext) -> None:
     config, routes = context.config, context.state.responses_routes
     has_one_route = not (config.routes_by_model or config.first.variants)
-    if has_one_route and routes.known(config.first) == "native" and not _may_continue(context, [config.first]):
+    if (
+        has_one_route
+        and routes.known(config.first) == "native"
+        and not _may_continue(context, [config.first])
+    ):
         await pass_through(context, _own_path(context, config.first))
         return
     sent = body = await context.read_body(decompress=False)
     with contextlib.suppress(Failure):  # the upstream's own route may know the encoding
-        body = await context.read_body(_once(sent)) if "content-encoding" in context.headers else sent
+        body = (
+            await context.read_body(_once(sent)) if "content-encoding" in context.headers else sent
+        )
     model = context.report.model = await model_in(body)
     chain = config.chain(await context.state.catalog.route(model), model)
     routed = chain[0]
@@ -43,8 +49,12 @@ async def serve_responses(context: RequestContext) -> None:
         return
     while True:
         upstream = chain[0]
-        mode = await routes.find(upstream, headers.to_upstream(context, upstream, upstream is routed, new_body=True))
-        reroute = None if mode == "bridge" else await _try_own_route(context, chain, routed, sent, model)
+        mode = await routes.find(
+            upstream, headers.to_upstream(context, upstream, upstream is routed, new_body=True)
+        )
+        reroute = (
+            None if mode == "bridge" else await _try_own_route(context, chain, routed, sent, model)
+        )
         if reroute and reroute.failure:
             context.report.failed_upstreams += (upstream.name,)
             for observer in context.observers:
@@ -54,7 +64,10 @@ async def serve_responses(context: RequestContext) -> None:
         if mode == "bridge" or reroute:
             await _bridge(context, body, chain, routed)
         # Only an answer shows that the route was not missing because the server was still starting.
-        has_answered = context.report.upstream == upstream.name and context.report.first_token_seconds is not None
+        has_answered = (
+            context.report.upstream == upstream.name
+            and context.report.first_token_seconds is not None
+        )
         # Behind a gateway, llama.cpp shows only in its answers, so each one renews what is known.
         is_llamacpp = mode == "bridge" and context.report.profile == "llamacpp"
         if has_answered and (reroute or is_llamacpp):
@@ -72,7 +85,9 @@ async def _try_own_route(
         try:
             reply = await asking
         except Failure as failure:
-            raise (Reroute(failure.detached()) if failure.unavailable and chain[1:] else failure) from None
+            raise (
+                Reroute(failure.detached()) if failure.unavailable and chain[1:] else failure
+            ) from None
         try:
             if reply.status in errors.UNAVAILABLE and chain[1:]:
                 raise Reroute(errors.from_response(reply.status, b""))
@@ -88,7 +103,9 @@ async def _try_own_route(
     )
 
 
-async def _bridge(context: RequestContext, data: bytes, chain: list[Upstream], routed: Upstream) -> None:
+async def _bridge(
+    context: RequestContext, data: bytes, chain: list[Upstream], routed: Upstream
+) -> None:
     check_labelled_as_json(context)
     limits, created = context.config.limits, int(time.time())
     conversation = _conversation(context)
@@ -100,20 +117,28 @@ async def _bridge(context: RequestContext, data: bytes, chain: list[Upstream], r
 
     load = load_of_json(len(data))
     body = await workers.run(load, parse_body, data, limits)
-    if load >= HEAVY or refers_back(body):  # how much a reference stands for shows only in the store
+    if load >= HEAVY or refers_back(
+        body
+    ):  # how much a reference stands for shows only in the store
         request = await workers.in_thread(translate, body)
     else:
         request = translate(body)
     hosted = dict.fromkeys(kind[:60] for kind in request.toolbox.hosted[:_MAX_NAMED_TOOLS])
-    if news := [kind for kind in hosted if context.state.memory.is_news(chain[0].name, f"hosted {kind}")]:
-        context.advise(f"{chain[0]} is asked through chat completions, so hosted tools are left out: {', '.join(news)}")
+    if news := [
+        kind for kind in hosted if context.state.memory.is_news(chain[0].name, f"hosted {kind}")
+    ]:
+        context.advise(
+            f"{chain[0]} is asked through chat completions, so hosted tools are left out: {', '.join(news)}"
+        )
 
     def keep(response: Json) -> None:
         conversation.keep(request.body, response, time.monotonic())
 
     encoder = ResponsesEncoder(request, limits, context.seed, created, keep)
     try:
-        await relay_chat(context, request.chat, encoder, chain, routed, _CHAT_PATH, created, request.body)
+        await relay_chat(
+            context, request.chat, encoder, chain, routed, _CHAT_PATH, created, request.body
+        )
     finally:
         if context.report.ending is None:
             await workers.run(load_of_json(request.chat.size + encoder.kept_size), encoder.abandon)
@@ -138,13 +163,17 @@ def _may_continue(context: RequestContext, chain: list[Upstream]) -> bool:
 async def _continues_bridged(context: RequestContext, data: bytes) -> bool:
     conversation = _conversation(context)
     with contextlib.suppress(Failure):
-        await workers.in_thread(lambda: conversation.resolve(parse_body(data, context.config.limits), time.monotonic()))
+        await workers.in_thread(
+            lambda: conversation.resolve(parse_body(data, context.config.limits), time.monotonic())
+        )
         return conversation.recalled_bytes > 0
     return False
 
 
 def _conversation(context: RequestContext) -> Conversation:
-    return Conversation(context.services.store, headers.client_identity(context), context.config.limits)
+    return Conversation(
+        context.services.store, headers.client_identity(context), context.config.limits
+    )
 
 
 def _own_path(context: RequestContext, upstream: Upstream) -> str:

@@ -30,7 +30,9 @@ class Listing:
         return self.failure is None or not self.failure.unavailable
 
 
-async def fetch_listing(client: UpstreamClient, upstream: Upstream, request_headers: Headers) -> Listing:
+async def fetch_listing(
+    client: UpstreamClient, upstream: Upstream, request_headers: Headers
+) -> Listing:
     url = upstream.endpoint.url_for("/v1/models")
     try:
         async with asyncio.timeout(_LIST_TIMEOUT_SECONDS):
@@ -42,11 +44,15 @@ async def fetch_listing(client: UpstreamClient, upstream: Upstream, request_head
         message = f"{upstream} did not list its models within {_LIST_TIMEOUT_SECONDS} s"
         return Listing(failure=Failure(message, "upstream_timeout", unavailable=True))
     if reply.status >= 400:
-        return Listing(failure=upstream.secrets.mask_failure(errors.from_response(reply.status, body)))
+        return Listing(
+            failure=upstream.secrets.mask_failure(errors.from_response(reply.status, body))
+        )
     try:
         value = jsonio.read(body)[0]
     except ValueError:
-        return Listing(failure=Failure(f"the model list of {upstream} is not JSON", "bad_model_list"))
+        return Listing(
+            failure=Failure(f"the model list of {upstream} is not JSON", "bad_model_list")
+        )
     entries = as_list(value) or as_list(as_object(value).get("data"))
     models = [entry for entry in entries if isinstance(as_object(entry).get("id"), str)]
     return Listing(models, allowed_origin=reply.headers.get("access-control-allow-origin"))
@@ -56,7 +62,9 @@ class Catalog:
     def __init__(self, config: Config, client: UpstreamClient) -> None:
         self._config = config
         self._client = client
-        self._ids: dict[Upstream, set[str]] = {}  # the last list that came, so that a dead upstream keeps its models
+        self._ids: dict[
+            Upstream, set[str]
+        ] = {}  # the last list that came, so that a dead upstream keeps its models
         self._asked: set[Upstream] = set()
         self._fetches: dict[Upstream, tuple[float, asyncio.Task[Listing]]] = {}
 
@@ -71,11 +79,17 @@ class Catalog:
             return chosen
         routes = "; ".join(map(self._describe, upstreams))
         raise bad_request(
-            f"no upstream serves the model {model[:200]!r}. Routes: {routes}", "model_not_found", 404, "model"
+            f"no upstream serves the model {model[:200]!r}. Routes: {routes}",
+            "model_not_found",
+            404,
+            "model",
         )
 
     async def any_is_up(self) -> bool:
-        fetches = [asyncio.shield(self._fetch(upstream, max_age=1)) for upstream in self._config.upstreams.values()]
+        fetches = [
+            asyncio.shield(self._fetch(upstream, max_age=1))
+            for upstream in self._config.upstreams.values()
+        ]
         for fetch in asyncio.as_completed(fetches):
             if (await fetch).is_up:
                 return True
@@ -95,7 +109,9 @@ class Catalog:
         return None
 
     def _lists(self, upstream: Upstream, model: str) -> bool:
-        return not self._ids.get(upstream, set()).isdisjoint((model, f"{model}:latest"))  # as Ollama reads a name
+        return not self._ids.get(upstream, set()).isdisjoint(
+            (model, f"{model}:latest")
+        )  # as Ollama reads a name
 
     def _fetch(self, upstream: Upstream, max_age: float) -> asyncio.Task[Listing]:
         """Requests that come together share one fetch."""
@@ -114,6 +130,10 @@ class Catalog:
 
     def _describe(self, upstream: Upstream) -> str:
         table = upstream.table
-        names = list(dict.fromkeys([*(table.models or ()), *table.aliases, *sorted(self._ids.get(upstream, ()))]))
+        names = list(
+            dict.fromkeys(
+                [*(table.models or ()), *table.aliases, *sorted(self._ids.get(upstream, ()))]
+            )
+        )
         more = ", …" if len(names) > _MAX_NAMED_ROUTES else ""
         return f"{upstream.name}: {', '.join(names[:_MAX_NAMED_ROUTES]) or 'none'}{more}"

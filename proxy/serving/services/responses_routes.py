@@ -27,10 +27,13 @@ _SIGNS = {  # of llama.cpp and Ollama, whose own route breaks clients
     "/": re.compile(rb"\AOllama is running"),
 }
 _NO_ROUTE = re.compile(
-    r"(unknown|unexpected|no such|unsupported) (route|endpoint|url|path)|404 (page )?not found", re.I
+    r"(unknown|unexpected|no such|unsupported) (route|endpoint|url|path)|404 (page )?not found",
+    re.I,
 )
 _PATH = re.compile(r"/\S*|request.id", re.IGNORECASE)
-_NAMES_SOMETHING = re.compile(r"model|deployment|previous|\bitems?\b|\bid\b|vector|\b(resp|conv|vs|file)[_-]", re.I)
+_NAMES_SOMETHING = re.compile(
+    r"model|deployment|previous|\bitems?\b|\bid\b|vector|\b(resp|conv|vs|file)[_-]", re.I
+)
 
 
 @dataclass
@@ -64,7 +67,9 @@ class ResponsesRoutes:
         """None if only the upstream's answer to a real request can tell."""
         if not self.known(upstream):
             finding = self._finding(upstream)
-            if finding.lookup is None or (finding.lookup.done() and finding.lookup.result() is None):
+            if finding.lookup is None or (
+                finding.lookup.done() and finding.lookup.result() is None
+            ):
                 finding.lookup = asyncio.create_task(self._has_sign(upstream, headers))
             if await asyncio.shield(finding.lookup):
                 self.note_bridged(upstream)
@@ -99,7 +104,9 @@ class ResponsesRoutes:
         async def look_up(path: str) -> bool | None:
             try:
                 async with asyncio.timeout(_LOOKUP_SECONDS):
-                    reply = await self._client.send(upstream, "GET", upstream.endpoint.url_for(path), headers)
+                    reply = await self._client.send(
+                        upstream, "GET", upstream.endpoint.url_for(path), headers
+                    )
                     try:
                         body = await reply.read_up_to(_MAX_LOOKUP_BYTES)
                     finally:
@@ -120,7 +127,9 @@ def _says_no_route(reply: Reply, body: bytes) -> bool:
         return "html" in reply.headers.get("content-type", "")  # a web UI that answers every path
     message = errors.from_response(reply.status, body).message
     names_something = is_json and _NAMES_SOMETHING.search(_PATH.sub("", message))
-    return not names_something and (reply.status in (404, 405, 501) or bool(_NO_ROUTE.search(message)))
+    return not names_something and (
+        reply.status in (404, 405, 501) or bool(_NO_ROUTE.search(message))
+    )
 
 
 def _is_llamacpp(reply: Reply) -> bool:

@@ -29,13 +29,19 @@ class Tokenizers:
 
     def preload(self, config: Config) -> None:
         """In the background, since a download must not hold up start-up."""
-        for upstream in (each for one in config.upstreams.values() for each in (one, *one.variants.values())):
+        for upstream in (
+            each for one in config.upstreams.values() for each in (one, *one.variants.values())
+        ):
             name = as_object(upstream.policy.rules.get("split_content")).get("tokenizer", "words")
             known = self._loaded.get(name)
-            if name not in ("words", "upstream") and (known is None or (known.done() and known.result() is None)):
+            if name not in ("words", "upstream") and (
+                known is None or (known.done() and known.result() is None)
+            ):
                 self._loaded[name] = _in_daemon_thread(functools.partial(_load, name))
 
-    async def tokens(self, lump: Lump, model: str, upstream: Upstream, call: Caller) -> list[bytes] | None:
+    async def tokens(
+        self, lump: Lump, model: str, upstream: Upstream, call: Caller
+    ) -> list[bytes] | None:
         name = lump.options.tokenizer
         if len(lump.content) > _MAX_CHARACTERS:
             return None
@@ -44,7 +50,11 @@ class Tokenizers:
                 if name == "upstream":
                     return await _from_upstream(lump.content, model, upstream, call)
                 tokenizer = await asyncio.shield(self._loaded[name])
-                return await workers.in_thread(_from_file, tokenizer, lump.content) if tokenizer else None
+                return (
+                    await workers.in_thread(_from_file, tokenizer, lump.content)
+                    if tokenizer
+                    else None
+                )
         except (TimeoutError, Failure, ValueError, TypeError, KeyError):
             return None
 
@@ -71,9 +81,15 @@ def _load(name: str) -> Any:
     try:
         from tokenizers import Tokenizer
 
-        return (Tokenizer.from_file(name) if os.path.isfile(name) else Tokenizer.from_pretrained(name)).compile()
+        return (
+            Tokenizer.from_file(name) if os.path.isfile(name) else Tokenizer.from_pretrained(name)
+        ).compile()
     except Exception as error:
-        log.warning("cannot load the tokenizer %r, so lumps are split into words: %s", name, str(error)[:300])
+        log.warning(
+            "cannot load the tokenizer %r, so lumps are split into words: %s",
+            name,
+            str(error)[:300],
+        )
         return None
 
 

@@ -18,7 +18,11 @@ log = logging.getLogger("ssefix")
 _PLAIN = re.compile(r"[\w./:@,=+-]+", re.ASCII)
 _MAX_LOGGED_TEXT = 200
 # uvicorn's remarks on a cut reply that is passed on as cut, and on an `Upgrade` header that is rightly ignored.
-_EXPECTED = ("ASGI callable returned without", "Unsupported upgrade request", "No supported WebSocket library")
+_EXPECTED = (
+    "ASGI callable returned without",
+    "Unsupported upgrade request",
+    "No supported WebSocket library",
+)
 
 
 class RequestLog(Observer):
@@ -27,7 +31,9 @@ class RequestLog(Observer):
 
     def fell_back(self, failed: Target, fallback: Target, failure: Failure) -> None:
         cause = f"{failed} answered {failure.status}" if failure.quotes else failure.message
-        log.warning("%s; asking its fallback %r", cause, fallback.name, extra={"fields": {"id": self._id}})
+        log.warning(
+            "%s; asking its fallback %r", cause, fallback.name, extra={"fields": {"id": self._id}}
+        )
 
     def advised(self, advice: str) -> None:
         log.warning("%s", advice)
@@ -53,7 +59,9 @@ class RequestLog(Observer):
             "unrepaired": report.is_unrepaired or None,
             "error": report.error[: 2 * _MAX_LOGGED_TEXT],
         }
-        log.log(logging.WARNING if report.error else logging.INFO, "request", extra={"fields": fields})
+        log.log(
+            logging.WARNING if report.error else logging.INFO, "request", extra={"fields": fields}
+        )
 
 
 def configure(log_format: str) -> None:
@@ -62,7 +70,9 @@ def configure(log_format: str) -> None:
     handler.addFilter(lambda record: not str(record.msg).startswith(_EXPECTED))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     log.setLevel(logging.INFO)
-    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False  # no line shows them
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = (
+        False  # no line shows them
+    )
 
 
 def silence() -> None:
@@ -72,7 +82,11 @@ def silence() -> None:
 
 
 def _fields(record: logging.LogRecord) -> dict[str, Any]:
-    fields = {key: value for key, value in getattr(record, "fields", {}).items() if value not in (None, "", {}, [])}
+    fields = {
+        key: value
+        for key, value in getattr(record, "fields", {}).items()
+        if value not in (None, "", {}, [])
+    }
     if record.exc_info and record.exc_info[0]:
         # Without the exception's own text, which may quote a prompt.
         fields["exception"] = record.exc_info[0].__name__
@@ -81,19 +95,28 @@ def _fields(record: logging.LogRecord) -> dict[str, Any]:
 
 
 def _time(record: logging.LogRecord) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(record.created)) + f".{int(record.msecs):03d}Z"
+    return (
+        time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(record.created))
+        + f".{int(record.msecs):03d}Z"
+    )
 
 
 class _JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        head = {"time": _time(record), "level": record.levelname.lower(), "message": record.getMessage()}
+        head = {
+            "time": _time(record),
+            "level": record.levelname.lower(),
+            "message": record.getMessage(),
+        }
         return json.dumps(head | _fields(record))
 
 
 class _TextLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         pairs = (f" {key}={_text(value)}" for key, value in _fields(record).items())
-        return printable(f"{_time(record)} {record.levelname.lower()} {record.getMessage()}{''.join(pairs)}")
+        return printable(
+            f"{_time(record)} {record.levelname.lower()} {record.getMessage()}{''.join(pairs)}"
+        )
 
 
 def _text(value: Any) -> str:
@@ -101,5 +124,9 @@ def _text(value: Any) -> str:
         return str(value).lower()
     if isinstance(value, list):
         return ",".join(value)
-    text = ",".join(f"{key}:{count}" for key, count in value.items()) if isinstance(value, dict) else str(value)
+    text = (
+        ",".join(f"{key}:{count}" for key, count in value.items())
+        if isinstance(value, dict)
+        else str(value)
+    )
     return text if _PLAIN.fullmatch(text) else json.dumps(text, ensure_ascii=False)

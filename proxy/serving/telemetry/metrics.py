@@ -7,7 +7,21 @@ from proxy.core.servers.target import Target
 from proxy.core.session.observe import Observer, Report
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-_FIRST_TOKEN_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)  # a local prefill takes minutes
+_FIRST_TOKEN_BUCKETS = (
+    0.05,
+    0.1,
+    0.25,
+    0.5,
+    1,
+    2.5,
+    5,
+    10,
+    30,
+    60,
+    120,
+    300,
+    600,
+)  # a local prefill takes minutes
 
 
 class Metrics(Observer):
@@ -19,19 +33,31 @@ class Metrics(Observer):
             "ssefix_open_streams", "Streamed chat requests in progress.", registry=registry
         )
         self._fallbacks = prometheus.Counter(
-            "ssefix_fallbacks", "Requests that an upstream handed to its fallback.", ["upstream"], registry=registry
+            "ssefix_fallbacks",
+            "Requests that an upstream handed to its fallback.",
+            ["upstream"],
+            registry=registry,
         )
         self._requests = prometheus.Counter(
-            "ssefix_requests", "Requests, by how they ended.", ["upstream", "outcome"], registry=registry
+            "ssefix_requests",
+            "Requests, by how they ended.",
+            ["upstream", "outcome"],
+            registry=registry,
         )
         self._repairs = prometheus.Counter(
-            "ssefix_repairs", "Chunks that a rule changed, made or dropped.", ["upstream", "rule"], registry=registry
+            "ssefix_repairs",
+            "Chunks that a rule changed, made or dropped.",
+            ["upstream", "rule"],
+            registry=registry,
         )
         self._mends = prometheus.Counter(
             "ssefix_mends", "Requests that a mend changed.", ["upstream", "mend"], registry=registry
         )
         self._hints = prometheus.Counter(
-            "ssefix_hints", "Answers that a setting would have helped.", ["upstream", "hint"], registry=registry
+            "ssefix_hints",
+            "Answers that a setting would have helped.",
+            ["upstream", "hint"],
+            registry=registry,
         )
         self._first_token = prometheus.Histogram(
             "ssefix_time_to_first_token_seconds",

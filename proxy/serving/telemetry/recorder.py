@@ -15,7 +15,9 @@ from proxy.core.session.observe import Report
 from proxy.recording.format import Recording
 from proxy.serving.telemetry.log import log
 
-_OWN_FILE = re.compile(r"\d{8}T\d{6}\.\d{3}Z-[0-9a-f]{16}\.jsonl")  # nothing else in the folder is ever deleted
+_OWN_FILE = re.compile(
+    r"\d{8}T\d{6}\.\d{3}Z-[0-9a-f]{16}\.jsonl"
+)  # nothing else in the folder is ever deleted
 _MAX_UNWRITTEN = 256
 _RECOUNT_SECONDS = 10  # replicas may share the folder, and people delete from it
 
@@ -60,7 +62,9 @@ class Recorder:
                 self._complain("it alone is larger than record_max_mb")
                 return
             self._make_room(len(data))
-            with open(partial, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as opened:
+            with open(
+                partial, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)
+            ) as opened:
                 opened.write(data)
             partial.rename(file)
             self._files.append((file, len(data)))

@@ -15,7 +15,10 @@ async def openai_sdk(streamed):
     import openai
 
     responses = openai.OpenAI().responses
-    request = {"model": "local", "tools": [{"type": "function", "name": "get_weather", "parameters": {}}]}
+    request = {
+        "model": "local",
+        "tools": [{"type": "function", "name": "get_weather", "parameters": {}}],
+    }
 
     def turn(**members):
         if not streamed:
@@ -31,14 +34,18 @@ async def openai_sdk(streamed):
         "output": get_weather(**json.loads(call.arguments)),
     }
     if streamed:
-        return turn(input=[{"role": "user", "content": "Weather?"}, *first.output, result]).output_text
+        return turn(
+            input=[{"role": "user", "content": "Weather?"}, *first.output, result]
+        ).output_text
     return turn(input=[result], previous_response_id=first.id).output_text
 
 
 async def agents_sdk(streamed):
     from agents import Agent, Runner, function_tool
 
-    agent = Agent(name="a", instructions="Be brief.", model="local", tools=[function_tool(get_weather)])
+    agent = Agent(
+        name="a", instructions="Be brief.", model="local", tools=[function_tool(get_weather)]
+    )
     if not streamed:
         return (await Runner.run(agent, "Weather?", max_turns=2)).final_output
     run = Runner.run_streamed(agent, "Weather?", max_turns=2)

@@ -8,7 +8,9 @@ from proxy.core.model.limits import Limits
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_list, as_object
 
-_NAMES_NOT_TEXT = frozenset({"role", "id", "type", "format"})  # a repeat of these replaces; other strings add up
+_NAMES_NOT_TEXT = frozenset(
+    {"role", "id", "type", "format"}
+)  # a repeat of these replaces; other strings add up
 
 
 class _Text(list[str]):
@@ -24,13 +26,21 @@ class Assembler:
         self._calls: dict[int, dict[str, Json]] = {}
 
     def add(self, chunk: Chunk) -> None:
-        self._top |= {key: value for key, value in chunk.body.items() if value is not None or key not in self._top}
+        self._top |= {
+            key: value
+            for key, value in chunk.body.items()
+            if value is not None or key not in self._top
+        }
         if chunk.choice is None:
             return
-        self._size += len(jsonio.write(chunk.delta)) + len(jsonio.write(chunk.choice.get("logprobs")))
+        self._size += len(jsonio.write(chunk.delta)) + len(
+            jsonio.write(chunk.choice.get("logprobs"))
+        )
         if self._size > self._limits.max_event_bytes:
             raise over_limit("the whole answer", self._limits, "max_event_bytes")
-        choice = self._choices.setdefault(chunk.index, {"index": chunk.index, "message": {"content": None}})
+        choice = self._choices.setdefault(
+            chunk.index, {"index": chunk.index, "message": {"content": None}}
+        )
         delta = dict(chunk.delta)
         if as_list(delta.get("tool_calls")):
             calls = self._calls.setdefault(chunk.index, {})
@@ -50,7 +60,9 @@ class Assembler:
             choices[index]["message"]["tool_calls"] = [_joined(call) for call in calls.values()]
         for choice in choices.values():
             message = choice["message"]
-            if message["content"] is None and not any(message.get(key) for key in ("tool_calls", "refusal", "audio")):
+            if message["content"] is None and not any(
+                message.get(key) for key in ("tool_calls", "refusal", "audio")
+            ):
                 message["content"] = ""
         return {**self._top, "object": "chat.completion", "choices": list(choices.values())}
 
@@ -77,5 +89,11 @@ def _add(total: Json, part: Json) -> None:
 def _joined(total: Json) -> Json:
     joined: dict[str, Any] = {}
     for key, value in total.items():
-        joined[key] = "".join(value) if isinstance(value, _Text) else _joined(value) if type(value) is dict else value
+        joined[key] = (
+            "".join(value)
+            if isinstance(value, _Text)
+            else _joined(value)
+            if type(value) is dict
+            else value
+        )
     return joined

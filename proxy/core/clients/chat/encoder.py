@@ -68,7 +68,9 @@ class ChatStream(Encoder):
                 events.append(item)
             elif isinstance(item, Comment):
                 events.append(b":%b\n" % item.text.encode())
-            elif item.part_of and _all_parts(item.part_of, output[position - 1 : position - 1 + item.part_of[1]]):
+            elif item.part_of and _all_parts(
+                item.part_of, output[position - 1 : position - 1 + item.part_of[1]]
+            ):
                 events.append(b"data: %b\n\n" % item.part_of[0])
                 position += item.part_of[1] - 1
             else:
@@ -87,7 +89,11 @@ class ChatCompletion(Encoder):
         return b""
 
     def whole(self, original: bytes | None) -> bytes:
-        return original if original and jsonio.is_valid(original) else jsonio.write(self._assembler.completion())
+        return (
+            original
+            if original and jsonio.is_valid(original)
+            else jsonio.write(self._assembler.completion())
+        )
 
     def error(self, failure: Failure) -> bytes:
         if (partial := self._assembler.completion())["choices"]:
@@ -101,4 +107,6 @@ def chat_encoder(is_streamed: bool, limits: Limits) -> Encoder:
 
 def _all_parts(whole: tuple[bytes, int], run: Sequence[Output]) -> bool:
     """Whether a chunk with several choices came through the rules with all of them untouched."""
-    return len(run) == whole[1] and all(isinstance(item, Chunk) and item.part_of is whole for item in run)
+    return len(run) == whole[1] and all(
+        isinstance(item, Chunk) and item.part_of is whole for item in run
+    )

@@ -34,8 +34,15 @@ class Conversation:
     def resolve(self, body: Json, now: float) -> Json:
         """The request, with its whole conversation in `input`."""
         given = input_items(body)
-        items = self._earlier(response_id, now) if (response_id := body.get("previous_response_id")) else []
-        items += [self._referenced(as_text(each.get("id")), now) if _is_reference(each) else each for each in given]
+        items = (
+            self._earlier(response_id, now)
+            if (response_id := body.get("previous_response_id"))
+            else []
+        )
+        items += [
+            self._referenced(as_text(each.get("id")), now) if _is_reference(each) else each
+            for each in given
+        ]
         return body | {"input": items}
 
     def keep(self, body: Json, response: Json, now: float) -> None:
@@ -65,16 +72,17 @@ class Conversation:
         if not entry:
             cure = "send the whole conversation in 'input', in place of 'previous_response_id'"
             raise _missing(
-                f"the response {response_id[:100]!r}", cure, "previous_response_not_found", "previous_response_id"
+                f"the response {response_id[:100]!r}",
+                cure,
+                "previous_response_not_found",
+                "previous_response_id",
             )
         return items[::-1]
 
     def _referenced(self, item_id: str, now: float) -> Json:
         name = self._use(_key("item", item_id), now)
         if not (entry := name and self._use(name.parent, now)):
-            cure = (
-                "send the item itself, in place of its 'item_reference' (AI SDK: providerOptions.openai.store = false)"
-            )
+            cure = "send the item itself, in place of its 'item_reference' (AI SDK: providerOptions.openai.store = false)"
             raise _missing(f"the item {item_id[:100]!r}", cure, "item_not_found", "input")
         return self._read(entry)
 
@@ -92,7 +100,12 @@ class Conversation:
             raise over_limit("the stored conversation", self._limits, "max_request_bytes", 413)
         self._recalled_values += jsonio.count_values(entry.item)
         if self._recalled_values > self._limits.max_json_values:
-            raise over_limit("the number of values of the stored conversation", self._limits, "max_json_values", 400)
+            raise over_limit(
+                "the number of values of the stored conversation",
+                self._limits,
+                "max_json_values",
+                400,
+            )
         return jsonio.as_object(jsonio.read(entry.item, self._limits)[0])
 
 
@@ -112,7 +125,9 @@ def _key(kind: str, name: str) -> bytes:
 
 
 def _is_reference(item: Json) -> bool:
-    return item.get("type") == "item_reference" or (item.get("type") is None and "id" in item and "role" not in item)
+    return item.get("type") == "item_reference" or (
+        item.get("type") is None and "id" in item and "role" not in item
+    )
 
 
 def _missing(what: str, cure: str, code: str, param: str) -> Failure:

@@ -48,7 +48,9 @@ class _Events:
 
     def emit(self, name: str, members: Json) -> None:
         if self._is_streamed:
-            event = jsonio.write({"type": name, "sequence_number": self.count, **members}, self.largest)
+            event = jsonio.write(
+                {"type": name, "sequence_number": self.count, **members}, self.largest
+            )
             self._unsent.append(b"event: %b\ndata: " % name.encode())
             self._unsent.append(event)
             self._unsent.append(b"\n\n")
@@ -72,9 +74,21 @@ class ResponsesEncoder(Encoder):
         on_end: Callable[[Json], None] = lambda response: None,
     ) -> None:
         self.is_streamed = request.chat.stream
-        self._toolbox, self._limits, self._seed, self._on_end = request.toolbox, limits, seed, on_end
-        self._head = {"id": f"resp_{seed}", "object": "response", "created_at": created, **request.echo()}
-        self._reasoning = ReturnableReasoning if "reasoning.encrypted_content" in request.included else Reasoning
+        self._toolbox, self._limits, self._seed, self._on_end = (
+            request.toolbox,
+            limits,
+            seed,
+            on_end,
+        )
+        self._head = {
+            "id": f"resp_{seed}",
+            "object": "response",
+            "created_at": created,
+            **request.echo(),
+        }
+        self._reasoning = (
+            ReturnableReasoning if "reasoning.encrypted_content" in request.included else Reasoning
+        )
         self._events = _Events(self.is_streamed)
         self._request_size = request.chat.size
         self._size = 0
@@ -97,11 +111,17 @@ class ResponsesEncoder(Encoder):
         for item in output:
             if isinstance(item, bytes):
                 self._add_events(item)
-            elif isinstance(item, Chunk):  # not a comment: it would put off the heartbeat, and no client counts it
+            elif isinstance(
+                item, Chunk
+            ):  # not a comment: it would put off the heartbeat, and no client counts it
                 self._add(item)
         if self.is_full:
             raise over_limit("the whole answer", self._limits, "max_event_bytes")
-        if self._finish and self._finish not in _INCOMPLETE and not all(call.is_whole for call in self._calls.values()):
+        if (
+            self._finish
+            and self._finish not in _INCOMPLETE
+            and not all(call.is_whole for call in self._calls.values())
+        ):
             self._finish = ""
             raise Failure("the upstream's answer ended in the middle of a tool call", "stream_cut")
         return self._events.take()
@@ -125,7 +145,8 @@ class ResponsesEncoder(Encoder):
             # Some clients hear only the one, and some only the other. A numeric code hides the message from Codex.
             error = ending.body()["error"] | {"code": str(ending.code or ending.type)}
             self._events.emit(
-                "error", {"code": error["code"], "message": ending.message, "param": None, "error": error}
+                "error",
+                {"code": error["code"], "message": ending.message, "param": None, "error": error},
             )
         response = self._failed(ending) if isinstance(ending, Failure) else self._finished()
         self._events.emit(f"response.{response['status']}", {"response": response})
@@ -136,7 +157,9 @@ class ResponsesEncoder(Encoder):
 
     def error(self, failure: Failure) -> bytes:
         if self._items:
-            failure = replace(failure, members=failure.members | {"partial": self._failed(failure)}, raw=None)
+            failure = replace(
+                failure, members=failure.members | {"partial": self._failed(failure)}, raw=None
+            )
         return super().error(failure)
 
     def abandon(self) -> None:
@@ -157,16 +180,28 @@ class ResponsesEncoder(Encoder):
                 self._text_item(self._reasoning, thought).add(thought)
                 break
         logprobs = as_object(chunk.choice and chunk.choice.get("logprobs"))
-        if not self._items and not logprobs and chunk.content.isspace() and len(self._blank) < _MAX_BLANK:
+        if (
+            not self._items
+            and not logprobs
+            and chunk.content.isspace()
+            and len(self._blank) < _MAX_BLANK
+        ):
             self._blank += chunk.content
         elif chunk.content or (self._blank and (chunk.finish or delta.get("tool_calls"))):
             content, self._blank = self._blank + chunk.content, ""
-            self._text_item(Message, content).add(content, self._logprobs(logprobs) if logprobs else None)
+            self._text_item(Message, content).add(
+                content, self._logprobs(logprobs) if logprobs else None
+            )
         if refusal := as_text(delta.get("refusal")):
             self._text_item(Refusal, refusal).add(refusal)
         if "annotations" in delta and isinstance(self._speaking, Message):
-            citations = (as_object(as_object(each).get("url_citation")) for each in as_list(delta["annotations"]))
-            self._speaking.annotations += [{"type": "url_citation", **each} for each in citations if each]
+            citations = (
+                as_object(as_object(each).get("url_citation"))
+                for each in as_list(delta["annotations"])
+            )
+            self._speaking.annotations += [
+                {"type": "url_citation", **each} for each in citations if each
+            ]
         for entry in as_list(delta.get("tool_calls")):
             self._add_to_call(as_object(entry))
         self._finish = as_text(chunk.finish) or self._finish
@@ -217,7 +252,8 @@ class ResponsesEncoder(Encoder):
 
         entries = map(as_object, as_list(logprobs.get("content")))
         tokens = [
-            token(each) | {"top_logprobs": list(map(token, as_list(each.get("top_logprobs"))))} for each in entries
+            token(each) | {"top_logprobs": list(map(token, as_list(each.get("top_logprobs"))))}
+            for each in entries
         ]
         self._size += len(jsonio.write(tokens))
         return tokens
@@ -225,15 +261,23 @@ class ResponsesEncoder(Encoder):
     def _finished(self) -> Json:
         reason = _INCOMPLETE.get(self._finish)
         for item in self._items:
-            is_cut = reason and (item is self._speaking or (isinstance(item, FunctionCall) and not item.is_object))
+            is_cut = reason and (
+                item is self._speaking or (isinstance(item, FunctionCall) and not item.is_object)
+            )
             # Codex runs any call that is marked done, whatever its status.
             if item.status == "in_progress" and not (is_cut and isinstance(item, FunctionCall)):
                 item.close("incomplete" if is_cut else "completed")
-        return self._ended("incomplete", incomplete_details={"reason": reason}) if reason else self._ended("completed")
+        return (
+            self._ended("incomplete", incomplete_details={"reason": reason})
+            if reason
+            else self._ended("completed")
+        )
 
     def _failed(self, failure: Failure) -> Json:
         code = (
-            CONTEXT_OVERFLOW if failure.code == CONTEXT_OVERFLOW else _ERROR_CODES.get(failure.status, "server_error")
+            CONTEXT_OVERFLOW
+            if failure.code == CONTEXT_OVERFLOW
+            else _ERROR_CODES.get(failure.status, "server_error")
         )
         return self._ended("failed", error={"code": code, "message": failure.message})
 
@@ -246,7 +290,13 @@ class ResponsesEncoder(Encoder):
     def _response(self, status: str) -> Json:
         output = [item.body() for item in self._items]
         unset = dict.fromkeys(["completed_at", "error", "incomplete_details"])
-        return {**self._head, **unset, "status": status, "output": output, "usage": _usage(self._usage)}
+        return {
+            **self._head,
+            **unset,
+            "status": status,
+            "output": output,
+            "usage": _usage(self._usage),
+        }
 
     def _begin(self) -> None:
         self._events.largest = self._request_size + self._size
@@ -264,7 +314,10 @@ def _usage(usage: Json) -> Json | None:
     if not usage:
         return None
     prompt, completion = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
-    cached = {key: count(usage.get("prompt_tokens_details"), key) for key in ("cached_tokens", "cache_write_tokens")}
+    cached = {
+        key: count(usage.get("prompt_tokens_details"), key)
+        for key in ("cached_tokens", "cache_write_tokens")
+    }
     return {
         "input_tokens": prompt,
         "input_tokens_details": cached,

@@ -36,7 +36,9 @@ class _Turn:
     def messages(self) -> list[Json]:
         said: Json = {"role": "assistant", "content": "".join(self.texts)}
         if thought := _GAP.join(filter(None, self.thoughts)):
-            said |= dict.fromkeys(REASONING_KEYS, thought)  # llama.cpp reads only the one, and Ollama the other
+            said |= dict.fromkeys(
+                REASONING_KEYS, thought
+            )  # llama.cpp reads only the one, and Ollama the other
         if self.calls:
             said["tool_calls"] = self.calls
         shown = [{"role": "user", "content": self.attachments}] if self.attachments else []
@@ -59,7 +61,9 @@ class History:
                 self._turn().think([as_text(as_object(part).get("text")) for part in parts])
             case "function_call":
                 arguments = item.get("arguments") or "{}"
-                self._call(item, arguments if isinstance(arguments, str) else jsonio.write_text(arguments))
+                self._call(
+                    item, arguments if isinstance(arguments, str) else jsonio.write_text(arguments)
+                )
             case "custom_tool_call":
                 self._call(item, jsonio.write_text({INPUT: item.get("input")}))
             case "function_call_output" | "custom_tool_call_output":
@@ -77,7 +81,10 @@ class History:
 
     def _message(self, role: Any, parts: list[Json]) -> None:
         if role not in ("user", "assistant", *_SYSTEM):
-            raise bad_request("a message in 'input' needs the role user, assistant, system or developer", param="input")
+            raise bad_request(
+                "a message in 'input' needs the role user, assistant, system or developer",
+                param="input",
+            )
         is_text = all(part["type"] == "text" for part in parts)
         if role == "assistant" and not is_text:
             raise cannot_express("input", "an image or a file in the assistant's message")
@@ -90,9 +97,15 @@ class History:
 
     def _call(self, item: Json, arguments: str) -> None:
         function = {"name": self._toolbox.chat_name(item), "arguments": arguments}
-        call = {"id": (call_id := as_text(item.get("call_id"))), "type": "function", "function": function}
+        call = {
+            "id": (call_id := as_text(item.get("call_id"))),
+            "type": "function",
+            "function": function,
+        }
         turn = self._callers[call_id] = self._turn()
-        turn.calls.append(call | {"extra_content": item["extra_content"]} if item.get("extra_content") else call)
+        turn.calls.append(
+            call | {"extra_content": item["extra_content"]} if item.get("extra_content") else call
+        )
 
     def _result(self, call_id: str, parts: list[Json]) -> None:
         if (turn := self._callers.get(call_id)) is None:
@@ -101,7 +114,9 @@ class History:
         turn.attachments += [part for part in parts if part["type"] != "text"]
 
     def _turn(self) -> _Turn:
-        if not (self._entries and isinstance(latest := self._entries[-1], _Turn) and not latest.results):
+        if not (
+            self._entries and isinstance(latest := self._entries[-1], _Turn) and not latest.results
+        ):
             self._entries.append(latest := _Turn())
         return latest
 
@@ -113,7 +128,13 @@ def _text(parts: list[Json]) -> str:
 def _parts(content: Any) -> list[Json]:
     if isinstance(content, list):
         return [_part(as_object(part)) for part in content]
-    text = content if isinstance(content, str) else "" if content is None else jsonio.write_text(content)
+    text = (
+        content
+        if isinstance(content, str)
+        else ""
+        if content is None
+        else jsonio.write_text(content)
+    )
     return [{"type": "text", "text": text}]
 
 
@@ -125,7 +146,10 @@ def _part(part: Json) -> Json:
         detail = {"detail": part["detail"]} if part.get("detail") in ("low", "high") else {}
         return {"type": "image_url", "image_url": {"url": url, **detail}}
     if kind == "input_file" and part.get("file_data"):
-        return {"type": "file", "file": {key: part[key] for key in ("filename", "file_data") if part.get(key)}}
+        return {
+            "type": "file",
+            "file": {key: part[key] for key in ("filename", "file_data") if part.get(key)},
+        }
     if kind == "input_audio":
         return part
     source = next((f" by its {key!r}" for key in ("file_id", "file_url") if part.get(key)), "")

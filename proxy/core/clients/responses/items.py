@@ -15,7 +15,8 @@ Emit: TypeAlias = Callable[[str, Json], None]
 _INPUT_OPENS = re.compile(rf'\s*\{{\s*"{INPUT}"\s*:\s*"')
 _MAX_OPENING = 64
 _WHOLE_CHARACTERS = re.compile(
-    r'(?:[^"\\]++|\\["\\/bfnrt]|\\u(?!d[89ab])[0-9a-f]{4}|\\ud[89ab][0-9a-f]{2}\\u[0-9a-f]{4})*+', re.IGNORECASE
+    r'(?:[^"\\]++|\\["\\/bfnrt]|\\u(?!d[89ab])[0-9a-f]{4}|\\ud[89ab][0-9a-f]{2}\\u[0-9a-f]{4})*+',
+    re.IGNORECASE,
 )
 _LONGEST_ESCAPE = 12
 
@@ -53,7 +54,9 @@ class Item:
         raise NotImplementedError
 
     def _event(self, name: str, /, **members: Any) -> None:
-        self._emit(f"response.{name}", {"item_id": self._id, "output_index": self._index, **members})
+        self._emit(
+            f"response.{name}", {"item_id": self._id, "output_index": self._index, **members}
+        )
 
 
 class Message(Item):
@@ -74,10 +77,19 @@ class Message(Item):
         self._event("output_text.delta", content_index=0, delta=text, logprobs=logprobs or [])
 
     def _members(self) -> Json:
-        return {"type": "message", "role": "assistant", "content": [self._part()] if self._pieces else []}
+        return {
+            "type": "message",
+            "role": "assistant",
+            "content": [self._part()] if self._pieces else [],
+        }
 
     def _part(self) -> Json:
-        return {"type": "output_text", "text": self.text, "annotations": self.annotations, "logprobs": self._logprobs}
+        return {
+            "type": "output_text",
+            "text": self.text,
+            "annotations": self.annotations,
+            "logprobs": self._logprobs,
+        }
 
     def _end(self) -> None:
         self._event("output_text.done", content_index=0, text=self.text, logprobs=self._logprobs)
@@ -192,13 +204,20 @@ class CustomCall(FunctionCall):
             self._event("custom_tool_call_input.delta", delta=text)
 
     def _members(self) -> Json:
-        return {"type": "custom_tool_call", **self._header, "input": "".join(self._input or ()), **self.extras}
+        return {
+            "type": "custom_tool_call",
+            **self._header,
+            "input": "".join(self._input or ()),
+            **self.extras,
+        }
 
     def _end(self) -> None:
         """Models also use another key, or no object at all."""
         arguments, sent = jsonio.read_object(self.text), "".join(self._input or ())
         value = (
-            arguments.get(INPUT, next(iter(arguments.values())) if len(arguments) == 1 else None) if arguments else None
+            arguments.get(INPUT, next(iter(arguments.values())) if len(arguments) == 1 else None)
+            if arguments
+            else None
         )
         whole = value if isinstance(value, str) else "" if arguments == {} else self._unquoted()
         self._send(whole[len(sent) :] if whole.startswith(sent) else "")
@@ -209,5 +228,11 @@ class CustomCall(FunctionCall):
         if self._input is None or not (opening := _INPUT_OPENS.match(self.text)):
             return self.text
         read = _WHOLE_CHARACTERS.match(self.text, opening.end())
-        rest = self.text[read.end() if read else 0 :].rstrip().removesuffix("}").rstrip().removesuffix('"')
+        rest = (
+            self.text[read.end() if read else 0 :]
+            .rstrip()
+            .removesuffix("}")
+            .rstrip()
+            .removesuffix('"')
+        )
         return "".join(self._input) + rest

@@ -28,8 +28,23 @@ class ArgumentTypes(Rule):
     name = "argument_types"
     default = False
     example = Example(
-        [{"tool_calls": [{"function": {"name": "route", "arguments": r'{"ports": "[\"Hull\"]"}'}}]}],
-        {"tools": [{"function": {"name": "route", "parameters": {"properties": {"ports": {"type": "array"}}}}}]},
+        [
+            {
+                "tool_calls": [
+                    {"function": {"name": "route", "arguments": r'{"ports": "[\"Hull\"]"}'}}
+                ]
+            }
+        ],
+        {
+            "tools": [
+                {
+                    "function": {
+                        "name": "route",
+                        "parameters": {"properties": {"ports": {"type": "array"}}},
+                    }
+                }
+            ]
+        },
     )
 
     def __init__(self, stream: Stream, options: Any) -> None:
@@ -46,7 +61,9 @@ class ArgumentTypes(Rule):
 
     def flush(self, finish: str | None) -> list[Chunk]:
         rests = {index: rest for index, call in self._calls.items() if (rest := call.close())}
-        entries = [{"index": index, "function": {"arguments": rest}} for index, rest in rests.items()]
+        entries = [
+            {"index": index, "function": {"arguments": rest}} for index, rest in rests.items()
+        ]
         return [self._latest.sibling({"tool_calls": entries})] if entries and self._latest else []
 
     def trigger(self, chunk: Chunk) -> re.Pattern[str]:
@@ -58,7 +75,9 @@ class ArgumentTypes(Rule):
         index, function = as_object(entry).get("index"), as_object(as_object(entry).get("function"))
         if type(index) is not int:
             return entry
-        if index not in self._calls and (schema := self.stream.request.tools.get(as_text(function.get("name")))):
+        if index not in self._calls and (
+            schema := self.stream.request.tools.get(as_text(function.get("name")))
+        ):
             self._calls[index] = _Retyper(schema)
         if index not in self._calls or not (fragment := as_text(function.get("arguments"))):
             return entry
@@ -128,4 +147,6 @@ def _retype(text: Scanner, schema: Schema, sink: Sink, depth: int = 0) -> Step[N
 
 
 def _decoded(text: str) -> Any:
-    return jsonio.read_exactly(text) if jsonio.is_valid(text.encode(errors="surrogatepass")) else None
+    return (
+        jsonio.read_exactly(text) if jsonio.is_valid(text.encode(errors="surrogatepass")) else None
+    )

@@ -43,7 +43,10 @@ class Arguments:
         self._joiner = SurrogateJoiner()
         self._quoted = False
         self._pending: list[str] = []  # a quoted whole, or a value that follows the complete one
-        self._copy, self._copied = "", 0  # what a repeat would read, less its spacing, and how much of that has come
+        self._copy, self._copied = (
+            "",
+            0,
+        )  # what a repeat would read, less its spacing, and how much of that has come
 
     def feed(self, fragment: str) -> str:
         """Return the text to send now."""
@@ -68,7 +71,9 @@ class Arguments:
     @property
     def is_in_string(self) -> bool:
         """Whether all that could come next, short of a quotation mark, is sent as it is."""
-        return self._brackets.is_in_string and not (self._quoted or self.complete or self._joiner.half)
+        return self._brackets.is_in_string and not (
+            self._quoted or self.complete or self._joiner.half
+        )
 
     def close(self) -> str:
         rest = self.take_pending()
@@ -76,7 +81,12 @@ class Arguments:
         return ("" if cut_repeat else rest) + self._joiner.flush()
 
     def take_pending(self) -> str:
-        pending, self._pending, self.held, self._brackets = "".join(self._pending), [], 0, Brackets()
+        pending, self._pending, self.held, self._brackets = (
+            "".join(self._pending),
+            [],
+            0,
+            Brackets(),
+        )
         return pending
 
     def could_repeat(self, fragment: str) -> bool:
@@ -86,7 +96,9 @@ class Arguments:
         piece = _without_space(fragment)
         matches = self._copy.startswith(piece, self._copied)
         self._copied += len(piece)
-        return (matches and self._copied < len(self._copy)) or self._is_repeat("".join(self._pending) + fragment)
+        return (matches and self._copied < len(self._copy)) or self._is_repeat(
+            "".join(self._pending) + fragment
+        )
 
     def cannot_take(self, fragment: str) -> bool:
         """Whether this is a whole object with members, where the unfinished arguments have no place for a value."""

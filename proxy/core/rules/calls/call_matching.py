@@ -16,19 +16,29 @@ class Entry:
     def __init__(self, members: Json) -> None:
         self.members = members
         self.function = as_object(members.get("function"))
-        index, call_id, arguments = members.get("index"), members.get("id"), self.function.get("arguments")
+        index, call_id, arguments = (
+            members.get("index"),
+            members.get("id"),
+            self.function.get("arguments"),
+        )
         self.index = None if index is None else str(index)
         self.id = str(call_id) if type(call_id) in (str, int) else ""
         self.name = as_text(self.function.get("name"))
         self.text = (
-            arguments if isinstance(arguments, str) else "" if arguments is None else jsonio.write_text(arguments)
+            arguments
+            if isinstance(arguments, str)
+            else ""
+            if arguments is None
+            else jsonio.write_text(arguments)
         )
         self.is_function = bool(self.function) or as_text(members.get("type")) in ("", "function")
 
     @property
     def has_extras(self) -> bool:
         return any(
-            value for key, value in self.members.items() if key not in ("index", "id", "type", "function")
+            value
+            for key, value in self.members.items()
+            if key not in ("index", "id", "type", "function")
         ) or any(value for key, value in self.function.items() if key not in ("name", "arguments"))
 
 
@@ -81,7 +91,9 @@ class Matcher:
         self._latest = self._by_index[entry.index] = call
         if entry.id and (not call.id or entry.name):
             call.id = call.id or entry.id
-            self._by_index_and_id[entry.index, entry.id] = self._by_index_and_id[None, entry.id] = call
+            self._by_index_and_id[entry.index, entry.id] = self._by_index_and_id[None, entry.id] = (
+                call
+            )
         call.has_bare_fragments |= bool(entry.text and not entry.name)
         self._note_name(call, entry.name)
         return call
@@ -107,7 +119,11 @@ class Matcher:
         if not (latest and latest.name and not latest.arguments.complete and entry.text):
             return None
         # With the same header it may also open a parallel call, but not in the middle of arguments.
-        may_open = not latest.arguments.started or entry.text.lstrip()[:1] in ("{", "") or entry.text == '"'
+        may_open = (
+            not latest.arguments.started
+            or entry.text.lstrip()[:1] in ("{", "")
+            or entry.text == '"'
+        )
         same_header = entry.id in ("", latest.id) and entry.name in ("", latest.name)
         return latest if same_header and not (entry.name and may_open) else None
 
@@ -131,15 +147,25 @@ class Matcher:
 
     def _has_other_arguments(self, call: Call, entry: Entry) -> bool:
         """A header after complete arguments opens a new call, unless the same arguments follow it."""
-        announced_again = call.announced_again or (call.arguments.complete and bool(entry.name and call.name))
-        return announced_again and bool(entry.text.strip()) and not call.arguments.could_repeat(entry.text)
+        announced_again = call.announced_again or (
+            call.arguments.complete and bool(entry.name and call.name)
+        )
+        return (
+            announced_again
+            and bool(entry.text.strip())
+            and not call.arguments.could_repeat(entry.text)
+        )
 
     def _continues_name(self, call: Call, entry: Entry, other_id: bool) -> bool:
         if call.settled and call.name in self._tools and entry.name.startswith("<"):
             return True
         if call.settled or call.complete:
             return False
-        joined = entry.name if entry.name.startswith(call.name) and not other_id else call.name + entry.name
+        joined = (
+            entry.name
+            if entry.name.startswith(call.name) and not other_id
+            else call.name + entry.name
+        )
         if joined in self._tools or self._names.could_grow(joined):
             return True
         return call.name not in self._tools and not other_id
@@ -148,7 +174,11 @@ class Matcher:
         if not name:
             return
         if call.name and self.declared_name(name) == self.declared_name(call.name):
-            if not call.settled and call.name not in self._tools and call.name + name in self._tools:
+            if (
+                not call.settled
+                and call.name not in self._tools
+                and call.name + name in self._tools
+            ):
                 call.name += name
             elif call.arguments.complete:
                 call.announced_again = True

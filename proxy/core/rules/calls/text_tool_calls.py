@@ -22,11 +22,15 @@ class CallOptions(base.Options, frozen=True):
     formats: Annotated[
         tuple[str, ...],
         Meta(
-            description="Those to look for, of the [formats](#formats-of-tool-calls).", extra={"choices": (*FORMATS,)}
+            description="Those to look for, of the [formats](#formats-of-tool-calls).",
+            extra={"choices": (*FORMATS,)},
         ),
     ] = (*FORMATS,)
     guarded: Annotated[
-        bool, Meta(description="Only calls that end the reply count, and only if the server sent none of its own.")
+        bool,
+        Meta(
+            description="Only calls that end the reply count, and only if the server sent none of its own."
+        ),
     ] = False
 
 
@@ -78,7 +82,10 @@ class TextToolCalls(TextRule):
     def parse(self, text: Scanner) -> Step[None]:
         formats = _by_opener(self._options.formats)
         anywhere = markers(tuple(opener for opener in formats if opener not in ORDINARY_OPENERS))
-        wants_json = as_object(self.stream.request.body.get("response_format")).get("type") not in (None, "text")
+        wants_json = as_object(self.stream.request.body.get("response_format")).get("type") not in (
+            None,
+            "text",
+        )
         blank, opener = "", None
         if self.field == "content" and not self._has_answered:
             blank = yield from text.span()  # held, since space before, between and after calls is only their layout
@@ -122,7 +129,9 @@ class TextToolCalls(TextRule):
             self.call(call.name, jsonio.write_text(call.arguments), call.id)
         return True
 
-    def _last_blocks(self, text: Scanner, opener: str | None, anywhere: Markers) -> Step[list[Call]]:
+    def _last_blocks(
+        self, text: Scanner, opener: str | None, anywhere: Markers
+    ) -> Step[list[Call]]:
         """No calls, unless blocks and white space are all that is left of the text."""
         calls: list[Call] = []
         while opener:
@@ -158,4 +167,8 @@ class TextToolCalls(TextRule):
 @functools.lru_cache(maxsize=64)
 def _by_opener(names: tuple[str, ...]) -> dict[str, list[Format]]:
     formats = [FORMATS[name] for name in names]
-    return {opener: [each for each in formats if opener in each.openers] for form in formats for opener in form.openers}
+    return {
+        opener: [each for each in formats if opener in each.openers]
+        for form in formats
+        for opener in form.openers
+    }

@@ -11,7 +11,9 @@ from proxy.core.text.jsonio import Json, as_object
 
 _NO_ARGUMENTS = "{}"
 _OTHER_SPELLINGS_OF_NONE = ("null", '"{}"')
-_CHUNK_WEIGHT = 1000  # what a waiting chunk counts for against the limit on held text, beside its arguments
+_CHUNK_WEIGHT = (
+    1000  # what a waiting chunk counts for against the limit on held text, beside its arguments
+)
 _MAX_CALLS = 4096
 _MAY_LEAVE_STRING = re.compile(r'\A(?!(?:[^"\\]|\\.)*+\Z)', re.DOTALL)
 
@@ -58,7 +60,9 @@ class ToolCalls(Rule):
         self._placeholder: _Fragment | None = None  # a lone "{}" that waits for what comes next
         self._ids: set[str] = set()
         self._latest: Chunk | None = None
-        self._continued: Call | None = None  # the call that the latest entry added to, if it did no more than that
+        self._continued: Call | None = (
+            None  # the call that the latest entry added to, if it did no more than that
+        )
         self._holding: set[Call] = set()  # those whose arguments hold text back
         self._saw_legacy_call = False
 
@@ -67,13 +71,17 @@ class ToolCalls(Rule):
         if entries:
             self._latest = chunk
             members = entries if isinstance(entries, list) else [entries]
-            fragments = [fragment for each in members if (fragment := self._read(Entry(as_object(each))))]
+            fragments = [
+                fragment for each in members if (fragment := self._read(Entry(as_object(each))))
+            ]
             goes_on = len(members) == len(fragments) == 1 and fragments[0].call.index is not None
             self._continued = fragments[0].call if goes_on else None
             return self._wait(chunk, fragments)
         if chunk.finish:
             return [self._finished(chunk)]
-        self._saw_legacy_call |= "function_call" in chunk.delta and bool(chunk.delta["function_call"])
+        self._saw_legacy_call |= "function_call" in chunk.delta and bool(
+            chunk.delta["function_call"]
+        )
         if not self._waiting:
             return [chunk]
         if not chunk.has_payload:
@@ -90,11 +98,17 @@ class ToolCalls(Rule):
         cleanly = finish in ("stop", "tool_calls") and not self.stream.out_of_budget
         for call in self._matcher.calls:
             rest = call.arguments.close()
-            takes_none = cleanly and not call.arguments.started and not self._matcher.needs_arguments(call)
+            takes_none = (
+                cleanly and not call.arguments.started and not self._matcher.needs_arguments(call)
+            )
             if call.is_function and (call.placeholder or takes_none):
                 call.placeholder, rest = False, call.arguments.feed(_NO_ARGUMENTS)
             if rest and call.index is not None:
-                output.append(latest.sibling({"tool_calls": [{"index": call.index, "function": {"arguments": rest}}]}))
+                output.append(
+                    latest.sibling(
+                        {"tool_calls": [{"index": call.index, "function": {"arguments": rest}}]}
+                    )
+                )
         return output
 
     def trigger(self, chunk: Chunk) -> re.Pattern[str]:
@@ -102,14 +116,21 @@ class ToolCalls(Rule):
             return ALWAYS
         if not chunk.delta.get("tool_calls"):
             return NEVER
-        return _MAY_LEAVE_STRING if self._continued and self._continued.arguments.is_in_string else ALWAYS
+        return (
+            _MAY_LEAVE_STRING
+            if self._continued and self._continued.arguments.is_in_string
+            else ALWAYS
+        )
 
     def _read(self, entry: Entry) -> _Fragment | None:
         call = self._matcher.match(entry)
         if call is None:
             return None
         if len(self._matcher.calls) > _MAX_CALLS:
-            raise Failure(f"the upstream sent more than {_MAX_CALLS} tool calls in one answer", "too_many_calls")
+            raise Failure(
+                f"the upstream sent more than {_MAX_CALLS} tool calls in one answer",
+                "too_many_calls",
+            )
         self._move_on(call)
         if entry.text in _OTHER_SPELLINGS_OF_NONE and not call.arguments.started:
             entry.text = _NO_ARGUMENTS
@@ -130,7 +151,11 @@ class ToolCalls(Rule):
             self.check_held(sum(each.arguments.held for each in self._holding))
         if not call.settled:
             self._unsettled.add(call)
-            if not call.is_function or call.arguments.started or (call.id and self._matcher.is_whole_name(call.name)):
+            if (
+                not call.is_function
+                or call.arguments.started
+                or (call.id and self._matcher.is_whole_name(call.name))
+            ):
                 self._settle(call)
         return fragment
 
@@ -141,7 +166,9 @@ class ToolCalls(Rule):
         if (fragment := self._placeholder) and fragment.call is not speaker:
             self._placeholder = None
             if speaker and self._matcher.needs_arguments(fragment.call):
-                fragment.text = ""  # its real arguments may still come; if not, `flush` sends the braces
+                fragment.text = (
+                    ""  # its real arguments may still come; if not, `flush` sends the braces
+                )
             else:
                 fragment.call.placeholder = False
                 fragment.call.arguments.feed(fragment.text)
@@ -198,10 +225,16 @@ class ToolCalls(Rule):
             call_id = call.id if call.id and call.id not in self._ids else self.stream.new_call_id()
             self._ids.add(call_id)
             function["name"] = call.name
-            return members | {"index": call.index, "id": call_id} | ({"type": "function"} if call.is_function else {})
+            return (
+                members
+                | {"index": call.index, "id": call_id}
+                | ({"type": "function"} if call.is_function else {})
+            )
         members["index"] = call.index
         repeats = (
-            members.get("id") is not None or function.get("name") is not None or members.get("type", 0) in ("", None)
+            members.get("id") is not None
+            or function.get("name") is not None
+            or members.get("type", 0) in ("", None)
         )
         if repeats or members != parts[0].entry.members:
             function.pop("name", None)
@@ -212,7 +245,11 @@ class ToolCalls(Rule):
         return members
 
     def _finished(self, chunk: Chunk) -> Chunk:
-        calls = [call for call in self._matcher.calls if call.name or call.arguments.started or not call.is_function]
+        calls = [
+            call
+            for call in self._matcher.calls
+            if call.name or call.arguments.started or not call.is_function
+        ]
         reason = chunk.finish
         if reason not in ("stop", "tool_calls"):
             return chunk
@@ -224,9 +261,13 @@ class ToolCalls(Rule):
         elif not all(call.settled for call in calls):
             raise Failure("the upstream sent a tool call without a name", "tool_call_damaged")
         elif any(not call.arguments.started for call in unfinished):
-            raise Failure("the upstream sent a tool call without its required arguments", "tool_call_damaged")
+            raise Failure(
+                "the upstream sent a tool call without its required arguments", "tool_call_damaged"
+            )
         elif unfinished and chunk.split_from == "done":
             raise Failure("the upstream's stream ended in the middle of a tool call", "stream_cut")
-        elif not unfinished and (not self.stream.request.names_a_tool or chunk.split_from == "done"):
+        elif not unfinished and (
+            not self.stream.request.names_a_tool or chunk.split_from == "done"
+        ):
             reason = "tool_calls"
         return chunk if reason == chunk.finish else chunk.with_choice(finish_reason=reason)

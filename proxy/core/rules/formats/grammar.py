@@ -37,7 +37,9 @@ class Reading:
     text: Scanner
     tools: Mapping[str, Json]
     names: Markers
-    has_stopped: Callable[[], bool]  # whether it was the model that ended the text, and not a limit or a failure
+    has_stopped: Callable[
+        [], bool
+    ]  # whether it was the model that ended the text, and not a limit or a failure
     calls: list[Call] = field(default_factory=list)
 
     @property
@@ -85,7 +87,9 @@ Part: TypeAlias = str | Callable[[Reading], Step[None]]
 class Format:
     families: str
     call: tuple[Part, ...]
-    wrappers: Mapping[str, str] = field(default_factory=dict)  # what opens a block of calls, and what then closes it
+    wrappers: Mapping[str, str] = field(
+        default_factory=dict
+    )  # what opens a block of calls, and what then closes it
     needs_wrapper: bool = False  # else a call that opens with a marker may stand alone
     bare: str = ""  # how a call that has no marker opens, if it may stand alone
     is_list: bool = False  # the calls may stand in brackets
@@ -97,7 +101,11 @@ class Format:
 
     @property
     def openers(self) -> tuple[str, ...]:
-        return (*self.wrappers, self.marker) if self.marker and not self.needs_wrapper else tuple(self.wrappers)
+        return (
+            (*self.wrappers, self.marker)
+            if self.marker and not self.needs_wrapper
+            else tuple(self.wrappers)
+        )
 
     def read(self, reading: Reading) -> Step[None]:
         """Read one block, from its opener."""
@@ -111,7 +119,11 @@ class Format:
         closers = [closer] if closer else [each for each in self.wrappers.values() if each]
         if (yield from reading.sees(*closers)):
             yield from reading.expect(*closers)
-        elif closer and (yield from reading.is_at_end()) and not (reading.has_stopped() and closer != "]"):
+        elif (
+            closer
+            and (yield from reading.is_at_end())
+            and not (reading.has_stopped() and closer != "]")
+        ):
             raise NoCall
         if self.trailer:
             yield from maybe(self.trailer)(reading)
@@ -123,7 +135,9 @@ class Format:
             yield from reading.expect(",", ";")
         if self.marker:
             return (yield from reading.sees(self.marker))
-        return not ((yield from reading.sees(end or "", *self.wrappers)) or (yield from reading.is_at_end()))
+        return not (
+            (yield from reading.sees(end or "", *self.wrappers)) or (yield from reading.is_at_end())
+        )
 
 
 def name(reading: Reading) -> Step[None]:
@@ -143,7 +157,9 @@ def call_id(keep_as: str = "") -> Part:
     return read
 
 
-def maybe(first: Part, *rest: Part, otherwise: Part | None = None) -> Callable[[Reading], Step[None]]:
+def maybe(
+    first: Part, *rest: Part, otherwise: Part | None = None
+) -> Callable[[Reading], Step[None]]:
     """If the first part stands here, all must."""
 
     def read(reading: Reading) -> Step[None]:
@@ -166,7 +182,9 @@ def closing(tag: str) -> Part:
     def read(reading: Reading) -> Step[None]:
         if (yield from reading.word(tag)):
             return
-        if (yield from reading.text.peek()) or not (reading.has_stopped() and reading.calls[-1].arguments):
+        if (yield from reading.text.peek()) or not (
+            reading.has_stopped() and reading.calls[-1].arguments
+        ):
             raise NoCall
 
     return read

@@ -16,7 +16,14 @@ _BARE_KEY = re.compile(r"""[^:=,(){}\[\]<"'\n]*""")
 _INTEGER = re.compile(r"[+-]?\d+")
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,2})?")
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
-_CONSTANTS = {"true": True, "True": True, "false": False, "False": False, "null": None, "None": None}
+_CONSTANTS = {
+    "true": True,
+    "True": True,
+    "false": False,
+    "False": False,
+    "null": None,
+    "None": None,
+}
 _PYTHON_ESCAPE = re.compile(
     r"""\\([\n\\'"abfnrtv]|[0-3]?[0-7]{1,2}|x[0-9a-fA-F]{2}|(u|U00[01][0-9a-fA-F])[0-9a-fA-F]{4})"""
 )
@@ -25,7 +32,9 @@ _BRACKETS = {"[": "]", "(": ")", "{": "}"}
 
 @dataclass(frozen=True)
 class _Notation:
-    quotes: Mapping[str, Callable[[str], str] | None]  # how to undo the escapes between them, if they have any
+    quotes: Mapping[
+        str, Callable[[str], str] | None
+    ]  # how to undo the escapes between them, if they have any
 
     def value(self, reading: Reading, depth: int) -> Step[Any]:
         opener = yield from reading.word(*self.quotes, *_BRACKETS)
@@ -40,7 +49,9 @@ class _Notation:
         items: list[Any] = []
         while (yield from _has_more(reading, _BRACKETS[opener], items)):
             items.append((yield from self.value(reading, depth + 1)))
-            if opener == "(" and len(items) == 1 and (yield from reading.word(")")):  # no comma, so no tuple
+            if (
+                opener == "(" and len(items) == 1 and (yield from reading.word(")"))
+            ):  # no comma, so no tuple
                 return items[0]
         return items
 
@@ -49,7 +60,9 @@ class _Notation:
         while (yield from _has_more(reading, end, members)):
             if quote := (yield from reading.word(*self.quotes)):
                 key = yield from self._string(reading, quote)
-            elif not (key := (yield from reading.text.span(_BARE_KEY)).strip()) or key.startswith("*"):
+            elif not (key := (yield from reading.text.span(_BARE_KEY)).strip()) or key.startswith(
+                "*"
+            ):
                 raise NoCall
             yield from reading.expect(sign)
             members[key] = yield from self.value(reading, depth)
@@ -59,7 +72,9 @@ class _Notation:
         if not (unescape := self.quotes[quote]):
             return (yield from reading.up_to(quote))
         pieces: list[str] = []
-        while (found := (yield from reading.text.until(markers((quote, "\\")), pieces.append))) != quote:
+        while (
+            found := (yield from reading.text.until(markers((quote, "\\")), pieces.append))
+        ) != quote:
             if not found or not (yield from reading.text.peek()):
                 raise NoCall
             pieces += [found, reading.text.take(1)]

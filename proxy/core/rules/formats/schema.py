@@ -11,7 +11,13 @@ _MAX_OPTIONS = 256
 _MAX_TYPES = 16
 _MAX_REFERENCE_STEPS = 32
 _IMPLIED_TYPES = {"items": "array", "properties": "object"}
-_TYPE_NAMES = {"float": "number", "double": "number", "int": "integer", "bool": "boolean", "str": "string"}
+_TYPE_NAMES = {
+    "float": "number",
+    "double": "number",
+    "int": "integer",
+    "bool": "boolean",
+    "str": "string",
+}
 _TYPE_NAMES |= {"list": "array", "dict": "object"}
 _PYTHON_TYPES = {
     "boolean": bool,
@@ -38,8 +44,14 @@ class Schema:
     def types(self) -> set[str]:
         given = [option.get("type") for option in self.options]
         stated = (kind for each in given for kind in as_list(each)[:_MAX_TYPES] or [each])
-        implied = {kind for key, kind in _IMPLIED_TYPES.items() if any(key in option for option in self.options)}
-        return implied | {_TYPE_NAMES.get(name, name) for kind in stated if (name := as_text(kind).lower())}
+        implied = {
+            kind
+            for key, kind in _IMPLIED_TYPES.items()
+            if any(key in option for option in self.options)
+        }
+        return implied | {
+            _TYPE_NAMES.get(name, name) for kind in stated if (name := as_text(kind).lower())
+        }
 
     @property
     def wants_container(self) -> bool:
@@ -49,19 +61,32 @@ class Schema:
         """Going by its outermost type alone."""
         is_number = isinstance(value, float) and value.is_integer() and "integer" in self.types
         kinds = [_PYTHON_TYPES[kind] for kind in self.types if kind in _PYTHON_TYPES]
-        listed = (as_list(option.get("enum")) or [option.get("const", ...)] for option in self.options)
-        return is_number or any(isinstance(value, kind) for kind in kinds) or any(value in each for each in listed)
+        listed = (
+            as_list(option.get("enum")) or [option.get("const", ...)] for option in self.options
+        )
+        return (
+            is_number
+            or any(isinstance(value, kind) for kind in kinds)
+            or any(value in each for each in listed)
+        )
 
     def declares(self, key: str) -> bool:
         return any(key in as_object(option.get("properties")) for option in self.options)
 
     def member(self, key: str) -> "Schema":
-        found = (as_object(each.get("properties")).get(key, each.get("additionalProperties")) for each in self.options)
+        found = (
+            as_object(each.get("properties")).get(key, each.get("additionalProperties"))
+            for each in self.options
+        )
         return self._of(found)
 
     @cached_property
     def item(self) -> "Schema":
-        tuples = (each for option in self.options for each in as_list(option.get("prefixItems"))[:_MAX_OPTIONS])
+        tuples = (
+            each
+            for option in self.options
+            for each in as_list(option.get("prefixItems"))[:_MAX_OPTIONS]
+        )
         return self._of([*tuples, *(option.get("items") for option in self.options)])
 
     def _of(self, values: Iterable[Any]) -> "Schema":

@@ -35,27 +35,41 @@ class Parameters:
     def __call__(self, reading: Reading) -> Step[None]:
         arguments, schema = reading.calls[-1].arguments, reading.schema
         while (yield from reading.word(self.opener)):
-            if not (found := re.fullmatch(self.header, (yield from reading.up_to(self.header_end)))):
+            if not (
+                found := re.fullmatch(self.header, (yield from reading.up_to(self.header_end)))
+            ):
                 raise NoCall
             header = found.groupdict()
-            key = html.unescape(header["key"]) if self.has_escaped_keys else header["key"].strip(" \t\"'")
+            key = (
+                html.unescape(header["key"])
+                if self.has_escaped_keys
+                else header["key"].strip(" \t\"'")
+            )
             arguments[key] = None  # it counts as given from here on
             value = yield from self._value(reading)
             if self.has_newlines:
                 layout = _LAYOUT.match(value)
-                value = value[layout.end() if layout else 0 :].removesuffix(layout[1] if layout else "\n")
+                value = value[layout.end() if layout else 0 :].removesuffix(
+                    layout[1] if layout else "\n"
+                )
             if header.get("json"):
                 arguments[key] = _parsed(value)
             else:
-                arguments[key] = value if header.get("string") else _typed(value, schema.member(key))
+                arguments[key] = (
+                    value if header.get("string") else _typed(value, schema.member(key))
+                )
 
     def _value(self, reading: Reading) -> Step[str]:
         next_line, last_lines = f"\n{self.opener}", f"\n{self.end}\n</tool_call>"
-        ends = markers((self.closer, next_line, last_lines) if self.may_be_unclosed else (self.closer,))
+        ends = markers(
+            (self.closer, next_line, last_lines) if self.may_be_unclosed else (self.closer,)
+        )
         pieces: list[str] = []
         while end := (yield from reading.text.until(ends, pieces.append)):
             if end == self.closer:
-                if (yield from reading.sees(self.opener, self.end)) or (yield from reading.is_at_end()):
+                if (yield from reading.sees(self.opener, self.end)) or (
+                    yield from reading.is_at_end()
+                ):
                     self._check_for_lost_tag(value := "".join(pieces), reading)
                     return value
             else:
@@ -70,9 +84,17 @@ class Parameters:
         """Where a closer is missing, a value runs on to that of a later parameter, and must not be taken as it is."""
         before, opener, rest = value.rpartition(self.opener)
         header, header_end, rest = rest.partition(self.header_end)
-        if not (opener and header_end and self.closer not in rest and (found := re.fullmatch(self.header, header))):
+        if not (
+            opener
+            and header_end
+            and self.closer not in rest
+            and (found := re.fullmatch(self.header, header))
+        ):
             return
-        is_awaited = reading.schema.declares(found["key"]) and found["key"] not in reading.calls[-1].arguments
+        is_awaited = (
+            reading.schema.declares(found["key"])
+            and found["key"] not in reading.calls[-1].arguments
+        )
         if is_awaited or any(tag in before for tag in (self.closer, self.end, *_CALL_TAGS)):
             raise NoCall
 
@@ -98,23 +120,37 @@ class Elements:
             raise NoCall
         reading.calls[-1].arguments = dict(children)
 
-    def _content(self, reading: Reading, tag: str, schema: Schema, depth: int) -> Step[tuple[str, list[Any]]]:
+    def _content(
+        self, reading: Reading, tag: str, schema: Schema, depth: int
+    ) -> Step[tuple[str, list[Any]]]:
         children: list[tuple[str, Any]] = []
         while depth < MAX_DEPTH:
-            text, key = (yield from reading.up_to(f"{self.prefix}<")), (yield from reading.up_to(">"))
+            text, key = (
+                (yield from reading.up_to(f"{self.prefix}<")),
+                (yield from reading.up_to(">")),
+            )
             if text.strip() and (children or key != f"/{tag}"):
                 break
             if key == f"/{tag}":
                 return text, children
             if not _KEY.fullmatch(key) or key.startswith("/"):
                 break
-            inner = schema.item if key == "item" and not schema.declares(key) else schema.member(key)
-            children.append((key, self._value(*(yield from self._content(reading, key, inner, depth + 1)), inner)))
+            inner = (
+                schema.item if key == "item" and not schema.declares(key) else schema.member(key)
+            )
+            children.append(
+                (
+                    key,
+                    self._value(*(yield from self._content(reading, key, inner, depth + 1)), inner),
+                )
+            )
         raise NoCall
 
     def _value(self, text: str, children: list[tuple[str, Any]], schema: Schema) -> Any:
         if not children and not schema.types:  # the only sign of a type is how it is spelled
-            return jsonio.read_exactly(text) if _JSON_SCALAR.fullmatch(text) else _typed(text, schema)
+            return (
+                jsonio.read_exactly(text) if _JSON_SCALAR.fullmatch(text) else _typed(text, schema)
+            )
         if not children:
             is_empty = not text.strip() and schema.wants_container
             return ([] if "array" in schema.types else {}) if is_empty else _typed(text, schema)
@@ -136,7 +172,11 @@ def _parsed(text: str) -> Any:
     spelled = text.strip()
     if spelled[:6].lower() in _CONSTANTS:
         return _CONSTANTS[spelled.lower()]
-    for read in (jsonio.read_exactly, python_literal) if spelled.lstrip("-") not in ("NaN", "Infinity") else ():
+    for read in (
+        (jsonio.read_exactly, python_literal)
+        if spelled.lstrip("-") not in ("NaN", "Infinity")
+        else ()
+    ):
         with contextlib.suppress(ValueError):
             return read(spelled)
     return text

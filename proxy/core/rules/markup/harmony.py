@@ -13,19 +13,25 @@ from proxy.core.text.jsonio import Json
 from proxy.core.text.scanner import Markers, Scanner, Sink, Step
 
 _OPENERS = Markers(["<|start|>", "<|channel|>"])
-_FIRST_OPENERS = Markers([*_OPENERS.all, "to=functions."])  # the prompt ends inside the first header
+_FIRST_OPENERS = Markers(
+    [*_OPENERS.all, "to=functions."]
+)  # the prompt ends inside the first header
 _ENDS = Markers(["<|end|>", "<|return|>", "<|call|>", *_OPENERS.all])
 _HEADER_MARKERS = Markers(["<|channel|>", "<|constrain|>", "<|message|>"])
 _HEADER_WORDS = re.compile(r"[\w.=\- ]*")
 _SPACE = Markers([" "])
-_CHANNEL = re.compile(r".*<\|channel\|>(?P<space> ?)\s*(?P<name>analysis|commentary|final)\b")  # the last one
+_CHANNEL = re.compile(
+    r".*<\|channel\|>(?P<space> ?)\s*(?P<name>analysis|commentary|final)\b"
+)  # the last one
 _RECIPIENT = re.compile(r"\bto=(?!assistant\b)(?:functions\.)?([\w.\-]+)")
 
 
 class HarmonyOptions(base.Options, frozen=True):
     calls: Annotated[
         Literal["anywhere", "guarded", "never"],
-        Meta(description="Which messages become calls: `anywhere`, `guarded` as in `text_tool_calls`, or `never`."),
+        Meta(
+            description="Which messages become calls: `anywhere`, `guarded` as in `text_tool_calls`, or `never`."
+        ),
     ] = "anywhere"
 
 
@@ -48,7 +54,10 @@ class Harmony(TextRule):
     default_options: ClassVar[Json] = {"calls": "guarded"}
     Options = HarmonyOptions
     example = Example(
-        ["<|channel|>analysis<|message|>Check.", "<|end|><|start|>assistant<|channel|>final<|message|>Noon."]
+        [
+            "<|channel|>analysis<|message|>Check.",
+            "<|end|><|start|>assistant<|channel|>final<|message|>Noon.",
+        ]
     )
 
     def __init__(self, stream: Stream, options: HarmonyOptions) -> None:
@@ -66,13 +75,17 @@ class Harmony(TextRule):
     def parse(self, text: Scanner) -> Step[None]:
         sink: Sink | None = None  # of the message that is being read
         # Many healthy answers open with newlines after their reasoning, and those must not wait.
-        between = "" if self.saw_reasoning and self._mode != "anywhere" else (yield from text.span())
+        between = (
+            "" if self.saw_reasoning and self._mode != "anywhere" else (yield from text.span())
+        )
         opener = yield from text.accept(_FIRST_OPENERS)
         while True:
             header = (yield from _header(text, opener)) if opener else ""
             channel = _CHANNEL.match(header) if header.endswith("<|message|>") else None
             if channel and (recipient := _RECIPIENT.search(header)):
-                end = yield from self._addressed(text, header if sink else between + header, recipient[1])
+                end = yield from self._addressed(
+                    text, header if sink else between + header, recipient[1]
+                )
                 sink = self.say
             else:
                 self._settle_calls(are_calls=False)
@@ -85,7 +98,9 @@ class Harmony(TextRule):
                     return
                 else:
                     sink(between + header)  # markers that the message only quoted
-                while (end := (yield from text.until(_ENDS, sink))) in _OPENERS.all and self._quoting.is_in_code:
+                while (
+                    end := (yield from text.until(_ENDS, sink))
+                ) in _OPENERS.all and self._quoting.is_in_code:
                     sink(end or "")
             if end in _OPENERS.all:
                 between, opener = "", end
@@ -102,8 +117,12 @@ class Harmony(TextRule):
         end = yield from text.until(_ENDS, body.append)
         arguments, opener = "".join(body).strip(), end if end in _OPENERS.all else None
         self._calls.append((name, arguments))
-        self._calls_as_text += [header, *body] + ([] if opener else [end or "", (yield from text.span())])
-        is_call = name in self.stream.request.callable_tools and jsonio.read_object(arguments) is not None
+        self._calls_as_text += [header, *body] + (
+            [] if opener else [end or "", (yield from text.span())]
+        )
+        is_call = (
+            name in self.stream.request.callable_tools and jsonio.read_object(arguments) is not None
+        )
         if not is_call or self._mode != "guarded":
             self._settle_calls(is_call and self._mode == "anywhere")
         return opener

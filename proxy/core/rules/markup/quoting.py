@@ -8,7 +8,9 @@ from proxy.core.text.scanner import Markers
 _FENCE = 3
 _MAX_RUN = 64
 _TAGS = Markers([*THINK_TAGS, *THINK_TAGS.values()])
-_NO_FENCE = re.compile(r"""["']`{3,}|~{3,}\^""")  # a string in code, or the underline of a Python traceback
+_NO_FENCE = re.compile(
+    r"""["']`{3,}|~{3,}\^"""
+)  # a string in code, or the underline of a Python traceback
 _MARKS = re.compile(rf"{_NO_FENCE.pattern}|`+|~{{3,}}|\n|{_TAGS.pattern.pattern}")
 _RUN = re.compile(r"""(?:["']?`+|~+|["'])\Z""")
 
@@ -17,7 +19,9 @@ class Quoting:
     def __init__(self) -> None:
         self._code = ""  # the marks that opened it
         self._think_closer = ""
-        self._unfinished = ""  # a run of marks, or the start of a tag, that may go on in the next text
+        self._unfinished = (
+            ""  # a run of marks, or the start of a tag, that may go on in the next text
+        )
 
     def feed(self, text: str) -> None:
         text = self._unfinished + text

@@ -14,7 +14,9 @@ _KNOWN_KEYS = (*REASONING_KEYS, "reasoning_text", "thinking")
 class ReasoningOptions(base.Options, frozen=True):
     name: Annotated[
         Literal["reasoning_content", "reasoning", "reasoning_text", "thinking", "content"],
-        Meta(description="The key: `reasoning_content`, `reasoning`, `reasoning_text`, `thinking` or `content`."),
+        Meta(
+            description="The key: `reasoning_content`, `reasoning`, `reasoning_text`, `thinking` or `content`."
+        ),
     ] = "reasoning_content"
 
 
@@ -33,7 +35,9 @@ class ReasoningField(Rule):
     default = False
     Options = ReasoningOptions
     reads_text = False
-    example = Example([{"reasoning": "Check"}, {"reasoning": " it.", "reasoning_content": " it."}, "Noon."])
+    example = Example(
+        [{"reasoning": "Check"}, {"reasoning": " it.", "reasoning_content": " it."}, "Noon."]
+    )
 
     def __init__(self, stream: Stream, options: ReasoningOptions) -> None:
         super().__init__(stream, options)

@@ -9,7 +9,16 @@ from proxy.core.rules.markup.text_rule import TextRule
 from proxy.core.text.scanner import Scanner, Step, markers
 
 _END_OF_TURN = (
-    *("<|im_end|>", "<|endoftext|>", "<|end_of_text|>", "<|eot_id|>", "<|eom_id|>", "<|eot|>", "<|end|>", "<|return|>"),
+    *(
+        "<|im_end|>",
+        "<|endoftext|>",
+        "<|end_of_text|>",
+        "<|eot_id|>",
+        "<|eom_id|>",
+        "<|eot|>",
+        "<|end|>",
+        "<|return|>",
+    ),
     *(
         "<end_of_turn>",
         "<eos>",

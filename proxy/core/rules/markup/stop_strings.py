@@ -30,7 +30,9 @@ class StopStrings(TextRule):
     def __init__(self, stream: Stream, options: Any) -> None:
         super().__init__(stream, options)
         request = stream.request
-        self._stops = Markers([stop for stop in request.stop_strings if len(stop) <= _MAX_LENGTH][:_MAX_STRINGS])
+        self._stops = Markers(
+            [stop for stop in request.stop_strings if len(stop) <= _MAX_LENGTH][:_MAX_STRINGS]
+        )
         self.retired = not self._stops.all or bool(request.body.get("include_stop_str_in_output"))
         self._stopped = False
 

@@ -36,7 +36,11 @@ class TagFragment(Rule):
         could_be_tag = self._text and _TAG.startswith(self._text)
         if could_be_tag and chunk.reasoning:
             self._held = [rest for held in self._held for rest in _without_content(held)]
-        elif could_be_tag and not chunk.without("content").has_payload and len(self._held) < _MAX_HELD_CHUNKS:
+        elif (
+            could_be_tag
+            and not chunk.without("content").has_payload
+            and len(self._held) < _MAX_HELD_CHUNKS
+        ):
             return []
         self.retired = True
         return self._take()

@@ -16,7 +16,9 @@ _STRIDE = 2**12  # one search keeps every other thread waiting
 class TextRule(Rule):
     """A chunk waits whole until all of its text has been said, and then leaves as it came. Only an edit cuts anew."""
 
-    reads_reasoning: ClassVar[bool] = False  # as a text of its own, which `say` then passes on as reasoning
+    reads_reasoning: ClassVar[bool] = (
+        False  # as a text of its own, which `say` then passes on as reasoning
+    )
 
     def __init__(self, stream: Stream, options: Any) -> None:
         super().__init__(stream, options)
@@ -25,7 +27,9 @@ class TextRule(Rule):
         self.saw_reasoning = self.saw_call = False
         self._scanner: Scanner | None = None
         self._parser: Step[None] | None = None
-        self._parts: list[tuple[str, list[Any]]] = []  # what the parser has made of the waiting chunks' text
+        self._parts: list[
+            tuple[str, list[Any]]
+        ] = []  # what the parser has made of the waiting chunks' text
         self._waiting: list[Chunk] = []
         self._has_discarded = self._has_edited = False
         self._last: Chunk | None = None
@@ -45,7 +49,10 @@ class TextRule(Rule):
     def call(self, name: str, arguments: str, call_id: str | None = None) -> None:
         # Without an index: the tool_calls rule numbers these together with any that the server parsed itself.
         function = {"name": name, "arguments": arguments}
-        self._add("tool_calls", {"id": call_id or self.stream.new_call_id(), "type": "function", "function": function})
+        self._add(
+            "tool_calls",
+            {"id": call_id or self.stream.new_call_id(), "type": "function", "function": function},
+        )
 
     def discard(self, text: str) -> None:
         self._held, self._has_discarded = 0, True
@@ -78,7 +85,9 @@ class TextRule(Rule):
         return markers.beginning if passes_text else ALWAYS
 
     def _field_of(self, chunk: Chunk) -> str:
-        if chunk.content and not (self._waiting and chunk.content.isspace()):  # white space is no answer
+        if chunk.content and not (
+            self._waiting and chunk.content.isspace()
+        ):  # white space is no answer
             return "content"
         return next((key for key in REASONING_KEYS if as_text(chunk.delta.get(key))), self.field)
 
@@ -92,7 +101,9 @@ class TextRule(Rule):
         if chunk.delta.get("tool_calls"):  # text after a call is read afresh
             return self._end_text("tool_calls") + ([] if is_read else [chunk])
         if is_read:
-            return self._release_decided() if said or len(self._waiting) >= MAX_WAITING_CHUNKS else []
+            return (
+                self._release_decided() if said or len(self._waiting) >= MAX_WAITING_CHUNKS else []
+            )
         if not self._waiting:
             return [chunk]
         if not chunk.without("content").has_payload:
@@ -143,19 +154,29 @@ class TextRule(Rule):
         if [key for key, _ in self._parts] != [self.field] or self._has_discarded:
             return self._release_anew()
         said, at, count = "".join(self._parts[0][1]), 0, 0
-        while count < len(self._waiting) and said.startswith(text := self._text_of(self._waiting[count]), at):
+        while count < len(self._waiting) and said.startswith(
+            text := self._text_of(self._waiting[count]), at
+        ):
             at, count = at + len(text), count + 1
         rest, undecided = said[at:], self._waiting[count:]
-        may_be_innocent = self._parser and undecided and self._text_of(undecided[0]).startswith(rest)
+        may_be_innocent = (
+            self._parser and undecided and self._text_of(undecided[0]).startswith(rest)
+        )
         if (rest or undecided) and not (may_be_innocent and len(undecided) < MAX_WAITING_CHUNKS):
             return self._release_anew()
-        released, self._waiting, self._parts = self._waiting[:count], undecided, [(self.field, [rest])] if rest else []
+        released, self._waiting, self._parts = (
+            self._waiting[:count],
+            undecided,
+            [(self.field, [rest])] if rest else [],
+        )
         return released
 
     def _release_anew(self) -> list[Chunk]:
         waiting, self._waiting, self._has_discarded = self._waiting, [], False
         self._has_edited = self._has_edited or bool(waiting)
-        deltas: list[Json] = [{key: part if key == "tool_calls" else "".join(part)} for key, part in self._parts]
+        deltas: list[Json] = [
+            {key: part if key == "tool_calls" else "".join(part)} for key, part in self._parts
+        ]
         self._parts = []
         # Logprobs and unknown fields stand once: on what is left of their chunk, or with the text that replaces it.
         keys = ("content",) if self.field == "content" else REASONING_KEYS

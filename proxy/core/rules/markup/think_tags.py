@@ -35,7 +35,10 @@ class ThinkBlock(TextRule):
 
     def read_reasoning(self, text: Scanner, *closers: str) -> Step[str | None]:
         """Up to one of the closers, which it returns. The newlines around that go."""
-        while (marker := (yield from text.until(markers((*closers, "\n", "\r")), self.think))) in ("\n", "\r"):
+        while (marker := (yield from text.until(markers((*closers, "\n", "\r")), self.think))) in (
+            "\n",
+            "\r",
+        ):
             newlines = f"{marker}{(yield from text.span(NEWLINES))}"
             if marker := (yield from text.accept(markers(closers))):
                 break
@@ -53,9 +56,14 @@ class ThinkBlock(TextRule):
 
 class ThinkOptions(base.Options, frozen=True):
     starts_inside: Annotated[
-        bool, Meta(description="The prompt template has already opened the block, so only its closing tag appears.")
+        bool,
+        Meta(
+            description="The prompt template has already opened the block, so only its closing tag appears."
+        ),
     ] = False
-    keep: Annotated[bool, Meta(description="The block stays in the content, and only a wrapper after it goes.")] = False
+    keep: Annotated[
+        bool, Meta(description="The block stays in the content, and only a wrapper after it goes.")
+    ] = False
 
 
 class ThinkTags(ThinkBlock):
@@ -109,7 +117,9 @@ class ThinkTags(ThinkBlock):
         else:
             yield from self._unwrap(text, _CONTROL_WRAPPERS, blank)
 
-    def _unwrap(self, text: Scanner, wrappers: Mapping[str, tuple[str, ...]], blank: str = "") -> Step[None]:
+    def _unwrap(
+        self, text: Scanner, wrappers: Mapping[str, tuple[str, ...]], blank: str = ""
+    ) -> Step[None]:
         blank += yield from text.span()
         if wrapper := (yield from text.accept(markers(tuple(wrappers)))):
             yield from self.read_answer(text, *wrappers[wrapper])

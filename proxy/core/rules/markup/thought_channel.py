@@ -22,7 +22,9 @@ class ThoughtChannel(ThinkBlock):
     example = Example(["<|channel>", "thought\n", "Check.", "<channel|>", "Noon."])
 
     def parse(self, text: Scanner) -> Step[None]:
-        blank = "" if self.saw_reasoning else (yield from text.span())  # many answers open with newlines after it
+        blank = (
+            "" if self.saw_reasoning else (yield from text.span())
+        )  # many answers open with newlines after it
         if not (opener := (yield from text.accept(_OPEN))):
             self.say(blank)
             return

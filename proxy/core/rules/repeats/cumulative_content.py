@@ -49,7 +49,11 @@ class CumulativeContent(Rule):
         extends = text.startswith(self._held[-1].delta[key] if self._held else self._said[key])
         self._held.append(chunk)
         self._held_key = key
-        if not extends or self._growths() >= _GROWTHS_THAT_PROVE or len(self._held) >= _MAX_HELD_CHUNKS:
+        if (
+            not extends
+            or self._growths() >= _GROWTHS_THAT_PROVE
+            or len(self._held) >= _MAX_HELD_CHUNKS
+        ):
             output += self._decide(extends and self._growths() >= _GROWTHS_THAT_PROVE)
         return output
 
@@ -57,16 +61,28 @@ class CumulativeContent(Rule):
         return self._release()
 
     def trigger(self, chunk: Chunk) -> re.Pattern[str]:
-        is_healthy = all(self._cumulative.get(key) is False for key in _KEYS if chunk.delta.get(key))
+        is_healthy = all(
+            self._cumulative.get(key) is False for key in _KEYS if chunk.delta.get(key)
+        )
         return NEVER if is_healthy and not self._held else ALWAYS
 
     def _release(self) -> list[Chunk]:
         if not self._held:
             return []
-        return self._decide(self._growths() > 0 and len(self._said[self._held_key].strip()) >= _TELLING_LENGTH)
+        return self._decide(
+            self._growths() > 0 and len(self._said[self._held_key].strip()) >= _TELLING_LENGTH
+        )
 
     def _growths(self) -> int:
-        return len({len(self._said[self._held_key]), *(len(chunk.delta[self._held_key]) for chunk in self._held)}) - 1
+        return (
+            len(
+                {
+                    len(self._said[self._held_key]),
+                    *(len(chunk.delta[self._held_key]) for chunk in self._held),
+                }
+            )
+            - 1
+        )
 
     def _decide(self, cumulative: bool) -> list[Chunk]:
         held, key, self._held = self._held, self._held_key, []
@@ -75,11 +91,19 @@ class CumulativeContent(Rule):
 
     def _cut(self, chunk: Chunk, key: str) -> list[Chunk]:
         said, text = self._said[key], chunk.delta[key]
-        said = said if text.startswith(said) else said.rstrip("\ufffd").rstrip()  # half a character, now made whole
+        said = (
+            said if text.startswith(said) else said.rstrip("\ufffd").rstrip()
+        )  # half a character, now made whole
         if not text.startswith(said):
             self._cumulative[key] = False
             return [chunk]
         self._said[key] = text
-        twins = [name for name in _KEYS if chunk.delta.get(name) == text]  # both reasoning keys may hold the text
+        twins = [
+            name for name in _KEYS if chunk.delta.get(name) == text
+        ]  # both reasoning keys may hold the text
         new = text[len(said) :]
-        return [chunk.with_delta(**dict.fromkeys(twins, new))] if new else chunk.without(*twins).unless_blank()
+        return (
+            [chunk.with_delta(**dict.fromkeys(twins, new))]
+            if new
+            else chunk.without(*twins).unless_blank()
+        )

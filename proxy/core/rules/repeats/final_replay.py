@@ -15,7 +15,10 @@ _TINY = 8  # characters; shorter text repeats itself by chance
 
 class ReplayOptions(base.Options, frozen=True):
     leftovers: Annotated[
-        bool, Meta(description="Also drop what only restates the delta before: its text, or its calls. On with `ovai`.")
+        bool,
+        Meta(
+            description="Also drop what only restates the delta before: its text, or its calls. On with `ovai`."
+        ),
     ] = False
 
 
@@ -35,7 +38,13 @@ class FinalReplay(Rule):
     name = "final_replay"
     default = False
     Options = ReplayOptions
-    example = Example(["High", " tide.", {"choices": [{"delta": {"content": "High tide."}, "finish_reason": "stop"}]}])
+    example = Example(
+        [
+            "High",
+            " tide.",
+            {"choices": [{"delta": {"content": "High tide."}, "finish_reason": "stop"}]},
+        ]
+    )
 
     def __init__(self, stream: Stream, options: ReplayOptions) -> None:
         super().__init__(stream, options)
@@ -80,11 +89,17 @@ class FinalReplay(Rule):
 
     def _is_replay(self, key: str, text: str, beside_call: bool) -> bool:
         signs = (self._deltas[key] >= 2, len(text.strip()) >= _TINY)
-        return (any(signs) if beside_call else all(signs)) and bool(text.strip()) and _same(self._said[key], text)
+        return (
+            (any(signs) if beside_call else all(signs))
+            and bool(text.strip())
+            and _same(self._said[key], text)
+        )
 
     def _restates(self, message: dict[str, Any]) -> bool:
         members = {key: value for key, value in message.items() if value and key != "role"}
-        return bool(members) and all(_same(self._said.get(key, []), str(value)) for key, value in members.items())
+        return bool(members) and all(
+            _same(self._said.get(key, []), str(value)) for key, value in members.items()
+        )
 
 
 def _same(said: list[str], text: str) -> bool:

@@ -13,7 +13,9 @@ _CAPITALISED_WORD = regex.compile(r"\s*(?=.*\p{Ll})[\p{Lu}\p{Lt}]\p{M}*(?:\p{L}\
 
 
 class EchoOptions(base.Options, frozen=True):
-    learn: Annotated[bool, Meta(description="Drop the copy only for a model that has shown the fault.")] = False
+    learn: Annotated[
+        bool, Meta(description="Drop the copy only for a model that has shown the fault.")
+    ] = False
 
 
 class FirstTokenEcho(Rule):
@@ -58,9 +60,15 @@ class FirstTokenEcho(Rule):
         if self._first:
             self.retired = True
             # LocalAI reports usage on every chunk. A server that does so only on its role chunk is another one.
-            stopped_counting = self._opening and self._opening.body.get("usage") and not self._first.body.get("usage")
+            stopped_counting = (
+                self._opening
+                and self._opening.body.get("usage")
+                and not self._first.body.get("usage")
+            )
             return (
-                _without_text(chunk, self._first) if _is_echo(self._first, chunk) and not stopped_counting else [chunk]
+                _without_text(chunk, self._first)
+                if _is_echo(self._first, chunk) and not stopped_counting
+                else [chunk]
             )
         if chunk.content or chunk.reasoning:
             self._first = chunk
@@ -86,13 +94,17 @@ class FirstTokenEcho(Rule):
         if first is None or (chunk.content and not first.content):
             self._first = chunk
             return [chunk]
-        if not first.content:  # the reasoning's first token is no evidence, but a faulty model doubles it too
+        if (
+            not first.content
+        ):  # the reasoning's first token is no evidence, but a faulty model doubles it too
             self._first, self._is_reasoning = None, True
             self.retired = _is_echo(first, chunk)
         elif chunk.content:
             self.retired = True
             is_word = _is_echo(first, chunk) and _CAPITALISED_WORD.fullmatch(chunk.content)
-            self.stream.note_opening(chunk.content == first.content, chunk.content.strip() if is_word else "")
+            self.stream.note_opening(
+                chunk.content == first.content, chunk.content.strip() if is_word else ""
+            )
         is_faulty = self.stream.learnt.doubles_first_token
         return _without_text(chunk, first) if is_faulty and _is_echo(first, chunk) else [chunk]
 

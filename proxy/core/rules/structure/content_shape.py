@@ -35,7 +35,15 @@ class ContentShape(Rule):
     default = True
     reads_text = False
     example = Example(
-        [{"content": [{"type": "thinking", "thinking": "Look"}, {"type": "text", "text": "At "}]}, {"content": 12}]
+        [
+            {
+                "content": [
+                    {"type": "thinking", "thinking": "Look"},
+                    {"type": "text", "text": "At "},
+                ]
+            },
+            {"content": 12},
+        ]
     )
 
     def __init__(self, stream: Stream, options: Any) -> None:
@@ -56,23 +64,36 @@ class ContentShape(Rule):
 
     def _closing_message_as_delta(self, finish: Chunk) -> tuple[Chunk, Chunk] | None:
         message = as_object(finish.choice_extras.get("message"))
-        keys = ("content", "tool_calls") if self._streamed else PAYLOAD_KEYS  # reasoning has several spellings
-        unsaid = {key: message[key] for key in keys if message.get(key) and key not in self._streamed}
+        keys = (
+            ("content", "tool_calls") if self._streamed else PAYLOAD_KEYS
+        )  # reasoning has several spellings
+        unsaid = {
+            key: message[key] for key in keys if message.get(key) and key not in self._streamed
+        }
         if not unsaid or finish.has_payload:
             return None
         choice = {key: value for key, value in (finish.choice or {}).items() if key != "message"}
-        if rest := {key: value for key, value in message.items() if value and key not in (*unsaid, "role")}:
+        if rest := {
+            key: value for key, value in message.items() if value and key not in (*unsaid, "role")
+        }:
             choice["message"] = rest
         return finish.sibling(unsaid), finish.with_body({**finish.body, "choices": [choice]})
 
     def _shaped(self, chunk: Chunk) -> list[Chunk]:
         self._streamed.update(filter(chunk.delta.get, PAYLOAD_KEYS))
-        if chunk.content and len(chunk.delta) == 1 and chunk.content[-1] < "\ud800" and not self._joiners:
+        if (
+            chunk.content
+            and len(chunk.delta) == 1
+            and chunk.content[-1] < "\ud800"
+            and not self._joiners
+        ):
             self._opened = True
             return [chunk]
         opening, self._opened, self._latest = not self._opened, True, chunk
         if not chunk.delta or (
-            opening and chunk.delta.keys() <= {"role", "content"} and chunk.delta.get("content") in ("", None)
+            opening
+            and chunk.delta.keys() <= {"role", "content"}
+            and chunk.delta.get("content") in ("", None)
         ):
             return [chunk]  # how nearly every stream opens and ends
         delta = self._with_whole_characters(_with_strings(chunk.delta))
@@ -83,7 +104,9 @@ class ContentShape(Rule):
             return [chunk if delta == chunk.delta else chunk.with_choice(delta=delta)]
 
         parts = [{key: delta.pop(key) for key in keys if key in delta} for keys in kinds]
-        keeper = kinds.index(("content",)) if ("content",) in kinds else 0  # logprobs belong to the content
+        keeper = (
+            kinds.index(("content",)) if ("content",) in kinds else 0
+        )  # logprobs belong to the content
         output = [chunk.sibling(part) for part in parts]
         output[keeper] = chunk.with_choice(delta=delta | parts[keeper], finish_reason=None)
         if chunk.finish:
@@ -124,7 +147,11 @@ def _collect(value: Any, key: str, texts: defaultdict[str, list[str]], others: l
             others.append(value)
             return
         _collect(value[body], _PART_TYPES[kind] or key, texts, others)
-        if rest := {name: item for name, item in value.items() if item and name not in (body, "type", "closed")}:
+        if rest := {
+            name: item
+            for name, item in value.items()
+            if item and name not in (body, "type", "closed")
+        }:
             others.append({"type": kind, **rest})  # such as a thinking part's signature
     elif value is not None:
         texts[key].append(value if isinstance(value, str) else jsonio.write_text(value))
@@ -137,6 +164,10 @@ def _without_filler(delta: Json) -> Json:
         filler -= {*REASONING_KEYS}
     if delta.get("tool_calls") == []:
         filler.add("tool_calls")
-    if (stub := as_object(delta.get("function_call"))) and "name" in stub and not any(stub.values()):
+    if (
+        (stub := as_object(delta.get("function_call")))
+        and "name" in stub
+        and not any(stub.values())
+    ):
         filler.add("function_call")
     return {key: value for key, value in delta.items() if key not in filler}

@@ -44,7 +44,11 @@ class EmptyStream(Rule):
             value for key, value in chunk.delta.items() if key not in ("role", "function_call")
         )
         self._is_ovai |= chunk.is_from_ovai
-        self.retired = says_something or reason not in (None, "stop", "length" if self._is_ovai else None)
+        self.retired = says_something or reason not in (
+            None,
+            "stop",
+            "length" if self._is_ovai else None,
+        )
         self._stopped |= reason is not None
         self._empty_deltas += chunk.delta.get("content") == ""
         if isinstance(count := as_object(chunk.body.get("usage")).get("completion_tokens"), int):
@@ -52,8 +56,12 @@ class EmptyStream(Rule):
         return [chunk]
 
     def judge(self, ending: Ending) -> Ending:
-        whole = ending is End.DONE or (self._stopped and (not isinstance(ending, Failure) or ending.broke_off))
-        said_nothing = self._generated is not None and self._generated <= (0 if self._is_ovai else _NEXT_TO_NOTHING)
+        whole = ending is End.DONE or (
+            self._stopped and (not isinstance(ending, Failure) or ending.broke_off)
+        )
+        said_nothing = self._generated is not None and self._generated <= (
+            0 if self._is_ovai else _NEXT_TO_NOTHING
+        )
         has_gaps = self._empty_deltas >= (1 if self._is_ovai else _MIN_EMPTY_DELTAS)
         lost = whole and not self.retired and has_gaps and not said_nothing
         return End.EMPTY if lost else ending

@@ -26,7 +26,10 @@ class Envelope(Rule):
     outlives_attempt = True
     reads_text = False
     example = Example(
-        [{"id": "a1", "choices": [{"delta": {"content": "No"}}]}, {"id": "a2", "choices": [{"index": 7}]}]
+        [
+            {"id": "a1", "choices": [{"delta": {"content": "No"}}]},
+            {"id": "a2", "choices": [{"index": 7}]},
+        ]
     )
 
     def __init__(self, stream: Stream, options: Any) -> None:
@@ -38,7 +41,9 @@ class Envelope(Rule):
 
     def feed(self, chunk: Chunk) -> list[Chunk]:
         body, choice = chunk.body, chunk.choice
-        if chunk.part_of or (chunk.index > 0 and not self.stream.request.stream and chunk.raw is None):
+        if chunk.part_of or (
+            chunk.index > 0 and not self.stream.request.stream and chunk.raw is None
+        ):
             self._one_choice = False
         if not self._pinned:
             if choice is None and (not body.get("id") or body.get("usage")):
@@ -94,7 +99,12 @@ class Envelope(Rule):
         body.pop("error", None)
         self._carried = {}
         index = 0 if self._one_choice else max(chunk.index, 0)
-        choice = {**(chunk.choice or {}), "index": index, "delta": chunk.delta, "finish_reason": chunk.finish}
+        choice = {
+            **(chunk.choice or {}),
+            "index": index,
+            "delta": chunk.delta,
+            "finish_reason": chunk.finish,
+        }
         body["choices"] = [] if chunk.choice is None and body.get("usage") else [choice]
         mended = chunk.with_body(body)
         return mended.unless_blank() if chunk.choice is None else [mended]

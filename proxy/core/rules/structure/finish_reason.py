@@ -19,12 +19,18 @@ _SYNONYMS = {
     None: "null none finish_reason_unspecified",
 }
 _FAILURES = ("abort", "error", "cancel", "fail", "timeout")
-_STANDARD = {synonym: reason for reason, synonyms in _SYNONYMS.items() for synonym in synonyms.split()}
+_STANDARD = {
+    synonym: reason for reason, synonyms in _SYNONYMS.items() for synonym in synonyms.split()
+}
 
 
 def standard_reason(finish: Any) -> str | None:
     """A reason that is not in the table comes back as it is."""
-    return _STANDARD.get(str(finish).partition(":")[0].strip().lower(), str(finish)) if finish else None
+    return (
+        _STANDARD.get(str(finish).partition(":")[0].strip().lower(), str(finish))
+        if finish
+        else None
+    )
 
 
 class FinishReason(Rule):
@@ -46,7 +52,10 @@ class FinishReason(Rule):
     default = True
     per_choice = False
     reads_text = False
-    example = Example([{"choices": [{"delta": {"content": "No"}, "finish_reason": "stop"}]}, "on"], finish="MAX_TOKENS")
+    example = Example(
+        [{"choices": [{"delta": {"content": "No"}, "finish_reason": "stop"}]}, "on"],
+        finish="MAX_TOKENS",
+    )
 
     def __init__(self, stream: Stream, options: Any) -> None:
         super().__init__(stream, options)
@@ -90,10 +99,18 @@ class FinishReason(Rule):
     def flush(self, finish: str | None) -> list[Chunk]:
         held, self._held = self._held, {}
         if finish is None or not self._latest:
-            return [rest for chunk in held.values() for rest in chunk.with_choice(finish_reason=None).unless_blank()]
+            return [
+                rest
+                for chunk in held.values()
+                for rest in chunk.with_choice(finish_reason=None).unless_blank()
+            ]
         any_chunk = next(iter(self._latest.values()))
         reason = "length" if self.stream.out_of_budget else "stop"
-        unfinished = [index for index in range(max(self._latest) + 1) if index not in held and index not in self._sent]
+        unfinished = [
+            index
+            for index in range(max(self._latest) + 1)
+            if index not in held and index not in self._sent
+        ]
         assumed = [any_chunk.sibling({}, reason, index) for index in unfinished]
         for chunk in assumed:
             chunk.split_from = "done"
@@ -102,13 +119,17 @@ class FinishReason(Rule):
 
     def _is_abnormal(self, reason: str) -> bool:
         # Clients of a whole reply take any reason, and an error would cost them the answer.
-        return reason not in _SYNONYMS and (self.stream.request.stream or any(w in reason.lower() for w in _FAILURES))
+        return reason not in _SYNONYMS and (
+            self.stream.request.stream or any(w in reason.lower() for w in _FAILURES)
+        )
 
     def _route(self, chunk: Chunk) -> list[Chunk]:
         index, speaks = chunk.index, chunk.has_payload
         if index in self._sent:
             if speaks:
-                raise Failure(f"the upstream went on with choice {index} after its finish", "late_text")
+                raise Failure(
+                    f"the upstream went on with choice {index} after its finish", "late_text"
+                )
             return self._after_sent_finish(chunk)
         if not speaks and index in self._held:
             return self._after_held_finish(chunk)
@@ -122,7 +143,11 @@ class FinishReason(Rule):
             output += voided.with_choice(finish_reason=None).unless_blank()
         if not self._unreliable:
             # A finish that rode on text is the kind that turns out false, so it waits for the end.
-            for other in [other for other in self._held.values() if not other.split_from and other.finish in _SYNONYMS]:
+            for other in [
+                other
+                for other in self._held.values()
+                if not other.split_from and other.finish in _SYNONYMS
+            ]:
                 self._sent.add(other.index)
                 output.append(self._held.pop(other.index))
         if chunk.finish:
@@ -133,21 +158,35 @@ class FinishReason(Rule):
         held = self._held[chunk.index]
         # Ahead of the finish go unknown delta fields, which may add up, and the choice's fields that these replace.
         late = {key: value for key, value in chunk.choice_extras.items() if value is not None}
-        replaced = {key: value for key, value in held.choice_extras.items() if late.get(key, value) != value}
+        replaced = {
+            key: value for key, value in held.choice_extras.items() if late.get(key, value) != value
+        }
         ahead = chunk.sibling(chunk.without("role").delta).with_choice(**replaced)
-        displaced = {key: value for key, value in held.extras.items() if chunk.extras.get(key, value) != value}
+        displaced = {
+            key: value
+            for key, value in held.extras.items()
+            if chunk.extras.get(key, value) != value
+        }
         ahead = ahead.with_body(ahead.body | displaced)
         ahead.news = tuple(displaced)
         reason = (
-            chunk.finish if chunk.finish and (held.finish == "stop" or chunk.finish not in _SYNONYMS) else held.finish
+            chunk.finish
+            if chunk.finish and (held.finish == "stop" or chunk.finish not in _SYNONYMS)
+            else held.finish
         )
         if chunk.extras or late or reason != held.finish:
-            merged = held.with_body(held.body | chunk.extras).with_choice(**late, finish_reason=reason)
+            merged = held.with_body(held.body | chunk.extras).with_choice(
+                **late, finish_reason=reason
+            )
             merged.news, self._held[chunk.index] = held.news + chunk.news, merged
         return ahead.unless_blank()
 
     def _after_sent_finish(self, chunk: Chunk) -> list[Chunk]:
-        return [chunk.with_body({**chunk.envelope(), "choices": [], **chunk.extras})] if chunk.extras else []
+        return (
+            [chunk.with_body({**chunk.envelope(), "choices": [], **chunk.extras})]
+            if chunk.extras
+            else []
+        )
 
 
 def _part_payload_from_finish(chunk: Chunk) -> tuple[Chunk, Chunk]:

@@ -18,7 +18,9 @@ class Role(Rule):
     per_choice = False
     outlives_attempt = True
     reads_text = False
-    example = Example([{"role": "assistant", "content": "No"}, {"role": "assistant", "content": "on"}])
+    example = Example(
+        [{"role": "assistant", "content": "No"}, {"role": "assistant", "content": "on"}]
+    )
 
     def __init__(self, stream: Stream, options: Any) -> None:
         super().__init__(stream, options)
@@ -28,7 +30,10 @@ class Role(Rule):
         role = chunk.delta.get("role")
         if chunk.index < self._opened:
             return [chunk] if role is None else [chunk.without("role")]
-        skipped = [chunk.sibling({"role": "assistant"}, index=index) for index in range(self._opened, chunk.index)]
+        skipped = [
+            chunk.sibling({"role": "assistant"}, index=index)
+            for index in range(self._opened, chunk.index)
+        ]
         self._opened = chunk.index + 1
         if role != "assistant":
             chunk = chunk.with_choice(delta={"role": "assistant"} | chunk.without("role").delta)

@@ -29,7 +29,9 @@ class SplitOptions(base.Options, frozen=True):
     max_lag_ms: Annotated[
         int, Meta(ge=0, le=60_000, description="No piece is sent later than this after its lump.")
     ] = 500
-    every: Annotated[bool, Meta(description="Split every delta of four words or more, whatever came before.")] = False
+    every: Annotated[
+        bool, Meta(description="Split every delta of four words or more, whatever came before.")
+    ] = False
 
 
 class Lump(Chunk):
@@ -46,7 +48,10 @@ class Lump(Chunk):
 
     def split(self, tokens: list[bytes] | None = None) -> list[Chunk]:
         texts = (tokens and pieces.by_tokens(self.content, tokens)) or pieces.by_words(self.content)
-        return [self.with_delta(content=texts[0]), *(self.sibling({"content": text}) for text in texts[1:])]
+        return [
+            self.with_delta(content=texts[0]),
+            *(self.sibling({"content": text}) for text in texts[1:]),
+        ]
 
 
 class SplitContent(Rule):
@@ -77,7 +82,9 @@ class SplitContent(Rule):
         super().__init__(stream, options)
         self.retired = not stream.request.stream
         self._options = options
-        self._seen: defaultdict[int, tuple[int, int]] = defaultdict(lambda: (0, 0))  # deltas and characters, by choice
+        self._seen: defaultdict[int, tuple[int, int]] = defaultdict(
+            lambda: (0, 0)
+        )  # deltas and characters, by choice
 
     def feed(self, chunk: Chunk) -> list[Chunk]:
         if not (text := chunk.content):
@@ -86,7 +93,12 @@ class SplitContent(Rule):
         self._seen[chunk.index] = deltas + chunk.weight, characters + len(text)
         stands_out = len(text) * deltas >= _TIMES_THE_MEAN * characters or self._options.every
         is_one_long_delta = len(text) >= _MIN_LENGTH and chunk.weight == 1 and not chunk.finish
-        is_lump = stands_out and is_one_long_delta and _is_only_text(chunk) and pieces.has_words(text, _MIN_WORDS)
+        is_lump = (
+            stands_out
+            and is_one_long_delta
+            and _is_only_text(chunk)
+            and pieces.has_words(text, _MIN_WORDS)
+        )
         return [Lump(chunk, self._options) if is_lump else chunk]
 
     def trigger(self, chunk: Chunk) -> re.Pattern[str]:
@@ -94,4 +106,7 @@ class SplitContent(Rule):
 
 
 def _is_only_text(chunk: Chunk) -> bool:
-    return all(key in ("role", "content") or value in (None, "", [], {}) for key, value in chunk.delta.items())
+    return all(
+        key in ("role", "content") or value in (None, "", [], {})
+        for key, value in chunk.delta.items()
+    )

@@ -10,7 +10,11 @@ class SurrogateJoiner:
     def feed(self, text: str) -> str:
         if self.half and text:
             text, self.half = self.half + text, ""
-            text = jsonio.mend_surrogates(text[:2]) + text[2:] if "\udc00" <= text[1] <= "\udfff" else text
+            text = (
+                jsonio.mend_surrogates(text[:2]) + text[2:]
+                if "\udc00" <= text[1] <= "\udfff"
+                else text
+            )
         if text and "\ud800" <= text[-1] <= "\udbff":
             text, self.half = text[:-1], text[-1]
         return text

@@ -28,15 +28,23 @@ class Usage(Rule):
     reads_text = False
     example = Example(
         [
-            {"choices": [{"delta": {"content": "No"}}], "usage": {"prompt_tokens": 5, "completion_tokens": 1}},
-            {"choices": [{"delta": {"content": "on"}}], "usage": {"prompt_tokens": 5, "completion_tokens": 2}},
+            {
+                "choices": [{"delta": {"content": "No"}}],
+                "usage": {"prompt_tokens": 5, "completion_tokens": 1},
+            },
+            {
+                "choices": [{"delta": {"content": "on"}}],
+                "usage": {"prompt_tokens": 5, "completion_tokens": 2},
+            },
         ]
     )
 
     def __init__(self, stream: Stream, options: Any) -> None:
         super().__init__(stream, options)
         self._usage: Json = {}
-        self._finish: Chunk | None = None  # the latest, which may turn out to be the stream's last chunk
+        self._finish: Chunk | None = (
+            None  # the latest, which may turn out to be the stream's last chunk
+        )
         self._trailer: Chunk | None = None
         self._latest: Chunk | None = None
 
@@ -45,7 +53,11 @@ class Usage(Rule):
         if choice is not None and choice.get("usage") is not None:
             moved = {key: value for key, value in choice.items() if key != "usage"}
             chunk = chunk.with_body(
-                {**chunk.body, "usage": chunk.body.get("usage") or choice["usage"], "choices": [moved]}
+                {
+                    **chunk.body,
+                    "usage": chunk.body.get("usage") or choice["usage"],
+                    "choices": [moved],
+                }
             )
         reported = chunk.body.get("usage")
         if reported is None and choice is not None and not chunk.finish and self._finish is None:
@@ -67,27 +79,47 @@ class Usage(Rule):
         if chunk.finish:
             self._finish = chunk
             return output
-        return output + (self._without_usage(chunk).unless_blank() if reported is not None else [chunk])
+        return output + (
+            self._without_usage(chunk).unless_blank() if reported is not None else [chunk]
+        )
 
     def flush(self, finish: str | None) -> list[Chunk]:
-        last, trailer, usage, request = self._finish, self._trailer, self._usage, self.stream.request
+        last, trailer, usage, request = (
+            self._finish,
+            self._trailer,
+            self._usage,
+            self.stream.request,
+        )
         self._finish, self._trailer, self._usage = None, None, {}
         if finish is None and not _total(usage):
             usage = {}  # a placeholder that was never filled in
         any_chunk = trailer or last or self._latest
         if any_chunk is None:
             return []
-        totals = {key: value for key, value in (trailer.extras if trailer else {}).items() if key != "usage"}
+        totals = {
+            key: value
+            for key, value in (trailer.extras if trailer else {}).items()
+            if key != "usage"
+        }
         if usage and request.wants_usage:
             if last and last.body.get("usage") and not request.wants_running_usage:
                 totals = jsonio.merged(last.extras, totals)
                 last = last.with_body({**last.envelope(), "choices": last.body["choices"]})
-            body = {**(trailer.body if trailer else any_chunk.envelope()), "choices": [], **totals, "usage": usage}
+            body = {
+                **(trailer.body if trailer else any_chunk.envelope()),
+                "choices": [],
+                **totals,
+                "usage": usage,
+            }
             return [*([self._without_usage(last)] if last else []), _as(any_chunk, body)]
         if usage:
             totals["usage"] = usage
         if last is None:  # the stream failed, so there is no finish chunk to ride on
-            return [_as(any_chunk, any_chunk.sibling({}).body | totals)] if totals and request.choices == 1 else []
+            return (
+                [_as(any_chunk, any_chunk.sibling({}).body | totals)]
+                if totals and request.choices == 1
+                else []
+            )
         body = {key: value for key, value in last.body.items() if key != "usage" or value is None}
         return [_as(last, jsonio.merged(body, totals))]
 
@@ -98,7 +130,9 @@ class Usage(Rule):
 
 
 def _as(chunk: Chunk, body: Json) -> Chunk:
-    same = body == chunk.body and jsonio.write(body.get("usage")) == jsonio.write(chunk.body.get("usage"))  # 5.0 == 5
+    same = body == chunk.body and jsonio.write(body.get("usage")) == jsonio.write(
+        chunk.body.get("usage")
+    )  # 5.0 == 5
     return chunk if same else chunk.with_body(body)
 
 
@@ -108,12 +142,16 @@ def _total(usage: Json) -> int:
 
 def _well_formed(usage: Json) -> Json:
     mended: Json = {
-        key: {name: count for name, count in value.items() if count is not None} if isinstance(value, dict) else value
+        key: {name: count for name, count in value.items() if count is not None}
+        if isinstance(value, dict)
+        else value
         for key, value in usage.items()
     }
     for key in _COUNTS:
         count = mended.get(key, mended.get(_OTHER_NAMES.get(key, key)))
-        if isinstance(count, int | float) or (isinstance(count, str) and count.isdecimal() and len(count) < 19):
+        if isinstance(count, int | float) or (
+            isinstance(count, str) and count.isdecimal() and len(count) < 19
+        ):
             mended[key] = int(count)
         else:
             mended.pop(key, None)
