@@ -12,7 +12,7 @@ from proxy.core.servers.target import Target
 from proxy.core.session.memory import Memory
 from proxy.core.session.observe import Report
 from proxy.core.session.retry import Retry
-from proxy.core.session.session import Session, State
+from proxy.core.session.session import Session, SessionState
 
 _READ_BYTES = 1024
 _TRIES = 3
@@ -71,7 +71,7 @@ def _once(reads: list[bytes], policy: Policy) -> float:
     session.receive_head(200, {}, 0)
     for data in (ROLE, *reads, END):
         session.receive_body(data, 0)
-    while session.state is not State.DONE:
+    while session.state is not SessionState.DONE:
         session.tick(session.deadline)
     if report.outcome != "ok":
         raise SystemExit(f"the stream did not end well: {report.ending}")

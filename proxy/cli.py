@@ -20,7 +20,7 @@ _Command = Callable[..., None]
 _FILE = click.Path(path_type=Path)
 
 
-class Refusal(click.ClickException):
+class CommandError(click.ClickException):
     exit_code = 2
 
     def show(self, file: IO[Any] | None = None) -> None:
@@ -36,7 +36,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except ConfigError as error:
-            raise Refusal(str(error)) from None
+            raise CommandError(str(error)) from None
         except KeyboardInterrupt:
             ctx.exit(130)  # click's own status, 1, is the doctor's "faults found"
 
@@ -125,7 +125,7 @@ def serve(
     if by_flag == {"config"}:
         upstream = None
     if not upstream and not config:
-        raise Refusal(
+        raise CommandError(
             "name a server with --upstream URL (or SSEFIX_UPSTREAM), or a config with --config FILE"
         )
     server["record"] = server["record"] and str(server["record"].expanduser().absolute())

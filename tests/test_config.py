@@ -6,7 +6,7 @@ import pytest
 from proxy.config.checking import ConfigError
 from proxy.config.endpoint import Endpoint
 from proxy.config.loading import Source
-from proxy.config.schema import Server, UpstreamTable
+from proxy.config.schema import ServerTable, UpstreamTable
 from proxy.core.model.limits import Limits
 from proxy.core.model.request import Rewrite
 from proxy.core.servers.profiles import select_rules
@@ -30,7 +30,7 @@ def test_the_example_loads_has_every_key_and_shows_the_true_defaults():
     config, document = Source(EXAMPLE).load(), tomllib.loads(EXAMPLE.read_text())
     granite = document["upstreams"]["granite"]
     tables = {
-        Server: document["server"],
+        ServerTable: document["server"],
         Limits: document["limits"],
         UpstreamTable: granite,
         Rewrite: granite["request"],
@@ -38,7 +38,7 @@ def test_the_example_loads_has_every_key_and_shows_the_true_defaults():
     assert [set(table) for table in tables.values()] == [
         set(kind.__struct_fields__) for kind in tables
     ]
-    assert (config.server, config.limits) == (Server(), Limits())
+    assert (config.server, config.limits) == (ServerTable(), Limits())
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from proxy.commands import stand_ins
 from proxy.config.loading import Source
 from proxy.core.rules import RULES
-from proxy.core.rules.base import Example
+from proxy.core.rules.base import RuleExample
 from proxy.core.rules.markup.text_rule import TextRule
 from proxy.core.text.scanner import Markers
 from proxy.recording.reader import read_recording
@@ -68,7 +68,7 @@ def test_the_guides_rule_still_works(monkeypatch):
     class Signature(TextRule):
         name = "signature"
         default = True
-        example = Example(["Noon.\n-- se", "nt by Acme"])
+        example = RuleExample(["Noon.\n-- se", "nt by Acme"])
 
         def parse(self, text):
             yield from text.until(Markers(["\n-- sent by"]), self.say)

@@ -34,7 +34,7 @@ def _section(mend: Mend) -> str:
     )
     *body, caveat = text.split("\n\n")
     mender = Mender(ChatRequest(mend.example.request), {mend.name: None}, {})
-    if not mender.hear(Failure(mend.example.refusal, None)):
+    if not mender.mend_for(Failure(mend.example.refusal, None)):
         raise SystemExit(f"the example of {mend.name} does not show it at work")
     before, after = map(jsonio.write_text, (mend.example.request, mender.request.body))
     return "\n\n".join(

@@ -13,7 +13,7 @@ from proxy.config.writing import toml_value
 from proxy.core.mends import MENDS
 from proxy.core.model.request import ChatRequest
 from proxy.core.rules import RULES
-from proxy.core.rules.base import Example, Rule
+from proxy.core.rules.base import Rule, RuleExample
 from proxy.core.rules.formats import FORMATS, ORDINARY_OPENERS
 from proxy.core.servers.profiles import PROFILES, Policy
 from proxy.core.text import jsonio
@@ -127,7 +127,7 @@ def _example(rule: type[Rule]) -> str:
     )
 
 
-def _stream(example: Example, with_envelope: bool) -> bytes:
+def _stream(example: RuleExample, with_envelope: bool) -> bytes:
     bodies: list[Json] = []
     for chunk in example.chunks:
         delta = {"content": chunk} if isinstance(chunk, str) else chunk

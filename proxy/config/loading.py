@@ -15,7 +15,7 @@ from proxy.config import checking
 from proxy.config.checking import ConfigError, join
 from proxy.config.endpoint import Endpoint
 from proxy.config.layers import PER_MODEL_KEYS, layered
-from proxy.config.schema import Config, Server, Upstream, UpstreamTable
+from proxy.config.schema import Config, ServerTable, Upstream, UpstreamTable
 from proxy.core.mends import MENDS
 from proxy.core.model.limits import Limits
 from proxy.core.rules import RULES
@@ -122,8 +122,8 @@ def _toml_hint(text: str, error: str) -> str:
     return next((f"; {hint}" for sign, hint in hints.items() if re.search(sign, line)), "")
 
 
-def _server(value: Any, folder: Path) -> Server:
-    server = checking.struct(Server, value, "server")
+def _server(value: Any, folder: Path) -> ServerTable:
+    server = checking.struct(ServerTable, value, "server")
     keys = tuple(key.strip() for key in server.api_keys)
     if "" in keys:
         raise ConfigError(f"server.api_keys[{keys.index('')}]: the key is empty")

@@ -23,7 +23,7 @@ _Name = Annotated[str, Meta(min_length=1)]
 _MAX_MATCHED_NAME = 4096  # characters of a client's model name that a glob sees
 
 
-class Server(Struct, frozen=True, dict=True):
+class ServerTable(Struct, frozen=True, dict=True):
     host: _Name = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 8787
     api_keys: tuple[str, ...] = ()
@@ -124,7 +124,7 @@ class Upstream(Target):
 
 @dataclass(frozen=True)
 class Config:
-    server: Server
+    server: ServerTable
     limits: Limits
     upstreams: dict[str, Upstream]
 

@@ -9,7 +9,7 @@ from proxy.core.decode import errors
 from proxy.core.decode.reader import Reader
 from proxy.core.model.failure import Failure
 from proxy.core.model.request import ChatRequest
-from proxy.core.model.stream_state import MAX_CHOICES, Stream
+from proxy.core.model.stream_state import MAX_CHOICES, StreamState
 from proxy.core.text.brackets import Brackets
 from proxy.core.text.jsonio import Json
 from proxy.recording.exchange import Capture, Exchange
@@ -118,7 +118,7 @@ def _whole_event(line: str) -> str | None:
 
 
 def _likely_request(exchange: Exchange, body: bytes) -> Json:
-    reader = Reader(Stream(exchange.request, exchange.limits, "", 0))
+    reader = Reader(StreamState(exchange.request, exchange.limits, "", 0))
     reader.feed(body + b"\n")
     chunks = exchange.as_received().chunks
     finished = {chunk.index for chunk in chunks if chunk.finish}

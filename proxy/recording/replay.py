@@ -13,13 +13,13 @@ from proxy.core.model.chunk import Chunk
 from proxy.core.model.failure import Failure
 from proxy.core.model.request import ChatRequest
 from proxy.core.rules import RULES
-from proxy.core.rules.structure.split_content import Lump
+from proxy.core.rules.structure.split_content import LargeDelta
 from proxy.core.servers.profiles import Policy
 from proxy.core.servers.target import Target
 from proxy.core.session.memory import Memory
 from proxy.core.session.observe import Observer, Report
 from proxy.core.session.retry import Retry
-from proxy.core.session.session import Done, Event, Session, State, Tokenize
+from proxy.core.session.session import Done, Event, Session, SessionState, Tokenize
 from proxy.core.text.jsonio import Json
 from proxy.recording.exchange import NOT_RECORDED, Capture, Exchange
 from proxy.recording.transcript import Transcript
@@ -168,7 +168,7 @@ class _Player:
         session, replies = self._session, list(exchange.replies)
         self._token_lengths = iter(exchange.token_lengths)
         session.start(self._now)
-        while session.state is State.ASKING:
+        while session.state is SessionState.ASKING:
             attempt = self._retry.attempt
             # Of a preparation only the failure is on record, which has no status.
             if attempt.call.is_preparation and not (replies and replies[0].status is None):
@@ -186,7 +186,7 @@ class _Player:
         self._wait_until(math.inf)
 
     def _play_reply(self, reply: Capture) -> None:
-        session, reading = self._session, (State.REPAIRING, State.BUFFERING)
+        session, reading = self._session, (SessionState.REPAIRING, SessionState.BUFFERING)
         if not reply.is_answer:
             self._carry_out(session.receive_end(reply.failure, self._now))
             return
@@ -201,7 +201,7 @@ class _Player:
 
     def _wait_until(self, moment: float) -> None:
         while (
-            self._session.state not in (State.ASKING, State.DONE)
+            self._session.state not in (SessionState.ASKING, SessionState.DONE)
             and self._session.deadline < moment
         ):
             self._now = max(self._session.deadline, self._now)
@@ -249,7 +249,7 @@ class _Listener(Observer):
         still_open: defaultdict[str, Change | None] = defaultdict(lambda: None)
         for rule, fed, made in self._steps:
             taken = [fed] if fed and (rule, fed) not in self._released else []
-            is_spared = any(isinstance(chunk, Lump) and not chunk.pieces for chunk in made)
+            is_spared = any(isinstance(chunk, LargeDelta) and not chunk.pieces for chunk in made)
             if not repairs[rule] or not (taken or made) or is_spared:
                 continue
             if (change := still_open[rule]) is None:
@@ -258,7 +258,7 @@ class _Listener(Observer):
             change.made += [
                 piece
                 for chunk in made
-                for piece in (chunk.pieces if isinstance(chunk, Lump) else [chunk])
+                for piece in (chunk.pieces if isinstance(chunk, LargeDelta) else [chunk])
             ]
             still_open[rule] = None if made else change
             changes += [change] if made else []

@@ -10,7 +10,7 @@ from proxy.core.model.chunk import REASONING_KEYS, Chunk
 from proxy.core.model.failure import End, Ending, Failure
 from proxy.core.model.limits import Limits
 from proxy.core.model.request import ChatRequest
-from proxy.core.model.stream_state import Stream
+from proxy.core.model.stream_state import StreamState
 from proxy.core.text.jsonio import Json, as_list, as_object, as_text
 
 Reads = list[tuple[float, bytes]]  # a body's bytes, with the seconds since the request
@@ -24,7 +24,7 @@ class Transcript:
     @classmethod
     def of(cls, reads: Reads, request: ChatRequest, failure: Failure | None = None) -> "Transcript":
         """Read a body without repairing it."""
-        transcript, reader = cls(), Reader(Stream(request, Limits(), "unknown", 0))
+        transcript, reader = cls(), Reader(StreamState(request, Limits(), "unknown", 0))
         for moment, data in reads:
             transcript._add(moment, reader.feed(data))
         transcript._add(reads[-1][0] if reads else 0, [*reader.close(), failure or End.CLOSED])

@@ -4,7 +4,7 @@ import pytest
 
 from proxy.core.servers.profiles import Policy
 from proxy.core.session.cost import HEAVY
-from proxy.core.session.session import State
+from proxy.core.session.session import SessionState
 from tests.support.events import END, END_CALLS, ROLE, TOOLS, call, cut_into, text, tool
 from tests.support.offline import Script
 
@@ -30,7 +30,7 @@ def test_a_short_exchange_is_light_throughout():
     for read in (ROLE, text("Noon"), *arguments('{"port":"Hull"}')):
         assert script.feed(read).session.load < HEAVY
     script.session.receive_body(END_CALLS.encode(), 0)
-    assert script.session.state is State.DONE
+    assert script.session.state is SessionState.DONE
 
 
 def test_a_long_conversation_is_heavy_only_until_the_model_speaks():
@@ -65,7 +65,7 @@ def test_a_heavy_end_is_a_step_of_its_own(request_members):
 
     (sent,) = session.receive_body(END.encode(), 5)
     assert b'"stop"' in sent and b"[DONE]" not in sent
-    assert (session.state, session.deadline) == (State.ENDING, 5)
+    assert (session.state, session.deadline) == (SessionState.ENDING, 5)
     assert session.load >= HEAVY
     assert session.tick(5)[-1].data == b"data: [DONE]\n\n"
 
@@ -74,4 +74,4 @@ def test_the_fast_path_takes_what_it_can_and_leaves_the_rest():
     session = Script().head().feed(ROLE, *map(text, "abcdefgh")).session
     skipped = session.skip_rules((text("i", "j") + END).encode(), 0)
     assert (skipped.output, skipped.rest) == (text("i", "j").encode(), END.encode())
-    assert session.state is State.REPAIRING
+    assert session.state is SessionState.REPAIRING

@@ -14,7 +14,7 @@ from proxy.core.model.failure import Failure
 from proxy.core.model.request import ChatRequest
 from proxy.core.servers.profiles import Policy
 from proxy.core.session.memory import Memory
-from proxy.core.session.session import State
+from proxy.core.session.session import SessionState
 from tests.support.events import (
     END,
     END_CALLS,
@@ -39,7 +39,7 @@ LONG = "mcp__" + "harbour_" * 9
 def talk(check, policy=None, memory=None, answer=NOON, status=400, now=0, **request):
     """`check` gives the server's words for a request that it refuses."""
     script = Script(policy or Policy(), memory=memory, now=now, **request)
-    while script.session.state is State.ASKING:
+    while script.session.state is SessionState.ASKING:
         if said := check(json.loads(script.calls[-1].body)):
             error = {"error": {"message": said}}
             script.head(status).feed_while_open([event(error)]) if status == 200 else script.head(
@@ -61,7 +61,7 @@ def no_developer(body):
 
 def mended(said, **body):
     mender = Mender(ChatRequest(body), Policy().allowed_mends, {})
-    return mender.hear(Failure(said, None)) and mender.request.body
+    return mender.mend_for(Failure(said, None)) and mender.request.body
 
 
 @pytest.mark.parametrize("status", [200, 400, 404, 422, 500])

@@ -12,7 +12,7 @@ from proxy.core.rules.base import Rule
 from proxy.core.rules.markup.text_rule import TextRule
 from proxy.core.servers.profiles import Policy
 from proxy.core.session.memory import MAX_MODELS, Memory
-from proxy.core.session.session import Ask, IllegalMove, Respond, State
+from proxy.core.session.session import Ask, IllegalMove, Respond, SessionState
 from proxy.core.text.secrets import Secrets
 from tests.support.events import (
     DONE,
@@ -81,7 +81,7 @@ def test_tokens_on_the_fast_path_put_off_the_heartbeat_and_the_timeout():
     script = Script(heartbeats=(45, 15)).head().feed(ROLE)
     for _ in range(400):
         script.feed(text("a")).wait(14)
-    assert HEARTBEAT not in script.body and script.session.state is State.REPAIRING
+    assert HEARTBEAT not in script.body and script.session.state is SessionState.REPAIRING
 
 
 def test_a_fallback_after_an_off_upstream_has_its_heartbeats():

@@ -13,7 +13,7 @@ from proxy.core.servers.target import Target
 from proxy.core.session.memory import Memory
 from proxy.core.session.observe import Report
 from proxy.core.session.retry import Retry
-from proxy.core.session.session import Ask, Done, Heartbeats, Session, State, Tokenize
+from proxy.core.session.session import Ask, Done, Heartbeats, Session, SessionState, Tokenize
 from proxy.recording.exchange import Capture, Exchange
 from proxy.recording.replay import replay
 from tests.support.strict_client import Heard
@@ -100,7 +100,7 @@ class Script:
         self.events += (events := [result] if isinstance(result, bytes) else result)
         if any(isinstance(event, Tokenize) for event in events):
             self.tell("receive_tokens", None)
-        if self.session.state is State.ENDING:
+        if self.session.state is SessionState.ENDING:
             self.tell("tick")
         return self
 
@@ -114,9 +114,9 @@ class Script:
 
     def feed_while_open(self, reads):
         for data in reads:
-            if self.session.state is State.REPAIRING:
+            if self.session.state is SessionState.REPAIRING:
                 self.feed(data)
-        return (self.end() if self.session.state is State.REPAIRING else self).wait(60)
+        return (self.end() if self.session.state is SessionState.REPAIRING else self).wait(60)
 
     def end(self, failure=None):
         return self.tell("receive_end", failure)

@@ -199,9 +199,9 @@ class _Examination:
         is_passing = failure.status in (429, 503) or failure.code == "upstream_timeout"
         if is_passing and (some_stream_works or failure.status == 429):
             self._note_unanswered(probe.topic, failure)
-        elif (mender := Mender(self._exchanges[probe].request, Policy().allowed_mends, {})).hear(
-            failure
-        ):
+        elif (
+            mender := Mender(self._exchanges[probe].request, Policy().allowed_mends, {})
+        ).mend_for(failure):
             for name in mender.applied:
                 self.diagnosis.add(mend_finding(name, str(probe), failure))
         elif probe == USAGE and some_stream_works and failure.status in (400, 422):

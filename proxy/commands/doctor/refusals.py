@@ -56,7 +56,7 @@ async def probe_refusals(model: str, ask: Callable[[str, Json], Awaitable[Exchan
         mender, findings = Mender(request, Policy().allowed_mends, {}), dict[str, Finding]()
         while (
             failure := (await ask(topic, mender.request.body)).as_received().failure
-        ) and mender.hear(failure):
+        ) and mender.mend_for(failure):
             for name in mender.applied:
                 findings.setdefault(name, mend_finding(name, topic, failure))
         if failure:

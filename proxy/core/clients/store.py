@@ -18,7 +18,7 @@ _SPARE_SHARE = (
 )  # is freed beyond the need, so that not every request has to go over all shelves
 
 
-class Entry(Struct, frozen=True, gc=False):
+class StoreEntry(Struct, frozen=True, gc=False):
     parent: bytes  # the key of another entry
     item: bytes
     used: float
@@ -30,7 +30,9 @@ class Entry(Struct, frozen=True, gc=False):
 
 class _Shelf:
     def __init__(self) -> None:
-        self.entries: OrderedDict[bytes, Entry] = OrderedDict()  # the least recently used first
+        self.entries: OrderedDict[bytes, StoreEntry] = (
+            OrderedDict()
+        )  # the least recently used first
         self.size = 0
 
 
@@ -49,11 +51,11 @@ class Store:
     def has_owner(self, owner: bytes) -> bool:
         return owner in self._shelves
 
-    def get(self, owner: bytes, key: bytes) -> Entry | None:
+    def get(self, owner: bytes, key: bytes) -> StoreEntry | None:
         shelf = self._shelves.get(owner)
         return shelf.entries.get(key) if shelf else None
 
-    def put(self, owner: bytes, key: bytes, entry: Entry) -> None:
+    def put(self, owner: bytes, key: bytes, entry: StoreEntry) -> None:
         with self._lock:
             if owner not in self._shelves:
                 self._shelves[owner] = _Shelf()

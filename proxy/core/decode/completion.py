@@ -1,11 +1,11 @@
 """One `chat.completion` as a stream of chunks, so that the same rules repair both."""
 
 from proxy.core.model.chunk import ENVELOPE_KEYS, PAYLOAD_KEYS, REASONING_KEYS, is_payload
-from proxy.core.model.stream_state import Stream
+from proxy.core.model.stream_state import StreamState
 from proxy.core.text.jsonio import Json, as_object
 
 
-def explode(completion: Json, stream: Stream) -> list[Json]:
+def explode(completion: Json, stream: StreamState) -> list[Json]:
     """A healthy completion gives a stream that no rule changes."""
     envelope = {key: value for key, value in completion.items() if key in ENVELOPE_KEYS}
     if envelope.get("object") == "chat.completion":

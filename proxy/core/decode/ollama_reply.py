@@ -1,6 +1,6 @@
 """Ollama-style payloads as OpenAI chunks."""
 
-from proxy.core.model.stream_state import Stream
+from proxy.core.model.stream_state import StreamState
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_list, as_object, as_text
 
@@ -17,7 +17,7 @@ def is_ollama_line(value: Json) -> bool:
 
 
 class OllamaReply:
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: StreamState) -> None:
         self._stream = stream
         self._opened = False
         self._calls = 0

@@ -8,7 +8,7 @@ from proxy.core.decode.framing import Comment, Frame, Framer, Payload, Stray
 from proxy.core.decode.ollama_reply import OllamaReply, is_ollama_line
 from proxy.core.model.chunk import ENVELOPE_KEYS, Chunk
 from proxy.core.model.failure import End, Ending
-from proxy.core.model.stream_state import Stream
+from proxy.core.model.stream_state import StreamState
 from proxy.core.servers import llamacpp_raw
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_list, as_object
@@ -19,7 +19,7 @@ _MAX_STRAY = 4096
 
 
 class Reader:
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: StreamState) -> None:
         self.form = ""  # of the first payload: "chunk", "completion", "text" or "ollama"
         self._stream = stream
         self.framer = Framer(stream.limits)

@@ -1,6 +1,6 @@
 import itertools
 
-from proxy.core.mends.base import Details, Example, Mend, messages
+from proxy.core.mends.base import Details, Mend, MendExample, messages
 from proxy.core.mends.merging import merge
 from proxy.core.text.jsonio import Json
 
@@ -18,7 +18,7 @@ class AlternatingRoles(Mend):
 
     name = "alternating_roles"
     phrases = r"(roles?|messages?) (must|should) alternate|does not support successive"
-    example = Example(
+    example = MendExample(
         "Conversation roles must alternate user/assistant/user/assistant/...",
         {
             "messages": [

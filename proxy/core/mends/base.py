@@ -15,7 +15,7 @@ from proxy.core.text.jsonio import Json, as_list, as_object
 Details: TypeAlias = tuple[str, ...]
 
 
-class Example(NamedTuple):
+class MendExample(NamedTuple):
     refusal: str
     request: Json
 
@@ -28,7 +28,7 @@ class Mend(Documented):
     when_set: ClassVar[str] = (
         "changes every request that has this shape"  # what `true` does, for the log
     )
-    example: ClassVar[Example]
+    example: ClassVar[MendExample]
 
     def read(self, refusal: Refusal, body: Json) -> Details | None:
         """What `apply` must know of the refusal, or None if it is about something else."""

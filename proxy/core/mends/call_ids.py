@@ -2,7 +2,7 @@ import hashlib
 import re
 import string
 
-from proxy.core.mends.base import Details, Example, Mend, call_turn, with_calls, with_messages
+from proxy.core.mends.base import Details, Mend, MendExample, call_turn, with_calls, with_messages
 from proxy.core.text.jsonio import Json
 
 _VALID = re.compile(r"[A-Za-z0-9]{9}")
@@ -19,7 +19,7 @@ class CallIds(Mend):
 
     name = "call_ids"
     phrases = r"a-z, a-z, 0-9, with a length of 9|alphanumeric strings with length 9|\.(tool_call_)?id: string too long"
-    example = Example(
+    example = MendExample(
         "Tool call IDs should be alphanumeric strings with length 9!",
         {
             "messages": [

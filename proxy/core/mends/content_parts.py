@@ -1,4 +1,4 @@
-from proxy.core.mends.base import Details, Example, Mend, messages, with_messages
+from proxy.core.mends.base import Details, Mend, MendExample, messages, with_messages
 from proxy.core.text.jsonio import Json, as_list, as_object, as_text
 
 
@@ -15,7 +15,7 @@ class ContentParts(Mend):
 
     name = "content_parts"
     phrases = r"as a list is only supported for user"
-    example = Example(
+    example = MendExample(
         "Message content as a list is only supported for user messages.",
         {"messages": [{"role": "assistant", "content": [{"type": "text", "text": "At noon."}]}]},
     )

@@ -1,4 +1,4 @@
-from proxy.core.mends.base import Details, Example, Mend, with_messages
+from proxy.core.mends.base import Details, Mend, MendExample, with_messages
 from proxy.core.text.jsonio import Json
 
 
@@ -16,7 +16,7 @@ class DeveloperRole(Mend):
         r"|(invalid|unknown|unsupported|input tag)[^.]{0,60}developer|(invalid|unknown|unsupported) (message )?role"
         r"|roles are supported|does not support developer"
     )
-    example = Example(
+    example = MendExample(
         "Unexpected message role.", {"messages": [{"role": "developer", "content": "Be brief."}]}
     )
 

@@ -1,4 +1,4 @@
-from proxy.core.mends.base import Details, Example, Mend, without
+from proxy.core.mends.base import Details, Mend, MendExample, without
 from proxy.core.text.jsonio import Json
 
 
@@ -14,7 +14,9 @@ class EmptyTools(Mend):
 
     name = "empty_tools"
     phrases = r"must not be an empty array|tools must be set|tools: empty array|only allowed when tools are specified"
-    example = Example("`tools` must not be an empty array.", {"tools": [], "tool_choice": "auto"})
+    example = MendExample(
+        "`tools` must not be an empty array.", {"tools": [], "tool_choice": "auto"}
+    )
 
     def keeps_meaning(self, body: Json, details: Details) -> bool:
         return True

@@ -1,4 +1,4 @@
-from proxy.core.mends.base import Details, Example, Mend, call_turn, with_calls
+from proxy.core.mends.base import Details, Mend, MendExample, call_turn, with_calls
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_object
 
@@ -18,7 +18,7 @@ class HistoryArguments(Mend):
         r"failed to parse tool call arguments|invalid tool call arguments|unterminated string starting at"
         r"|: line \d+ column \d+ \(char \d+\)|arguments[^.]{0,60}(not a|must be (a |in |valid )*) ?json"
     )
-    example = Example(
+    example = MendExample(
         "Failed to parse tool call arguments as JSON",
         {"messages": [call_turn(arguments='{"port":"Hu')]},
     )

@@ -1,4 +1,4 @@
-from proxy.core.mends.base import Details, Example, Mend
+from proxy.core.mends.base import Details, Mend, MendExample
 from proxy.core.text.jsonio import Json, as_object
 
 
@@ -12,7 +12,7 @@ class JsonObject(Mend):
 
     name = "json_object"
     phrases = r"response_format.type must be json_schema"
-    example = Example(
+    example = MendExample(
         "'response_format.type' must be 'json_schema'", {"response_format": {"type": "json_object"}}
     )
 

@@ -1,6 +1,6 @@
 import re
 
-from proxy.core.mends.base import Details, Example, Mend, without
+from proxy.core.mends.base import Details, Mend, MendExample, without
 from proxy.core.mends.refusal import Refusal
 from proxy.core.model.request import ChatRequest
 from proxy.core.text.jsonio import Json
@@ -27,7 +27,7 @@ class LimitTooLarge(Mend):
     name = "limit_too_large"
     is_remembered = False
     when_set = "drops every request's token limit"
-    example = Example(
+    example = MendExample(
         "This model's maximum context length is 8000 tokens. However, you requested 6000 output tokens.",
         {"max_tokens": 6000},
     )

@@ -1,4 +1,4 @@
-from proxy.core.mends.base import Details, Example, Mend, without
+from proxy.core.mends.base import Details, Mend, MendExample, without
 from proxy.core.mends.refusal import Refusal
 from proxy.core.text.jsonio import Json
 
@@ -15,7 +15,7 @@ class MaxCompletionTokens(Mend):
 
     name = "max_completion_tokens"
     reads_fields = True
-    example = Example(
+    example = MendExample(
         "property 'max_completion_tokens' is unsupported", {"max_completion_tokens": 77}
     )
 

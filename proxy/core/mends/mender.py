@@ -52,7 +52,7 @@ class Mender:
                 self._waiting[name] = learnt[name]
         self._use({**self._set, **self._recalled})
 
-    def hear(self, failure: Failure) -> bool:
+    def mend_for(self, failure: Failure) -> bool:
         """Whether the request has changed, and is worth asking again."""
         if self._rounds >= MAX_ROUNDS or not self._choices or not self._is_well_formed:
             return False

@@ -1,4 +1,4 @@
-from proxy.core.mends.base import Details, Example, Mend
+from proxy.core.mends.base import Details, Mend, MendExample
 from proxy.core.model.request import ChatRequest
 from proxy.core.text.jsonio import Json, as_object, as_text
 
@@ -15,7 +15,7 @@ class NamedToolChoice(Mend):
 
     name = "named_tool_choice"
     phrases = r"invalid tool_choice type"
-    example = Example(
+    example = MendExample(
         "Invalid tool_choice type: 'object'.",
         {
             "tools": [{"function": {"name": "tide"}}, {"function": {"name": "clock"}}],

@@ -1,4 +1,4 @@
-from proxy.core.mends.base import Details, Example, Mend, call_turn, with_messages
+from proxy.core.mends.base import Details, Mend, MendExample, call_turn, with_messages
 from proxy.core.text.jsonio import Json
 
 
@@ -12,7 +12,7 @@ class NullContent(Mend):
 
     name = "null_content"
     phrases = r"invalid message content type: <nil>|content to be a string or an array|must be a string or an array of"
-    example = Example(
+    example = MendExample(
         "invalid message content type: <nil>", {"messages": [call_turn(content=None)]}
     )
 

@@ -1,4 +1,4 @@
-from proxy.core.mends.base import Details, Example, Mend, with_messages, without
+from proxy.core.mends.base import Details, Mend, MendExample, with_messages, without
 from proxy.core.mends.refusal import Refusal
 from proxy.core.text.jsonio import Json
 
@@ -17,7 +17,7 @@ class ReasoningDropped(Mend):
 
     name = "reasoning_dropped"
     reads_fields = True
-    example = Example(
+    example = MendExample(
         "property 'messages.1.assistant.reasoning' is unsupported",
         {"messages": [{"role": "assistant", "reasoning": "Check.", "content": "Noon."}]},
     )

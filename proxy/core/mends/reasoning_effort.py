@@ -1,6 +1,6 @@
 import re
 
-from proxy.core.mends.base import Details, Example, Mend, without
+from proxy.core.mends.base import Details, Mend, MendExample, without
 from proxy.core.mends.refusal import Refusal
 from proxy.core.text.jsonio import Json, as_object
 
@@ -26,7 +26,7 @@ class ReasoningEffort(Mend):
     name = "reasoning_effort"
     is_remembered = False
     when_set = "drops every request's reasoning effort"
-    example = Example(
+    example = MendExample(
         "Unexpected reasoning effort high. Supported types are xhigh (default), medium, and low.",
         {"reasoning_effort": "high"},
     )

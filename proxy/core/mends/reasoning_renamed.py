@@ -1,4 +1,4 @@
-from proxy.core.mends.base import Details, Example, Mend, with_messages, without
+from proxy.core.mends.base import Details, Mend, MendExample, with_messages, without
 from proxy.core.mends.refusal import Refusal
 from proxy.core.model.chunk import REASONING_KEYS
 from proxy.core.text.jsonio import Json, as_text
@@ -14,7 +14,7 @@ class ReasoningRenamed(Mend):
 
     name = "reasoning_renamed"
     reads_fields = True
-    example = Example(
+    example = MendExample(
         "property 'messages.1.assistant.reasoning_content' is unsupported",
         {"messages": [{"role": "assistant", "reasoning_content": "Check.", "content": "Noon."}]},
     )

@@ -1,6 +1,6 @@
 import re
 
-from proxy.core.mends.base import Details, Example, Mend, call_turn, with_messages
+from proxy.core.mends.base import Details, Mend, MendExample, call_turn, with_messages
 from proxy.core.mends.refusal import Refusal
 from proxy.core.text.jsonio import Json, as_text
 
@@ -19,7 +19,7 @@ class ReasoningRequired(Mend):
     """
 
     name = "reasoning_required"
-    example = Example(
+    example = MendExample(
         "The `reasoning_content` must be passed back to the API.", {"messages": [call_turn()]}
     )
 

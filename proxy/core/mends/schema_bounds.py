@@ -1,4 +1,4 @@
-from proxy.core.mends.base import Details, Example, Mend
+from proxy.core.mends.base import Details, Mend, MendExample
 from proxy.core.mends.tool_schemas import GRAMMAR_FAILS, described, tool_with
 from proxy.core.text.jsonio import Json
 
@@ -18,7 +18,7 @@ class SchemaBounds(Mend):
 
     name = "schema_bounds"
     phrases = GRAMMAR_FAILS
-    example = Example("failed to parse grammar", tool_with(type="string", maxLength=40000))
+    example = MendExample("failed to parse grammar", tool_with(type="string", maxLength=40000))
 
     def apply(self, body: Json, details: Details) -> Json:
         return described(

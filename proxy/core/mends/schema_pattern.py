@@ -1,7 +1,7 @@
 import re
 from typing import Any
 
-from proxy.core.mends.base import Details, Example, Mend
+from proxy.core.mends.base import Details, Mend, MendExample
 from proxy.core.mends.refusal import Refusal
 from proxy.core.mends.schema_bounds import SchemaBounds
 from proxy.core.mends.tool_schemas import GRAMMAR_FAILS, described, tool_with
@@ -23,7 +23,7 @@ class SchemaPattern(Mend):
     """
 
     name = "schema_pattern"
-    example = Example(
+    example = MendExample(
         "Pattern must start with '^' and end with '$'", tool_with(type="string", pattern="[A-Z]")
     )
 

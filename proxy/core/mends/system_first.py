@@ -1,6 +1,6 @@
 import itertools
 
-from proxy.core.mends.base import Details, Example, Mend, messages
+from proxy.core.mends.base import Details, Mend, MendExample, messages
 from proxy.core.mends.merging import merge
 from proxy.core.text.jsonio import Json
 
@@ -23,7 +23,7 @@ class SystemFirst(Mend):
         r"system messages? (must|can only|should) (be|appear) (at the (beginning|start)|(the )?first)"
         r"|roles must alternate|unexpected role system after|roles are supported"
     )
-    example = Example(
+    example = MendExample(
         "System message must be at the beginning.",
         {
             "messages": [

@@ -1,4 +1,4 @@
-from proxy.core.mends.base import Details, Example, Mend, call_turn, with_calls
+from proxy.core.mends.base import Details, Mend, MendExample, call_turn, with_calls
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_object
 
@@ -16,7 +16,9 @@ class ThoughtSignature(Mend):
 
     name = "thought_signature"
     phrases = r"missing (a )?thought_signature"
-    example = Example("Function call is missing a thought_signature.", {"messages": [call_turn()]})
+    example = MendExample(
+        "Function call is missing a thought_signature.", {"messages": [call_turn()]}
+    )
 
     def apply(self, body: Json, details: Details) -> Json:
         return with_calls(body, _signed)

@@ -1,6 +1,6 @@
 from typing import Any
 
-from proxy.core.mends.base import Details, Example, Mend
+from proxy.core.mends.base import Details, Mend, MendExample
 from proxy.core.text.jsonio import Json, as_list, as_object
 
 _DEFAULTS = {"description": "", "parameters": {"type": "object", "properties": {}}}
@@ -16,7 +16,7 @@ class ToolDefaults(Mend):
 
     name = "tool_defaults"
     phrases = r"failed to parse tools"
-    example = Example(
+    example = MendExample(
         "Failed to parse tools: key 'description' not found",
         {"tools": [{"function": {"name": "clock"}}]},
     )

@@ -2,7 +2,7 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any
 
-from proxy.core.mends.base import Details, Example, Mend, with_calls, with_messages
+from proxy.core.mends.base import Details, Mend, MendExample, with_calls, with_messages
 from proxy.core.model.chunk import Chunk
 from proxy.core.text.jsonio import Json, as_list, as_object, as_text
 
@@ -19,7 +19,7 @@ class ToolNames(Mend):
 
     name = "tool_names"
     phrases = r"(maximum|max) length (of )?64\b|at most 64 characters"
-    example = Example(
+    example = MendExample(
         "Function name must be a-z, A-Z, 0-9, with a maximum length of 64.",
         {
             "tools": [

@@ -1,4 +1,4 @@
-from proxy.core.mends.base import Details, Example, Mend, with_messages, without
+from proxy.core.mends.base import Details, Mend, MendExample, with_messages, without
 from proxy.core.mends.refusal import Refusal
 from proxy.core.text.jsonio import Json
 
@@ -55,7 +55,7 @@ class UnknownFields(Mend):
     name = "unknown_fields"
     reads_fields = True
     when_set = "drops stream_options, user and the like from every request"
-    example = Example('Unknown name "store": Cannot find field.', {"store": False, "seed": 7})
+    example = MendExample('Unknown name "store": Cannot find field.', {"store": False, "seed": 7})
 
     def read(self, refusal: Refusal, body: Json) -> Details | None:
         in_messages = [

@@ -12,7 +12,7 @@ _MAX_KEPT_CHARS = 2**16
 _LAST_PIECES = 4
 
 
-class _Text:
+class _Excerpt:
     def __init__(self) -> None:
         self._start: list[str] = []
         self._end: deque[str] = deque(maxlen=_LAST_PIECES)
@@ -36,7 +36,7 @@ class _Text:
 
 class Answer:
     def __init__(self) -> None:
-        self.content = _Text()
+        self.content = _Excerpt()
         self.closing_delta = ""  # the text that came with the finish
         self.has_reasoning = self.has_other_payload = False
         self.names: dict[str, str] = {}  # of the calls, by index

@@ -19,7 +19,7 @@ _CHOICE_KEYS = frozenset({"index", "delta", "finish_reason"})
 
 class Chunk:
     __slots__ = (
-        *("body", "raw", "made_by", "split_from", "part_of", "weight", "news"),
+        *("body", "raw", "made_by", "split_from", "part_of", "weight", "changed_envelope_keys"),
         *("choice", "index", "delta", "content", "finish"),
     )
 
@@ -36,7 +36,7 @@ class Chunk:
             None  # the bytes and choice count of the chunk that it was cut from
         )
         self.weight = 1  # how many of the upstream's chunks it stands for; see fast_path.py
-        self.news: tuple[
+        self.changed_envelope_keys: tuple[
             str, ...
         ] = ()  # the members of the envelope whose values no earlier chunk had
         choices = body.get("choices")
@@ -86,7 +86,7 @@ class Chunk:
         own = (
             key
             for key in self.body
-            if key != "choices" and (key not in ENVELOPE_KEYS or key in self.news)
+            if key != "choices" and (key not in ENVELOPE_KEYS or key in self.changed_envelope_keys)
         )
         return {key: self.body[key] for key in own if self.body[key] is not None}
 
@@ -104,7 +104,11 @@ class Chunk:
 
     def with_body(self, body: Json) -> "Chunk":
         edited = Chunk(body)
-        edited.split_from, edited.weight, edited.news = self.split_from, self.weight, self.news
+        edited.split_from, edited.weight, edited.changed_envelope_keys = (
+            self.split_from,
+            self.weight,
+            self.changed_envelope_keys,
+        )
         return edited
 
     def with_choice(self, **members: Any) -> "Chunk":
@@ -129,7 +133,7 @@ class Chunk:
             "finish_reason": finish,
         }
         sibling = self.with_body({**self.envelope(), "choices": [choice]})
-        sibling.news = ()
+        sibling.changed_envelope_keys = ()
         return sibling
 
     def envelope(self) -> Json:

@@ -12,7 +12,7 @@ MAX_CHOICES = 128  # OpenAI's own cap on `n`
 
 
 @dataclass
-class Stream:
+class StreamState:
     request: ChatRequest
     limits: Limits
     seed: str  # unique to the request; the source of every id that has to be made

@@ -13,7 +13,7 @@ from msgspec import Struct
 from proxy.core.model.chunk import Chunk
 from proxy.core.model.documented import Documented
 from proxy.core.model.failure import Ending, over_limit
-from proxy.core.model.stream_state import Stream
+from proxy.core.model.stream_state import StreamState
 from proxy.core.text.jsonio import Json
 
 ALWAYS = re.compile("")
@@ -25,7 +25,7 @@ class Options(Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Example:
+class RuleExample:
     """Each of `chunks` is a content string, a delta, or a whole chunk (which has "choices")."""
 
     chunks: list[str | Json]
@@ -37,13 +37,13 @@ class Rule(Documented):
     name: ClassVar[str]
     default: ClassVar[bool]
     default_options: ClassVar[Json] = {}  # in force when it is on by default, and not by name
-    example: ClassVar[Example]
+    example: ClassVar[RuleExample]
     Options: ClassVar[type[Options]] = Options
     per_choice: ClassVar[bool] = True  # else one instance sees every chunk of the stream
     reads_text: ClassVar[bool] = True  # else, what it does with a chunk never depends on the text
     outlives_attempt: ClassVar[bool] = False  # it keeps its state when the upstream is asked again
 
-    def __init__(self, stream: Stream, options: Any) -> None:
+    def __init__(self, stream: StreamState, options: Any) -> None:
         self.stream = stream
         self.retired = (
             False  # set this once nothing is held or left to do, and the rule costs no more time

@@ -12,7 +12,7 @@ from proxy.core.mends.tool_names import with_client_names
 from proxy.core.model.answer import Answer
 from proxy.core.model.chunk import Chunk
 from proxy.core.model.failure import End, Ending, Failure
-from proxy.core.model.stream_state import MAX_CHOICES, Stream
+from proxy.core.model.stream_state import MAX_CHOICES, StreamState
 from proxy.core.rules import RULES
 from proxy.core.rules.base import ALWAYS, NEVER, Options, Rule
 from proxy.core.rules.structure.finish_reason import standard_reason
@@ -24,7 +24,7 @@ _MAY_CHANGE = ("model", "system_fingerprint", "service_tier")
 
 class Pipeline:
     def __init__(
-        self, stream: Stream, emit: Callable[[Chunk], None], observers: Sequence[Observer] = ()
+        self, stream: StreamState, emit: Callable[[Chunk], None], observers: Sequence[Observer] = ()
     ) -> None:
         self.answer = Answer()
         self._stream = stream
@@ -65,7 +65,9 @@ class Pipeline:
             self._stream.usage = as_object(usage)
         for key in _MAY_CHANGE:
             if (value := chunk.body.get(key)) and value != self._envelope_seen.get(key):
-                chunk.news += (key,) if key != "model" or key in self._envelope_seen else ()
+                chunk.changed_envelope_keys += (
+                    (key,) if key != "model" or key in self._envelope_seen else ()
+                )
                 self._envelope_seen[key] = value
         for observer in self._observers:
             observer.decoded(chunk)

@@ -8,6 +8,6 @@ HEAVY = 2**13
 _JSON_BYTES_PER_CHARACTER = 16
 
 
-def load_of_json(size: int) -> int:
+def cost_of_json(size: int) -> int:
     """For JSON of this many bytes, which is read in C, and then gone over by its values."""
     return size // _JSON_BYTES_PER_CHARACTER

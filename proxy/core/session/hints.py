@@ -9,7 +9,7 @@ from typing import NamedTuple
 from proxy.core.model.answer import Answer
 from proxy.core.model.chunk import Chunk
 from proxy.core.model.failure import Ending, Failure
-from proxy.core.model.stream_state import Stream
+from proxy.core.model.stream_state import StreamState
 from proxy.core.rules import RULES
 from proxy.core.rules.base import Options
 from proxy.core.rules.formats import FORMATS, ORDINARY_OPENERS
@@ -88,7 +88,7 @@ class Hint(NamedTuple):
 
 def find_hints(
     answer: Answer,
-    stream: Stream,
+    stream: StreamState,
     on: Mapping[str, Options],
     chosen: RuleChoices,
     finish: str,
@@ -118,7 +118,7 @@ def find_hints(
 
 
 def _about_text(
-    answer: Answer, content: str, stream: Stream, hintable: set[str]
+    answer: Answer, content: str, stream: StreamState, hintable: set[str]
 ) -> Iterator[tuple[str, str, bool | Json]]:
     openers = _CALL_OPENERS.findall(content) if stream.request.tools and not answer.names else []
     texts = {  # no more than it takes, since the answer's end waits for this
@@ -166,7 +166,7 @@ def _about_text(
 
 
 def _about_blank(
-    answer: Answer, stream: Stream, on: Mapping[str, Options], finish: str
+    answer: Answer, stream: StreamState, on: Mapping[str, Options], finish: str
 ) -> Iterator[Hint]:
     tokens = (stream.usage or {}).get("completion_tokens")
     if finish == "content_filter" or not (
@@ -215,7 +215,7 @@ def _closes_unopened_block(content: str) -> bool:
     return not quoting.is_in_code
 
 
-def _changes(name: str, stream: Stream, chunk: Chunk) -> bool:
+def _changes(name: str, stream: StreamState, chunk: Chunk) -> bool:
     rule = RULES[name](replace(stream), RULES[name].Options())
     try:
         return not rule.retired and [*rule.feed(chunk), *rule.flush("stop")] != [chunk]

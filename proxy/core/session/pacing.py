@@ -9,7 +9,7 @@ from collections import deque
 
 from proxy.core.clients.chat.encoder import Output
 from proxy.core.model.chunk import Chunk
-from proxy.core.rules.structure.split_content import Lump
+from proxy.core.rules.structure.split_content import LargeDelta
 
 TIMER_RESOLUTION = 0.002
 
@@ -24,9 +24,9 @@ class Pacer:
         self._queue: deque[tuple[float, Output]] = deque()  # with the time at which each came
         self._size = 0
         self.spared = 0  # lumps that were sent as they came
-        self._whole: set[Lump] = set()  # of those, the ones that still wait
-        self._latest: dict[int, Lump] = {}  # of each choice, while it waits or is being sent
-        self._lump: Lump | None = None
+        self._whole: set[LargeDelta] = set()  # of those, the ones that still wait
+        self._latest: dict[int, LargeDelta] = {}  # of each choice, while it waits or is being sent
+        self._lump: LargeDelta | None = None
         self._pieces: deque[Chunk] = deque()  # of the lump that is being sent
         self._piece_time = self._piece_seconds = 0.0
         self._unpaced = 0  # how many of the queue's items must not wait
@@ -40,17 +40,17 @@ class Pacer:
         return self._piece_time if self._pieces else math.inf
 
     @property
-    def needs_tokens(self) -> Lump | None:
+    def needs_tokens(self) -> LargeDelta | None:
         """The lump whose turn it is, if it waits for `split`."""
         item = self._queue[0][1] if self._queue and not self._pieces else None
-        return item if isinstance(item, Lump) and item not in self._whole else None
+        return item if isinstance(item, LargeDelta) and item not in self._whole else None
 
     def add(self, item: Output, now: float) -> None:
         if isinstance(item, Chunk) and item.content and not self.is_idle:
             self._spare_lumps(item.index)
         self._queue.append((now, item))
         self._size += _weight(item)
-        if isinstance(item, Lump) and not item.options.every:
+        if isinstance(item, LargeDelta) and not item.options.every:
             self._latest[item.index] = item
         is_call = isinstance(item, Chunk) and (
             item.delta.get("tool_calls") or item.delta.get("function_call")
@@ -67,7 +67,7 @@ class Pacer:
     def split(self, tokens: list[bytes] | None, now: float) -> None:
         is_paced = not self._unpaced
         arrived, lump = self._pop()
-        assert isinstance(lump, Lump)
+        assert isinstance(lump, LargeDelta)
         self._lump, self._pieces = lump, deque(lump.split(tokens))
         self._piece_time = max(now, self._piece_time) if is_paced else 0
         left = arrived + _SHARE_OF_LAG * lump.options.max_lag_ms / 1000 - self._piece_time

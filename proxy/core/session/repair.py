@@ -11,12 +11,12 @@ from proxy.core.decode.framing import Comment
 from proxy.core.decode.reader import Item, Reader
 from proxy.core.model.chunk import Chunk
 from proxy.core.model.failure import End, Ending, Failure
-from proxy.core.model.stream_state import Stream
+from proxy.core.model.stream_state import StreamState
 from proxy.core.rules.fast_path import FastPath
 from proxy.core.rules.pipeline import Pipeline
-from proxy.core.rules.structure.split_content import Lump
+from proxy.core.rules.structure.split_content import LargeDelta
 from proxy.core.servers.profiles import Opening
-from proxy.core.session.cost import load_of_json
+from proxy.core.session.cost import cost_of_json
 from proxy.core.session.hints import Hint, find_hints
 from proxy.core.session.observe import Observer
 from proxy.core.session.retry import Progress, Retry
@@ -30,7 +30,7 @@ _log = logging.getLogger("ssefix")
 
 
 class Repair:
-    def __init__(self, stream: Stream, retry: Retry, observers: Sequence[Observer]) -> None:
+    def __init__(self, stream: StreamState, retry: Retry, observers: Sequence[Observer]) -> None:
         self.stream = stream
         self.progress = Progress.NONE
         self._retry = retry
@@ -64,7 +64,7 @@ class Repair:
         request = self.stream.request
         # Until the model speaks, the request may be mended. After that the rules read only its tools.
         request_size = request.tools_size if self.progress is Progress.ANSWERING else request.size
-        of_a_choice = load_of_json(request_size) + self.stream.most_held
+        of_a_choice = cost_of_json(request_size) + self.stream.most_held
         return self._reader.framer.unparsed_bytes + of_a_choice * request.choices
 
     @property
@@ -111,7 +111,7 @@ class Repair:
             items = self._reader.feed(event)
             self._handle(items)
             made = self._output[count:]
-            may_skip = may_skip and Lump not in map(
+            may_skip = may_skip and LargeDelta not in map(
                 type, made
             )  # what follows a lump waits behind it
             if (

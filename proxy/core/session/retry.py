@@ -12,9 +12,9 @@ from proxy.core.mends.mender import Mender
 from proxy.core.model.failure import End, Ending, Failure
 from proxy.core.model.limits import Limits
 from proxy.core.model.request import ChatRequest
-from proxy.core.model.stream_state import Stream
+from proxy.core.model.stream_state import StreamState
 from proxy.core.servers import calls, profiles
-from proxy.core.servers.calls import Call
+from proxy.core.servers.calls import UpstreamCall
 from proxy.core.servers.ollama_request import think_setting
 from proxy.core.servers.profiles import Opening, Policy, Settings
 from proxy.core.servers.target import Target
@@ -38,10 +38,10 @@ class Progress(enum.IntEnum):
 @dataclass(frozen=True)
 class Attempt:
     target: Target
-    stream: Stream
+    stream: StreamState
     learnt: Learnt  # what was in force when this upstream took the request
     settings: Settings
-    call: Call
+    call: UpstreamCall
     request: ChatRequest  # with its mends
     mends: tuple[str, ...]
 
@@ -65,7 +65,7 @@ class Retry:
         self.attempt: Attempt
         self._memory, self._limits, self._seed, self._created = memory, limits, seed, created
         self.target, *self._fallbacks = targets
-        self._stream: Stream | None = None  # None until the target has been asked
+        self._stream: StreamState | None = None  # None until the target has been asked
         self._learnt = Learnt()
         self._mender: Mender
         self._planned: Attempt | None = None
@@ -194,7 +194,7 @@ class Retry:
         target = self.target
         request = self.request.rewritten(target.rewrite, target.real_name(self.request.model))
         self._learnt = self._memory.recall(target.name, request.model, now)
-        self._stream = Stream(request, self._limits, self._seed, self._created, self._learnt)
+        self._stream = StreamState(request, self._limits, self._seed, self._created, self._learnt)
         self._mender = Mender(
             request, target.policy.allowed_mends, self._learnt.mends, self._learnt.trusted_mends
         )
@@ -217,7 +217,7 @@ class Retry:
         except Failure as failure:
             if alternatives:
                 self._plan(*alternatives)
-            elif self._mender.hear(failure):  # what an API cannot express is a refusal too
+            elif self._mender.mend_for(failure):  # what an API cannot express is a refusal too
                 self._plan(settings)
             else:
                 raise
@@ -243,7 +243,7 @@ class Retry:
         return True
 
     def _mend(self, refusal: Failure) -> bool:
-        if not self._may_mend or not self._mender.hear(refusal):
+        if not self._may_mend or not self._mender.mend_for(refusal):
             return False
         self._plan(self.attempt.settings, *self._alternatives)
         if (

@@ -17,9 +17,9 @@ from proxy.core.clients.chat.encoder import Encoder
 from proxy.core.decode import errors
 from proxy.core.model.chunk import Chunk
 from proxy.core.model.failure import End, Ending, Failure, internal_error
-from proxy.core.rules.structure.split_content import Lump
-from proxy.core.servers.calls import Call
-from proxy.core.session.cost import HEAVY, load_of_json
+from proxy.core.rules.structure.split_content import LargeDelta
+from proxy.core.servers.calls import UpstreamCall
+from proxy.core.session.cost import HEAVY, cost_of_json
 from proxy.core.session.observe import Observer, Report
 from proxy.core.session.pacing import TIMER_RESOLUTION, Pacer
 from proxy.core.session.repair import Repair
@@ -31,7 +31,7 @@ ERROR_BODY_SECONDS = 2.0
 _log = logging.getLogger("ssefix")
 
 
-class State(enum.Enum):
+class SessionState(enum.Enum):
     NEW = enum.auto()
     ASKING = enum.auto()  # a call is out, and its status has not come
     BUFFERING = enum.auto()  # the reply is read whole: it is an error, or what the next call needs
@@ -42,18 +42,18 @@ class State(enum.Enum):
     DONE = enum.auto()
 
 
-_READING = (State.BUFFERING, State.REPAIRING, State.PASSING)
-AFTER_THE_REPLY = (State.PACING, State.ENDING)
-_OPEN = (State.ASKING, *_READING, *AFTER_THE_REPLY)
+_READING = (SessionState.BUFFERING, SessionState.REPAIRING, SessionState.PASSING)
+AFTER_THE_REPLY = (SessionState.PACING, SessionState.ENDING)
+_OPEN = (SessionState.ASKING, *_READING, *AFTER_THE_REPLY)
 _MOVES = {
-    State.NEW: {State.ASKING, State.DONE},
-    State.ASKING: {State.ASKING, *_READING, State.PACING, State.DONE},
-    State.BUFFERING: {State.ASKING, State.PACING, State.DONE},
-    State.REPAIRING: {State.ASKING, State.PACING, State.DONE},
-    State.PASSING: {State.DONE},
-    State.PACING: {State.ENDING, State.DONE},
-    State.ENDING: {State.DONE},
-    State.DONE: set(),
+    SessionState.NEW: {SessionState.ASKING, SessionState.DONE},
+    SessionState.ASKING: {SessionState.ASKING, *_READING, SessionState.PACING, SessionState.DONE},
+    SessionState.BUFFERING: {SessionState.ASKING, SessionState.PACING, SessionState.DONE},
+    SessionState.REPAIRING: {SessionState.ASKING, SessionState.PACING, SessionState.DONE},
+    SessionState.PASSING: {SessionState.DONE},
+    SessionState.PACING: {SessionState.ENDING, SessionState.DONE},
+    SessionState.ENDING: {SessionState.DONE},
+    SessionState.DONE: set(),
 }
 
 
@@ -65,13 +65,13 @@ class Ask(NamedTuple):
     """Drop the present reply, and make this call."""
 
     upstream: str
-    call: Call
+    call: UpstreamCall
 
 
 class Tokenize(NamedTuple):
     """Answer with `receive_tokens`."""
 
-    lump: Lump
+    lump: LargeDelta
     model: str
 
 
@@ -115,7 +115,7 @@ class Session:
         observers: Sequence[Observer] = (),
         heartbeats: Heartbeats = Heartbeats(),  # noqa: B008
     ) -> None:
-        self.state = State.NEW
+        self.state = SessionState.NEW
         self.deadline = math.inf  # may be early, since a token on the fast path does not move it
         self.has_responded = False
         self._retry, self._encoder, self._report, self._observers = (
@@ -145,21 +145,21 @@ class Session:
     @property
     def load(self) -> int:
         """Of the work that the next input may set off, beside reading that input. See load.py."""
-        if self.state is State.NEW:
-            return load_of_json(self._retry.request.size)
-        if self.state in (State.PASSING, State.DONE):
+        if self.state is SessionState.NEW:
+            return cost_of_json(self._retry.request.size)
+        if self.state in (SessionState.PASSING, SessionState.DONE):
             return 0
-        load = load_of_json(self._backlog + self._encoder.kept_size)
-        if self.state is State.ENDING:
-            return load + max(load_of_json(self._retry.request.size), self._repair.kept_size)
+        load = cost_of_json(self._backlog + self._encoder.kept_size)
+        if self.state is SessionState.ENDING:
+            return load + max(cost_of_json(self._retry.request.size), self._repair.kept_size)
         return load + self._repair.load
 
     def start(self, now: float) -> list[Event]:
         self._sent_at = now
-        return self._step((State.NEW,), now, self._ask)
+        return self._step((SessionState.NEW,), now, self._ask)
 
     def receive_head(self, status: int, headers: Mapping[str, str], now: float) -> list[Event]:
-        return self._step((State.ASKING,), now, self._head, status, headers)
+        return self._step((SessionState.ASKING,), now, self._head, status, headers)
 
     def skip_rules(self, data: bytes, now: float) -> Skipped:
         """Take the events at the start of a read that fit the fast path. That is quick, whatever the load."""
@@ -185,12 +185,14 @@ class Session:
 
     def receive_end(self, failure: Failure | None, now: float) -> list[Event]:
         """The reply is over, or never began."""
-        return self._step((State.ASKING, *_READING), now, self._end_reply, failure)
+        return self._step((SessionState.ASKING, *_READING), now, self._end_reply, failure)
 
     def receive_tokens(self, tokens: list[bytes] | None, now: float) -> list[Event]:
         for observer in self._observers:
             observer.tokenized(tokens, now)
-        return self._step((State.REPAIRING, State.PACING), now, self._pacer.split, tokens, now)
+        return self._step(
+            (SessionState.REPAIRING, SessionState.PACING), now, self._pacer.split, tokens, now
+        )
 
     def tick(self, now: float) -> list[Event]:
         return self._step(_OPEN, now, self._check_silence)
@@ -201,7 +203,7 @@ class Session:
 
     def cancel(self, now: float) -> None:
         """The client has left."""
-        if self.state is not State.DONE:
+        if self.state is not SessionState.DONE:
             self._now = now
             self._repair.close(internal_error())  # the rules let go of what they hold
             self._finish(None)
@@ -216,7 +218,11 @@ class Session:
             observer.received(data, now)
 
     def _step(
-        self, expected: tuple[State, ...], now: float, action: Callable[..., None], *given: Any
+        self,
+        expected: tuple[SessionState, ...],
+        now: float,
+        action: Callable[..., None],
+        *given: Any,
     ) -> list[Event]:
         if self.state not in expected:
             raise IllegalMove(f"this input is not expected while {self.state.name}")
@@ -231,18 +237,18 @@ class Session:
         self.deadline = min(
             self._pacer.next_time, self._heartbeat_time(), self._heard_at + self._read_timeout()
         )
-        if self.state is State.ENDING:
+        if self.state is SessionState.ENDING:
             self.deadline = now
         self._fast_path = self._find_fast_path()
         events, self._events = self._events, []
         return events
 
     def _find_fast_path(self) -> Callable[[bytes], tuple[bytes, int]] | None:
-        if self.state is State.PASSING:
+        if self.state is SessionState.PASSING:
             secrets = self._retry.attempt.target.secrets
             mask = secrets.mask if self._status >= 300 else secrets.mask_errors
             return lambda data: (mask(data), len(data))
-        if self.state is not State.REPAIRING or not self._repair.fast_path:
+        if self.state is not SessionState.REPAIRING or not self._repair.fast_path:
             return None
         run, encoder = self._repair.fast_path.run, self._encoder
 
@@ -252,7 +258,7 @@ class Session:
 
         return run if encoder.passes_chat_events else recoded
 
-    def _move(self, state: State) -> None:
+    def _move(self, state: SessionState) -> None:
         if state not in _MOVES[self.state]:
             raise IllegalMove(f"from {self.state.name} to {state.name}")
         self.state = state
@@ -261,14 +267,14 @@ class Session:
 
     def _ask(self) -> None:
         attempt = self._retry.next_attempt(self._now)
-        if self.state is State.NEW or attempt.stream is not self._repair.stream:
+        if self.state is SessionState.NEW or attempt.stream is not self._repair.stream:
             self._repair = Repair(attempt.stream, self._retry, self._observers)
             self._report.upstream = attempt.target.name
             for observer in self._observers:
                 observer.routed(attempt, self._now)
         for observer in self._observers:
             observer.asked(attempt, self._now)
-        self._move(State.ASKING)
+        self._move(SessionState.ASKING)
         self._heard_at, self._body = self._now, bytearray()
         self._repair.begin()
         self._events.append(Ask(attempt.target.name, attempt.call))
@@ -293,15 +299,15 @@ class Session:
             and not self._repair.needs_chunks
             and not self._must_read_error(status)
         ):
-            self._move(State.PASSING)
+            self._move(SessionState.PASSING)
             self._report.is_unrepaired |= bool(self._retry.request.body) and status < 300
             self._respond(Respond(status, None))
         elif 300 <= status < 400:
             self._end_reply(errors.redirected(attempt.target, headers))
         elif status >= 400 or attempt.call.is_preparation:
-            self._move(State.BUFFERING)
+            self._move(SessionState.BUFFERING)
         else:
-            self._move(State.REPAIRING)
+            self._move(SessionState.REPAIRING)
             self._repair.server = headers.get("server", "")
         if status < 300:
             self._heartbeat_seconds = self._heartbeats.later
@@ -319,10 +325,10 @@ class Session:
         self._backlog += len(data)
         limit = MAX_ERROR_BYTES if self._status >= 400 else attempt.stream.limits.max_event_bytes
         if len(self._body) <= limit and (
-            self.state is State.BUFFERING or not self._encoder.is_streamed
+            self.state is SessionState.BUFFERING or not self._encoder.is_streamed
         ):
             self._body += data
-        if self.state is State.REPAIRING:
+        if self.state is SessionState.REPAIRING:
             self._repair.feed(data, may_skip=self._encoder.is_streamed and self._pacer.is_idle)
             self._conclude()
         elif len(self._body) > limit:
@@ -330,11 +336,11 @@ class Session:
 
     def _end_reply(self, failure: Failure | None) -> None:
         attempt = self._retry.attempt
-        if self.state is State.BUFFERING and self._status >= 400:
+        if self.state is SessionState.BUFFERING and self._status >= 400:
             failure = errors.from_error_reply(
                 attempt.target, attempt.call.path, self._status, bytes(self._body)
             )
-        elif self.state is State.BUFFERING and failure is None:
+        elif self.state is SessionState.BUFFERING and failure is None:
             try:
                 self._retry.after_preparation(bytes(self._body))
             except Failure as error:
@@ -345,7 +351,7 @@ class Session:
         failure = failure and attempt.target.secrets.mask_failure(failure)
         for observer in self._observers:
             observer.reply_ended(failure, self._now)
-        if self.state is State.PASSING:
+        if self.state is SessionState.PASSING:
             self._finish(failure or End.DONE, None if failure else b"")
             self._report.outcome = (
                 "upstream_error" if self._status >= 400 and not failure else self._report.outcome
@@ -375,7 +381,7 @@ class Session:
 
     def _close(self, ending: Ending) -> None:
         self._ending = self._repair.close(ending)
-        self._move(State.PACING)
+        self._move(SessionState.PACING)
 
     def _abort(self, failure: Failure) -> None:
         self._retry.give_up()
@@ -391,19 +397,19 @@ class Session:
         if not isinstance(error, Failure):
             _log.error("a request failed inside the proxy", exc_info=error)
         failure = error.detached() if isinstance(error, Failure) else internal_error()
-        if self.state in (State.NEW, State.PASSING, *AFTER_THE_REPLY):
+        if self.state in (SessionState.NEW, SessionState.PASSING, *AFTER_THE_REPLY):
             self._end(failure)
         else:
             self._close(failure)
-            self._events = self._step((State.PACING,), self._now, self._pacer.stop_pacing)
+            self._events = self._step((SessionState.PACING,), self._now, self._pacer.stop_pacing)
 
     def _read_timeout(self) -> float:
-        if self.state not in _READING and self.state is not State.ASKING:
+        if self.state not in _READING and self.state is not SessionState.ASKING:
             return math.inf
         idle = self._retry.attempt.target.idle_timeout_seconds
-        if self.state is State.BUFFERING and self._status >= 400:
+        if self.state is SessionState.BUFFERING and self._status >= 400:
             return min(idle, ERROR_BODY_SECONDS)
-        return (self.state is State.REPAIRING and self._repair.read_timeout) or idle
+        return (self.state is SessionState.REPAIRING and self._repair.read_timeout) or idle
 
     def _check_silence(self) -> None:
         if self._is_due(self._heard_at + self._read_timeout()):
@@ -412,9 +418,9 @@ class Session:
     # The client's side
 
     def _deliver(self) -> None:
-        if self.state is State.DONE:
+        if self.state is SessionState.DONE:
             return
-        if self.state is State.ENDING:
+        if self.state is SessionState.ENDING:
             self._end(self._ending)
             return
         for item in self._repair.take():
@@ -427,8 +433,8 @@ class Session:
             for observer in self._observers:
                 observer.sent(due, self._now)
             self._send(self._encoder.encode(due))
-        if self._pacer.is_idle and self.state is State.PACING:
-            self._move(State.ENDING)
+        if self._pacer.is_idle and self.state is SessionState.PACING:
+            self._move(SessionState.ENDING)
             if (
                 self.load < HEAVY
             ):  # else it is a step of its own, which the caller knows to be heavy
@@ -441,7 +447,7 @@ class Session:
             self._backlog = 0
 
     def _heartbeat_time(self) -> float:
-        if not self._encoder.is_streamed or self.state in (State.PASSING, State.DONE):
+        if not self._encoder.is_streamed or self.state in (SessionState.PASSING, SessionState.DONE):
             return math.inf
         if not self.has_responded and self._is_verbatim:
             return math.inf  # the status and the headers are the upstream's to give
@@ -464,10 +470,12 @@ class Session:
             self._events.append(data)
 
     def _end(self, ending: Ending) -> None:
-        if isinstance(ending, Failure) and self.state is not State.NEW:
+        if isinstance(ending, Failure) and self.state is not SessionState.NEW:
             ending = self._retry.attempt.target.secrets.mask_failure(ending)
         if self.has_responded:
-            self._finish(ending, None if self.state is State.PASSING else self._encoder.end(ending))
+            self._finish(
+                ending, None if self.state is SessionState.PASSING else self._encoder.end(ending)
+            )
             return
         content_type = "application/json"
         if not isinstance(ending, Failure):
@@ -485,7 +493,7 @@ class Session:
         self._finish(ending, body)
 
     def _finish(self, ending: Ending | None, data: bytes | None = None) -> None:
-        if self.state is not State.NEW:
+        if self.state is not SessionState.NEW:
             self._report.repairs = self._repair.repairs
             self._report.hints = self._repair.hints(self._report.finish, ending) if ending else ()
             if self._pacer.spared:
@@ -495,6 +503,6 @@ class Session:
                     observer.advised(advice)
         if ending:
             self._report.note_ending(ending)
-        self._move(State.DONE)
+        self._move(SessionState.DONE)
         self._fast_path = None
         self._events.append(Done(data))

@@ -129,7 +129,7 @@ class RequestWriter:
         return self._h11.send_with_data_passthrough(event) or []
 
 
-class State(enum.Enum):
+class ConnectionState(enum.Enum):
     IDLE = enum.auto()
     HEAD = enum.auto()
     BODY = enum.auto()
@@ -140,7 +140,7 @@ class Connection(asyncio.Protocol):
     def __init__(
         self, on_idle: Callable[["Connection"], None], on_closed: Callable[["Connection"], None]
     ) -> None:
-        self.state = State.IDLE
+        self.state = ConnectionState.IDLE
         self.round_trip = 0.0
         self._since_progress = (
             0  # bytes that have brought neither the head's end nor any of the body
@@ -169,7 +169,7 @@ class Connection(asyncio.Protocol):
         except h11.LocalProtocolError:
             self.transport.abort()
             raise httpx.LocalProtocolError("the request is not valid HTTP") from None
-        self.state = State.HEAD
+        self.state = ConnectionState.HEAD
         head = self._head = self._loop.create_future()
         self._headers: list[tuple[bytes, bytes]] = []
         self._since_progress = 0
@@ -235,8 +235,8 @@ class Connection(asyncio.Protocol):
             self._head = None
 
     def _end(self, is_broken: bool) -> None:
-        state, self.state = self.state, State.CLOSED
-        if state is State.HEAD:
+        state, self.state = self.state, ConnectionState.CLOSED
+        if state is ConnectionState.HEAD:
             self._answer(NotHttp if self._since_progress else Disconnected)
         elif self._body:
             body, self._body = self._body, None
@@ -265,11 +265,13 @@ class Connection(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         if (
             exc
-            and self.state in (State.HEAD, State.BODY)
+            and self.state in (ConnectionState.HEAD, ConnectionState.BODY)
             and not self.transport.get_extra_info("sslcontext")
         ):
             self._read_rest()
-        self._end(is_broken=exc is not None or self.state is not State.BODY or self._has_length)
+        self._end(
+            is_broken=exc is not None or self.state is not ConnectionState.BODY or self._has_length
+        )
         self.close_after(None)
         self._on_closed(self)
         del self._parser  # it refers back to this
@@ -285,11 +287,11 @@ class Connection(asyncio.Protocol):
     # httptools' callbacks
 
     def on_message_begin(self) -> None:
-        if self.state is not State.HEAD:
+        if self.state is not ConnectionState.HEAD:
             raise NotHttp
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if self.state is State.HEAD:
+        if self.state is ConnectionState.HEAD:
             self._headers.append((name, value))
 
     def on_headers_complete(self) -> None:
@@ -298,7 +300,7 @@ class Connection(asyncio.Protocol):
             return
         if self._head and self._head.cancelled():
             raise NotHttp  # nobody is waiting, so the connection is dropped
-        self.state, self._since_progress, self._body = State.BODY, 0, Body(self)
+        self.state, self._since_progress, self._body = ConnectionState.BODY, 0, Body(self)
         response = httpx.Response(
             status, headers=headers, stream=self._body, extensions={"body": self._body}
         )
@@ -317,11 +319,11 @@ class Connection(asyncio.Protocol):
             self._body.add(data)
 
     def on_message_complete(self) -> None:
-        if self.state is not State.BODY:
+        if self.state is not ConnectionState.BODY:
             return
         self._end(is_broken=False)
         if self._can_be_reused():
-            self.state = State.IDLE
+            self.state = ConnectionState.IDLE
             self.transport.resume_reading()
             self._on_idle(self)
         else:

@@ -16,7 +16,7 @@ from typing import Any
 import aiohappyeyeballs
 import httpx
 
-from proxy.serving.http.http1 import Connection, Disconnected, NotHttp, State
+from proxy.serving.http.http1 import Connection, ConnectionState, Disconnected, NotHttp
 
 _KEEP_ALIVE_SECONDS = 4  # llama.cpp and uvicorn close an idle connection after five
 _STALE_SECONDS = 0.1
@@ -63,7 +63,7 @@ class Transport(httpx.AsyncBaseTransport):
         connection = self._idle[origin].popitem()[0] if self._idle[origin] else None
         if (
             connection is None
-            or connection.state is not State.IDLE
+            or connection.state is not ConnectionState.IDLE
             or connection.transport.is_closing()
         ):
             return None

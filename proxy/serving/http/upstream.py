@@ -13,12 +13,14 @@ from proxy.config.schema import Upstream
 from proxy.core.decode import errors
 from proxy.core.decode.inflate import Inflater
 from proxy.core.model.failure import Failure
-from proxy.core.servers.calls import Call
+from proxy.core.servers.calls import UpstreamCall
 from proxy.serving.http.http1 import Body
 from proxy.serving.http.pool import Transport
 
 Headers = list[tuple[bytes, bytes]]
-Caller = Callable[[Upstream, Call], Awaitable["Reply"]]  # makes a call on one client's behalf
+Caller = Callable[
+    [Upstream, UpstreamCall], Awaitable["Reply"]
+]  # makes a call on one client's behalf
 
 _PEEK_SECONDS = 2
 _parse_url = functools.lru_cache(maxsize=64)(httpx.URL)

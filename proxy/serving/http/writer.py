@@ -12,7 +12,7 @@ from proxy.serving.http.upstream import Headers
 _SLICE_BYTES = 2**20  # the HTTP server copies what it is given, on the event loop
 
 
-class State(enum.Enum):
+class WriterState(enum.Enum):
     WAITING = enum.auto()  # a failure can still be a real HTTP status
     STARTED = enum.auto()
     CLOSED = enum.auto()
@@ -22,7 +22,7 @@ class ResponseWriter:
     """No write is ever cancelled, so what it was given is sent whole, or else the connection breaks."""
 
     def __init__(self, scope: Scope, send: Send, report: Report) -> None:
-        self.state = State.WAITING
+        self.state = WriterState.WAITING
         self._send = send
         self._report = report
         takes_chunks = scope["http_version"] == "1.1" and scope["method"] != "HEAD"
@@ -32,7 +32,7 @@ class ResponseWriter:
         self._chunks: GuardedConnection | None = None  # while a chunked body is open
 
     async def start(self, status: int, headers: Headers) -> None:
-        self._move(State.WAITING, State.STARTED)
+        self._move(WriterState.WAITING, WriterState.STARTED)
         self._report.status = status
         headers = [*headers, (b"x-request-id", self._report.id.encode())]
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
@@ -40,7 +40,7 @@ class ResponseWriter:
             self._chunks = self._connection
 
     async def write(self, data: bytes) -> None:
-        self._move(State.STARTED, State.STARTED)
+        self._move(WriterState.STARTED, WriterState.STARTED)
         await self._send_body(data, more_body=True)
 
     def can_write_now(self) -> bool:
@@ -57,7 +57,7 @@ class ResponseWriter:
         self._chunks.transport.write(b"%x\r\n%b\r\n" % (len(data), data))
 
     async def close(self, data: bytes) -> None:
-        self._move(State.STARTED, State.CLOSED)
+        self._move(WriterState.STARTED, WriterState.CLOSED)
         self._chunks = None
         await self._send_body(data, more_body=False)
 
@@ -84,7 +84,7 @@ class ResponseWriter:
             {"type": "http.response.body", "body": data[start:], "more_body": more_body}
         )
 
-    def _move(self, before: State, after: State) -> None:
+    def _move(self, before: WriterState, after: WriterState) -> None:
         if self.state is not before:
             raise RuntimeError(f"the response is {self.state.name}")
         self.state = after

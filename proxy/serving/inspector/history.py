@@ -21,7 +21,7 @@ MAX_RECORDING_BYTES = 32 * 2**20
 _MAX_TEXT = 200
 
 
-class Entry(Observer):
+class HistoryEntry(Observer):
     def __init__(self, history: "History", number: int, report: Report) -> None:
         self.number = number
         self.recording: Recording | bytes | None = None  # bytes once the request has ended
@@ -95,14 +95,14 @@ class Entry(Observer):
 class History:
     def __init__(self) -> None:
         self.token = secrets.token_urlsafe(24)
-        self.entries: dict[int, Entry] = {}  # the oldest first
+        self.entries: dict[int, HistoryEntry] = {}  # the oldest first
         self._numbers = itertools.count(1)
         self._worker = ThreadPoolExecutor(
             1, "inspector"
         )  # one, so that open pages cannot crowd the streams out
 
-    def begin(self, report: Report) -> Entry:
-        entry = Entry(self, next(self._numbers), report)
+    def begin(self, report: Report) -> HistoryEntry:
+        entry = HistoryEntry(self, next(self._numbers), report)
         self.entries[entry.number] = entry
         self.trim()
         return entry

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from starlette.types import Scope
 
 from proxy.config.endpoint import climbs
-from proxy.config.schema import Config, Server, Upstream
+from proxy.config.schema import Config, ServerTable, Upstream
 from proxy.core.model.failure import Failure, bad_request
 from proxy.serving.routes.context import RequestContext
 
@@ -122,7 +122,7 @@ def key_in(header_value: str) -> str:
     return rest.strip() if scheme.lower() == "bearer" else header_value
 
 
-def is_own_key(header_value: str, server: Server) -> bool:
+def is_own_key(header_value: str, server: ServerTable) -> bool:
     offered = hashlib.sha256(key_in(header_value).encode("latin-1")).digest()
     return (
         offered in server.api_key_digests

@@ -8,8 +8,8 @@ from collections.abc import Awaitable
 from proxy.config.schema import Upstream
 from proxy.core.clients.chat.encoder import Encoder, chat_encoder
 from proxy.core.model.request import ChatRequest
-from proxy.core.servers.calls import Call
-from proxy.core.session.cost import load_of_json
+from proxy.core.servers.calls import UpstreamCall
+from proxy.core.session.cost import cost_of_json
 from proxy.core.session.retry import Retry
 from proxy.core.session.session import Heartbeats, Session
 from proxy.core.text.jsonio import Json
@@ -27,7 +27,7 @@ _MAX_CLIENT_SECRETS = 512  # each is sought in all of a recording; a cookie coun
 async def serve_chat(context: RequestContext) -> None:
     check_labelled_as_json(context)
     body, limits = await context.read_body(), context.config.limits
-    request = await workers.run(load_of_json(len(body)), ChatRequest.parse, body, limits)
+    request = await workers.run(cost_of_json(len(body)), ChatRequest.parse, body, limits)
     context.report.model = request.model
     upstreams = context.config.chain(
         await context.state.catalog.route(request.model), request.model
@@ -51,7 +51,7 @@ async def relay_chat(
     config, services = context.config, context.services
     _record(context, upstreams, path, bridged)
 
-    def call(upstream: Upstream, call: Call) -> Awaitable[Reply]:
+    def call(upstream: Upstream, call: UpstreamCall) -> Awaitable[Reply]:
         is_routed = upstream.name == routed.name
         url = upstream.endpoint.url_for(
             call.path or path, headers.query_to_upstream(context, is_routed)

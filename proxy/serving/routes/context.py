@@ -16,11 +16,11 @@ from proxy.config.schema import Config
 from proxy.core.clients.chat.encoder import Encoder
 from proxy.core.decode.inflate import Inflater
 from proxy.core.model.failure import Failure, bad_request, over_limit
-from proxy.core.session.cost import load_of_json
+from proxy.core.session.cost import cost_of_json
 from proxy.core.session.observe import Observer, Report
 from proxy.serving.http import workers
-from proxy.serving.http.writer import ResponseWriter, State
-from proxy.serving.inspector.history import Entry
+from proxy.serving.http.writer import ResponseWriter, WriterState
+from proxy.serving.inspector.history import HistoryEntry
 from proxy.serving.services.shared import Services
 from proxy.serving.telemetry.log import RequestLog
 
@@ -60,7 +60,7 @@ class RequestContext:
         self.report = Report(request_id, scope["method"], self.path, time.monotonic())
         self.writer = ResponseWriter(scope, send, self.report)
         self.observers: list[Observer] = [services.metrics, RequestLog(request_id)]
-        self.inspected: Entry | None = None
+        self.inspected: HistoryEntry | None = None
         if (
             config.server.inspect and scope["method"] == "POST"
         ):  # clients that poll would crowd the rest out
@@ -108,7 +108,7 @@ class RequestContext:
                     self._check_size(size := size + len(piece))
         except ValueError as error:
             raise bad_request(f"cannot read the request body: {error}") from None
-        return await workers.run(load_of_json(size), b"".join, body)
+        return await workers.run(cost_of_json(size), b"".join, body)
 
     async def wait_for_disconnect(self) -> None:
         await self._body_read.wait()
@@ -124,7 +124,7 @@ class RequestContext:
 
     async def refuse(self, failure: Failure, headers: Mapping[str, str] | None = None) -> None:
         self.report.note_ending(failure.detached())
-        if self.writer.state is State.WAITING:
+        if self.writer.state is WriterState.WAITING:
             await self.respond(
                 Response(Encoder().error(failure), failure.status, headers, "application/json")
             )

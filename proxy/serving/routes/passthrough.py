@@ -12,8 +12,8 @@ from proxy.core.clients.chat.encoder import Encoder
 from proxy.core.model.failure import Failure
 from proxy.core.model.limits import Limits
 from proxy.core.model.request import parse_body
-from proxy.core.servers.calls import Call
-from proxy.core.session.cost import load_of_json
+from proxy.core.servers.calls import UpstreamCall
+from proxy.core.session.cost import cost_of_json
 from proxy.core.session.retry import PassThrough
 from proxy.core.session.session import Session
 from proxy.core.text import jsonio
@@ -69,7 +69,7 @@ async def relay_unchanged(
     if (real_name := upstream.real_name(model)) != model:
         if isinstance(body, bytes) and await model_in(body):
             body = await workers.run(
-                load_of_json(len(body)), _with_model, body, real_name, context.config.limits
+                cost_of_json(len(body)), _with_model, body, real_name, context.config.limits
             )
         path = _MODEL_PATH + quote(real_name) if _model_in_path(context) == model else path
         query = "&".join(
@@ -80,7 +80,7 @@ async def relay_unchanged(
         PassThrough(upstream, context.config.limits), Encoder(), context.report, context.observers
     )
 
-    def call(upstream: Upstream, _: Call) -> Awaitable[Reply]:
+    def call(upstream: Upstream, _: UpstreamCall) -> Awaitable[Reply]:
         url, content = (
             upstream.endpoint.url_for(path, query),
             body if isinstance(body, bytes) else _upload(body, session),
@@ -174,4 +174,4 @@ async def model_in(body: bytes) -> str:
             return msgspec.json.decode(body, type=_Named).model
         return ""
 
-    return await workers.run(load_of_json(len(body)), read)
+    return await workers.run(cost_of_json(len(body)), read)

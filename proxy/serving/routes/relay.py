@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from proxy.core.model.failure import Failure, internal_error
-from proxy.core.servers.calls import Call
+from proxy.core.servers.calls import UpstreamCall
 from proxy.core.session.pacing import TIMER_RESOLUTION
 from proxy.core.session.session import (
     AFTER_THE_REPLY,
@@ -16,7 +16,7 @@ from proxy.core.session.session import (
     Event,
     Respond,
     Session,
-    State,
+    SessionState,
     Tokenize,
 )
 from proxy.serving.http import workers
@@ -67,7 +67,7 @@ class Relay:
         while not self._client_left:
             for event in events:
                 await self._carry_out(event, events)
-            if self._session.state is State.DONE:
+            if self._session.state is SessionState.DONE:
                 return
             try:
                 events = await self._next_input()
@@ -161,11 +161,11 @@ class Relay:
         )
         had_responded = session.has_responded
         events = await self._tell(session.receive_head, reply.status, reply.headers)
-        if session.state is State.PASSING and not had_responded:
+        if session.state is SessionState.PASSING and not had_responded:
             reply.encoding = None  # the client is told of it
         return events
 
-    async def _ask(self, call: Call) -> Reply | Failure | Reroute:
+    async def _ask(self, call: UpstreamCall) -> Reply | Failure | Reroute:
         try:
             return await self._call(self._upstream, call)
         except Failure as failure:

@@ -11,7 +11,7 @@ from proxy.core.clients.responses.request import ResponsesRequest
 from proxy.core.decode import errors
 from proxy.core.model.failure import Failure
 from proxy.core.model.request import parse_body
-from proxy.core.session.cost import HEAVY, load_of_json
+from proxy.core.session.cost import HEAVY, cost_of_json
 from proxy.core.text.jsonio import Json
 from proxy.serving.http import workers
 from proxy.serving.http.upstream import Reply
@@ -115,7 +115,7 @@ async def _bridge(
         request.chat.size = len(data) + conversation.recalled_bytes
         return request
 
-    load = load_of_json(len(data))
+    load = cost_of_json(len(data))
     body = await workers.run(load, parse_body, data, limits)
     if load >= HEAVY or refers_back(
         body
@@ -141,7 +141,7 @@ async def _bridge(
         )
     finally:
         if context.report.ending is None:
-            await workers.run(load_of_json(request.chat.size + encoder.kept_size), encoder.abandon)
+            await workers.run(cost_of_json(request.chat.size + encoder.kept_size), encoder.abandon)
         if context.services.store.needs_trim(limits, time.monotonic()):
             await workers.in_thread(context.services.store.trim, limits, time.monotonic())
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from proxy.config.schema import Config, Upstream
 from proxy.core.model.failure import Failure
-from proxy.core.rules.structure.split_content import Lump
-from proxy.core.servers.calls import Call
+from proxy.core.rules.structure.split_content import LargeDelta
+from proxy.core.servers.calls import UpstreamCall
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import as_list, as_object
 from proxy.serving.http import workers
@@ -40,7 +40,7 @@ class Tokenizers:
                 self._loaded[name] = _in_daemon_thread(functools.partial(_load, name))
 
     async def tokens(
-        self, lump: Lump, model: str, upstream: Upstream, call: Caller
+        self, lump: LargeDelta, model: str, upstream: Upstream, call: Caller
     ) -> list[bytes] | None:
         name = lump.options.tokenizer
         if len(lump.content) > _MAX_CHARACTERS:
@@ -61,7 +61,7 @@ class Tokenizers:
 
 async def _from_upstream(text: str, model: str, upstream: Upstream, call: Caller) -> list[bytes]:
     request = {"content": text, "with_pieces": True, "add_special": False, "model": model}
-    async with await call(upstream, Call("/tokenize", jsonio.write(request))) as reply:
+    async with await call(upstream, UpstreamCall("/tokenize", jsonio.write(request))) as reply:
         body = as_object(jsonio.read(await reply.read_up_to(_MAX_REPLY_BYTES))[0])
     pieces = [token["piece"] for token in as_list(body.get("tokens"))]
     # A token that is only part of a character comes as a list of bytes.

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from proxy.config.checking import ConfigError
-from proxy.config.schema import Server
+from proxy.config.schema import ServerTable
 from proxy.core.session.observe import Report
 from proxy.recording.format import Recording
 from proxy.serving.telemetry.log import log
@@ -23,7 +23,7 @@ _RECOUNT_SECONDS = 10  # replicas may share the folder, and people delete from i
 
 
 class Recorder:
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: ServerTable) -> None:
         self.max_recording_bytes = int(server.record_max_mb * 10**6) // 2
         self._max_bytes = int(server.record_max_mb * 10**6)
         self._keeps_all = server.record_only == "all"

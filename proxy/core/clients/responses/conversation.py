@@ -8,7 +8,7 @@ that it stands for.
 import hashlib
 
 from proxy.core.clients.responses.request import input_items
-from proxy.core.clients.store import Entry, Store
+from proxy.core.clients.store import Store, StoreEntry
 from proxy.core.model.failure import Failure, bad_request, over_limit
 from proxy.core.model.limits import Limits
 from proxy.core.text import jsonio
@@ -49,15 +49,15 @@ class Conversation:
         """`body` is the resolved request."""
         if body.get("store") is False or response["status"] == "failed":
             return
-        entries: dict[bytes, Entry] = {}
+        entries: dict[bytes, StoreEntry] = {}
         latest = _START
         for item in body["input"]:
             latest = _append(entries, latest, item, now)
         for item in response["output"]:
             if "call_id" not in item or item["status"] == "completed":  # a cut call was never made
                 latest = _append(entries, latest, item, now)
-                entries[_key("item", item["id"])] = Entry(latest, b"", now)
-        entries[_key("response", response["id"])] = Entry(latest, b"", now)
+                entries[_key("item", item["id"])] = StoreEntry(latest, b"", now)
+        entries[_key("response", response["id"])] = StoreEntry(latest, b"", now)
         if sum(entry.size for entry in entries.values()) > self._limits.max_stored_bytes:
             return  # it would only push out its owner's others, and then its own start
         for key, entry in entries.items():
@@ -86,14 +86,14 @@ class Conversation:
             raise _missing(f"the item {item_id[:100]!r}", cure, "item_not_found", "input")
         return self._read(entry)
 
-    def _use(self, key: bytes, now: float) -> Entry | None:
+    def _use(self, key: bytes, now: float) -> StoreEntry | None:
         entry = self._store.get(self._owner, key)
         if entry is None or now - entry.used >= self._limits.max_stored_seconds:
             return None
-        self._store.put(self._owner, key, Entry(entry.parent, entry.item, now))
+        self._store.put(self._owner, key, StoreEntry(entry.parent, entry.item, now))
         return entry
 
-    def _read(self, entry: Entry) -> Json:
+    def _read(self, entry: StoreEntry) -> Json:
         """What is recalled has the limits of a request, since a few references can stand for much."""
         self.recalled_bytes += len(entry.item)
         if self.recalled_bytes > self._limits.max_request_bytes:
@@ -113,10 +113,10 @@ def refers_back(body: Json) -> bool:
     return bool(body.get("previous_response_id")) or any(map(_is_reference, input_items(body)))
 
 
-def _append(entries: dict[bytes, Entry], parent: bytes, item: Json, now: float) -> bytes:
+def _append(entries: dict[bytes, StoreEntry], parent: bytes, item: Json, now: float) -> bytes:
     data = jsonio.write(item)
     key = hashlib.blake2s(data, key=parent).digest()
-    entries[key] = Entry(parent, data, now)
+    entries[key] = StoreEntry(parent, data, now)
     return key
 
 

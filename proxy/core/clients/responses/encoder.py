@@ -12,7 +12,7 @@ from proxy.core.clients.responses.items import (
     Item,
     Message,
     Reasoning,
-    Refusal,
+    RefusalMessage,
     ReturnableReasoning,
 )
 from proxy.core.clients.responses.request import ResponsesRequest
@@ -193,7 +193,7 @@ class ResponsesEncoder(Encoder):
                 content, self._logprobs(logprobs) if logprobs else None
             )
         if refusal := as_text(delta.get("refusal")):
-            self._text_item(Refusal, refusal).add(refusal)
+            self._text_item(RefusalMessage, refusal).add(refusal)
         if "annotations" in delta and isinstance(self._speaking, Message):
             citations = (
                 as_object(as_object(each).get("url_citation"))

@@ -45,7 +45,7 @@ class _Turn:
         return [said] * bool(self.texts or thought or self.calls) + self.results + shown
 
 
-class History:
+class MessageBuilder:
     def __init__(self, instructions: str, toolbox: Toolbox) -> None:
         self._toolbox = toolbox
         self._system = [instructions] if instructions else []

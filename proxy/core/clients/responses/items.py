@@ -96,7 +96,7 @@ class Message(Item):
         self._event("content_part.done", content_index=0, part=self._part())
 
 
-class Refusal(Message):
+class RefusalMessage(Message):
     def add(self, text: str, logprobs: list[Json] | None = None) -> None:
         self._pieces.append(text)
         self._event("refusal.delta", content_index=0, delta=text)

@@ -1,6 +1,6 @@
 """A client's Responses request, and the chat request that stands for it."""
 
-from proxy.core.clients.responses.history import History
+from proxy.core.clients.responses.history import MessageBuilder
 from proxy.core.clients.responses.tools import Toolbox, cannot_express
 from proxy.core.model.failure import bad_request
 from proxy.core.model.request import ChatRequest
@@ -89,7 +89,7 @@ class ResponsesRequest:
             [*as_list(body.get("tools")), *(tool for tools in more_tools for tool in tools)]
         )
         self.included = as_list(body.get("include"))
-        history = History(as_text(body.get("instructions")), self.toolbox)
+        history = MessageBuilder(as_text(body.get("instructions")), self.toolbox)
         for item in items:
             history.add(item)
         own = {

@@ -2,8 +2,8 @@ import re
 from typing import Any
 
 from proxy.core.model.chunk import Chunk
-from proxy.core.model.stream_state import Stream
-from proxy.core.rules.base import ALWAYS, NEVER, Example, Rule
+from proxy.core.model.stream_state import StreamState
+from proxy.core.rules.base import ALWAYS, NEVER, Rule, RuleExample
 from proxy.core.rules.formats.grammar import MAX_DEPTH
 from proxy.core.rules.formats.schema import Schema
 from proxy.core.text import jsonio
@@ -27,7 +27,7 @@ class ArgumentTypes(Rule):
 
     name = "argument_types"
     default = False
-    example = Example(
+    example = RuleExample(
         [
             {
                 "tool_calls": [
@@ -47,7 +47,7 @@ class ArgumentTypes(Rule):
         },
     )
 
-    def __init__(self, stream: Stream, options: Any) -> None:
+    def __init__(self, stream: StreamState, options: Any) -> None:
         super().__init__(stream, options)
         self.retired = not stream.request.tools
         self._calls: dict[int, _Retyper] = {}

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from proxy.core.model.stream_state import Stream
+from proxy.core.model.stream_state import StreamState
 from proxy.core.rules.calls.call_arguments import Arguments, Budget
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_list, as_object, as_text
 from proxy.core.text.scanner import Markers
 
 
-class Entry:
+class CallDelta:
     """One member of a delta's `tool_calls`, with blank and ill-typed values made plain."""
 
     def __init__(self, members: Json) -> None:
@@ -43,7 +43,7 @@ class Entry:
 
 
 @dataclass(eq=False)
-class Call:
+class StreamedCall:
     arguments: Arguments
     is_function: bool
     id: str = ""  # the upstream's
@@ -61,13 +61,13 @@ class Call:
 
 
 class Matcher:
-    def __init__(self, stream: Stream) -> None:
-        self.calls: list[Call] = []
+    def __init__(self, stream: StreamState) -> None:
+        self.calls: list[StreamedCall] = []
         self._budget = Budget(stream.limits.max_held_chars)
         self._request = stream.request
-        self._latest: Call | None = None
-        self._by_index: dict[str | None, Call] = {}
-        self._by_index_and_id: dict[tuple[str | None, str], Call] = {}
+        self._latest: StreamedCall | None = None
+        self._by_index: dict[str | None, StreamedCall] = {}
+        self._by_index_and_id: dict[tuple[str | None, str], StreamedCall] = {}
 
     @cached_property
     def _tools(self) -> dict[str, Json]:
@@ -77,7 +77,7 @@ class Matcher:
     def _names(self) -> Markers:
         return Markers(self._tools)
 
-    def match(self, entry: Entry) -> Call | None:
+    def match(self, entry: CallDelta) -> StreamedCall | None:
         """None for an entry that is only filler."""
         call = self._by_index_and_id.get((entry.index, entry.id)) or self._by_position(entry)
         if call is None and not (entry.id or entry.name or entry.text or entry.has_extras):
@@ -106,10 +106,10 @@ class Matcher:
         bare = name.partition("<")[0].removeprefix("functions.").strip()
         return bare if name not in self._tools and bare in self._tools else name
 
-    def needs_arguments(self, call: Call) -> bool:
+    def needs_arguments(self, call: StreamedCall) -> bool:
         return bool(as_list(self._tools.get(call.name, {}).get("required")))
 
-    def _by_position(self, entry: Entry) -> Call | None:
+    def _by_position(self, entry: CallDelta) -> StreamedCall | None:
         if entry.index is None:
             return self._latest
         if entry.index in self._by_index:
@@ -127,7 +127,7 @@ class Matcher:
         same_header = entry.id in ("", latest.id) and entry.name in ("", latest.name)
         return latest if same_header and not (entry.name and may_open) else None
 
-    def _opens_another(self, call: Call, entry: Entry) -> bool:
+    def _opens_another(self, call: StreamedCall, entry: CallDelta) -> bool:
         other_id = bool(entry.id and call.id and entry.id != call.id)
         if not entry.is_function or not call.is_function:
             return other_id
@@ -145,7 +145,7 @@ class Matcher:
         takes_none = call.name in self._tools and not self.needs_arguments(call)
         return other_id and (not entry.text or (takes_none and entry.text == "{}"))
 
-    def _has_other_arguments(self, call: Call, entry: Entry) -> bool:
+    def _has_other_arguments(self, call: StreamedCall, entry: CallDelta) -> bool:
         """A header after complete arguments opens a new call, unless the same arguments follow it."""
         announced_again = call.announced_again or (
             call.arguments.complete and bool(entry.name and call.name)
@@ -156,7 +156,7 @@ class Matcher:
             and not call.arguments.could_repeat(entry.text)
         )
 
-    def _continues_name(self, call: Call, entry: Entry, other_id: bool) -> bool:
+    def _continues_name(self, call: StreamedCall, entry: CallDelta, other_id: bool) -> bool:
         if call.settled and call.name in self._tools and entry.name.startswith("<"):
             return True
         if call.settled or call.complete:
@@ -170,7 +170,7 @@ class Matcher:
             return True
         return call.name not in self._tools and not other_id
 
-    def _note_name(self, call: Call, name: str) -> None:
+    def _note_name(self, call: StreamedCall, name: str) -> None:
         if not name:
             return
         if call.name and self.declared_name(name) == self.declared_name(call.name):
@@ -188,6 +188,6 @@ class Matcher:
             restated = name.startswith(call.name) and call.name + name not in self._tools
             call.name = name if restated else call.name + name
 
-    def _open(self, entry: Entry) -> Call:
-        self.calls.append(Call(Arguments(self._budget), entry.is_function))
+    def _open(self, entry: CallDelta) -> StreamedCall:
+        self.calls.append(StreamedCall(Arguments(self._budget), entry.is_function))
         return self.calls[-1]

@@ -6,11 +6,11 @@ from typing import Annotated, ClassVar
 from msgspec import Meta
 
 from proxy.core.model.chunk import Chunk
-from proxy.core.model.stream_state import Stream
+from proxy.core.model.stream_state import StreamState
 from proxy.core.rules import base
-from proxy.core.rules.base import Example
+from proxy.core.rules.base import RuleExample
 from proxy.core.rules.formats import FORMATS, ORDINARY_OPENERS
-from proxy.core.rules.formats.grammar import Call, Format, Reading
+from proxy.core.rules.formats.grammar import Format, ParsedCall, Reading
 from proxy.core.rules.markup.quoting import Quoting
 from proxy.core.rules.markup.text_rule import TextRule
 from proxy.core.text import jsonio
@@ -61,12 +61,12 @@ class TextToolCalls(TextRule):
     default_options: ClassVar[Json] = {"guarded": True}
     reads_reasoning = True
     Options = CallOptions
-    example = Example(
+    example = RuleExample(
         ['<tool_call>{"name": "tide", ', '"arguments": {"port": "Hull"}}</tool_call>'],
         {"tools": [{"type": "function", "function": {"name": "tide"}}]},
     )
 
-    def __init__(self, stream: Stream, options: CallOptions) -> None:
+    def __init__(self, stream: StreamState, options: CallOptions) -> None:
         super().__init__(stream, options)
         self._options = options
         self._tools = stream.request.callable_tools
@@ -131,9 +131,9 @@ class TextToolCalls(TextRule):
 
     def _last_blocks(
         self, text: Scanner, opener: str | None, anywhere: Markers
-    ) -> Step[list[Call]]:
+    ) -> Step[list[ParsedCall]]:
         """No calls, unless blocks and white space are all that is left of the text."""
-        calls: list[Call] = []
+        calls: list[ParsedCall] = []
         while opener:
             if not (more := (yield from self._block(text, opener))):
                 return []
@@ -143,7 +143,7 @@ class TextToolCalls(TextRule):
             text.unread(opener or "")
         return [] if (yield from text.peek()) else calls
 
-    def _block(self, text: Scanner, opener: str) -> Step[list[Call]]:
+    def _block(self, text: Scanner, opener: str) -> Step[list[ParsedCall]]:
         """If no format fits, the text is left as far on as any of them has read."""
         furthest = len(opener)
         for form in _by_opener(self._options.formats)[opener]:

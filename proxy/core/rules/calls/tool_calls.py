@@ -4,9 +4,9 @@ from typing import Any
 
 from proxy.core.model.chunk import Chunk
 from proxy.core.model.failure import Failure
-from proxy.core.model.stream_state import Stream
-from proxy.core.rules.base import ALWAYS, NEVER, Example, Rule
-from proxy.core.rules.calls.call_matching import Call, Entry, Matcher
+from proxy.core.model.stream_state import StreamState
+from proxy.core.rules.base import ALWAYS, NEVER, Rule, RuleExample
+from proxy.core.rules.calls.call_matching import CallDelta, Matcher, StreamedCall
 from proxy.core.text.jsonio import Json, as_object
 
 _NO_ARGUMENTS = "{}"
@@ -20,8 +20,8 @@ _MAY_LEAVE_STRING = re.compile(r'\A(?!(?:[^"\\]|\\.)*+\Z)', re.DOTALL)
 
 @dataclass
 class _Fragment:
-    call: Call
-    entry: Entry
+    call: StreamedCall
+    entry: CallDelta
     text: str
 
 
@@ -44,26 +44,26 @@ class ToolCalls(Rule):
 
     name = "tool_calls"
     default = True
-    example = Example(
+    example = RuleExample(
         [
             {"tool_calls": [{"function": {"name": "tide", "arguments": {"port": "Hull"}}}]},
             {"tool_calls": [{"function": {"name": "tide", "arguments": {"port": "Leith"}}}]},
         ]
     )
 
-    def __init__(self, stream: Stream, options: Any) -> None:
+    def __init__(self, stream: StreamState, options: Any) -> None:
         super().__init__(stream, options)
         self._matcher = Matcher(stream)
         self._waiting: list[tuple[Chunk, list[_Fragment] | None]] = []
         self._held = 0
-        self._unsettled: set[Call] = set()
+        self._unsettled: set[StreamedCall] = set()
         self._placeholder: _Fragment | None = None  # a lone "{}" that waits for what comes next
         self._ids: set[str] = set()
         self._latest: Chunk | None = None
-        self._continued: Call | None = (
+        self._continued: StreamedCall | None = (
             None  # the call that the latest entry added to, if it did no more than that
         )
-        self._holding: set[Call] = set()  # those whose arguments hold text back
+        self._holding: set[StreamedCall] = set()  # those whose arguments hold text back
         self._saw_legacy_call = False
 
     def feed(self, chunk: Chunk) -> list[Chunk]:
@@ -72,7 +72,7 @@ class ToolCalls(Rule):
             self._latest = chunk
             members = entries if isinstance(entries, list) else [entries]
             fragments = [
-                fragment for each in members if (fragment := self._read(Entry(as_object(each))))
+                fragment for each in members if (fragment := self._read(CallDelta(as_object(each))))
             ]
             goes_on = len(members) == len(fragments) == 1 and fragments[0].call.index is not None
             self._continued = fragments[0].call if goes_on else None
@@ -122,7 +122,7 @@ class ToolCalls(Rule):
             else ALWAYS
         )
 
-    def _read(self, entry: Entry) -> _Fragment | None:
+    def _read(self, entry: CallDelta) -> _Fragment | None:
         call = self._matcher.match(entry)
         if call is None:
             return None
@@ -159,7 +159,7 @@ class ToolCalls(Rule):
                 self._settle(call)
         return fragment
 
-    def _move_on(self, speaker: Call | None) -> None:
+    def _move_on(self, speaker: StreamedCall | None) -> None:
         """Something else is being said, so the calls that wait have told all that they will."""
         for call in [call for call in self._unsettled if call is not speaker]:
             self._settle(call)
@@ -173,7 +173,7 @@ class ToolCalls(Rule):
                 fragment.call.placeholder = False
                 fragment.call.arguments.feed(fragment.text)
 
-    def _settle(self, call: Call) -> None:
+    def _settle(self, call: StreamedCall) -> None:
         if call.name or not call.is_function:
             call.name, call.settled = self._matcher.declared_name(call.name), True
             self._unsettled.discard(call)
@@ -203,13 +203,13 @@ class ToolCalls(Rule):
 
     def _entries(self, fragments: list[_Fragment]) -> list[Json]:
         """One entry for each call that speaks in a chunk."""
-        by_call: dict[Call, list[_Fragment]] = {}
+        by_call: dict[StreamedCall, list[_Fragment]] = {}
         for fragment in fragments:
             if fragment.call.settled:
                 by_call.setdefault(fragment.call, []).append(fragment)
         return [entry for call, parts in by_call.items() if (entry := self._entry(call, parts))]
 
-    def _entry(self, call: Call, parts: list[_Fragment]) -> Json | None:
+    def _entry(self, call: StreamedCall, parts: list[_Fragment]) -> Json | None:
         members: Json = {}
         function: Json = {}
         for part in parts:

@@ -24,7 +24,7 @@ class NoCall(ValueError):
 
 
 @dataclass
-class Call:
+class ParsedCall:
     name: str
     arguments: Json = field(default_factory=dict)
     id: str | None = None
@@ -40,7 +40,7 @@ class Reading:
     has_stopped: Callable[
         [], bool
     ]  # whether it was the model that ended the text, and not a limit or a failure
-    calls: list[Call] = field(default_factory=list)
+    calls: list[ParsedCall] = field(default_factory=list)
 
     @property
     def schema(self) -> Schema:
@@ -144,7 +144,7 @@ def name(reading: Reading) -> Step[None]:
     yield from reading.text.span()
     if not (found := (yield from reading.text.accept(reading.names))):
         raise NoCall
-    reading.calls.append(Call(found))
+    reading.calls.append(ParsedCall(found))
 
 
 def call_id(keep_as: str = "") -> Part:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from proxy.core.rules.formats.grammar import Call, NoCall, Reading
+from proxy.core.rules.formats.grammar import NoCall, ParsedCall, Reading
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_object
 from proxy.core.text.scanner import Step
@@ -59,13 +59,13 @@ def _objects(reading: Reading) -> Step[list[Json]]:
     return [as_object(each) for each in (value if value and isinstance(value, list) else [value])]
 
 
-def _call(reading: Reading, entry: Json) -> Call:
+def _call(reading: Reading, entry: Json) -> ParsedCall:
     name_key = next((key for key in _NAME_KEYS if key in entry), "")
     arguments_key = next((key for key in _ARGUMENT_KEYS if key in entry), "")
     name, would_be_lost = entry.get(name_key), entry.keys() - _LABELS - {name_key, arguments_key}
     if not isinstance(name, str) or name not in reading.tools or would_be_lost:
         raise NoCall
-    return Call(name, _arguments(entry.get(arguments_key, {})))
+    return ParsedCall(name, _arguments(entry.get(arguments_key, {})))
 
 
 def _arguments(value: Any) -> Json:

@@ -3,9 +3,9 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta
 
-from proxy.core.model.stream_state import Stream
+from proxy.core.model.stream_state import StreamState
 from proxy.core.rules import base
-from proxy.core.rules.base import Example
+from proxy.core.rules.base import RuleExample
 from proxy.core.rules.markup.quoting import Quoting
 from proxy.core.rules.markup.text_rule import TextRule
 from proxy.core.text import jsonio
@@ -53,14 +53,14 @@ class Harmony(TextRule):
     default = True
     default_options: ClassVar[Json] = {"calls": "guarded"}
     Options = HarmonyOptions
-    example = Example(
+    example = RuleExample(
         [
             "<|channel|>analysis<|message|>Check.",
             "<|end|><|start|>assistant<|channel|>final<|message|>Noon.",
         ]
     )
 
-    def __init__(self, stream: Stream, options: HarmonyOptions) -> None:
+    def __init__(self, stream: StreamState, options: HarmonyOptions) -> None:
         super().__init__(stream, options)
         self._mode = options.calls
         self._calls: list[tuple[str, str]] = []  # that wait for the reply's end

@@ -3,9 +3,9 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from proxy.core.model.chunk import REASONING_KEYS, Chunk
-from proxy.core.model.stream_state import Stream
+from proxy.core.model.stream_state import StreamState
 from proxy.core.rules import base
-from proxy.core.rules.base import Example, Rule
+from proxy.core.rules.base import Rule, RuleExample
 from proxy.core.text.jsonio import as_text
 
 _KNOWN_KEYS = (*REASONING_KEYS, "reasoning_text", "thinking")
@@ -35,11 +35,11 @@ class ReasoningField(Rule):
     default = False
     Options = ReasoningOptions
     reads_text = False
-    example = Example(
+    example = RuleExample(
         [{"reasoning": "Check"}, {"reasoning": " it.", "reasoning_content": " it."}, "Noon."]
     )
 
-    def __init__(self, stream: Stream, options: ReasoningOptions) -> None:
+    def __init__(self, stream: StreamState, options: ReasoningOptions) -> None:
         super().__init__(stream, options)
         self._key: str = options.name
         self._open_block: Chunk | None = None  # the latest chunk in it

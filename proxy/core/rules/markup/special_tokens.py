@@ -2,9 +2,9 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from proxy.core.model.stream_state import Stream
+from proxy.core.model.stream_state import StreamState
 from proxy.core.rules import base
-from proxy.core.rules.base import Example
+from proxy.core.rules.base import RuleExample
 from proxy.core.rules.markup.text_rule import TextRule
 from proxy.core.text.scanner import Scanner, Step, markers
 
@@ -52,9 +52,9 @@ class SpecialTokens(TextRule):
     name = "special_tokens"
     default = False
     Options = SpecialOptions
-    example = Example(["Noon.", "<|im_", "end|>"])
+    example = RuleExample(["Noon.", "<|im_", "end|>"])
 
-    def __init__(self, stream: Stream, options: SpecialOptions) -> None:
+    def __init__(self, stream: StreamState, options: SpecialOptions) -> None:
         super().__init__(stream, options)
         self._tokens = markers(options.tokens)
         self._tail = ""

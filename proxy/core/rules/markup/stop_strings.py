@@ -1,8 +1,8 @@
 from typing import Any
 
 from proxy.core.model.chunk import Chunk
-from proxy.core.model.stream_state import Stream
-from proxy.core.rules.base import Example
+from proxy.core.model.stream_state import StreamState
+from proxy.core.rules.base import RuleExample
 from proxy.core.rules.markup.text_rule import TextRule
 from proxy.core.text.scanner import Markers, Scanner, Step
 
@@ -25,9 +25,9 @@ class StopStrings(TextRule):
 
     name = "stop_strings"
     default = False
-    example = Example(["Noon.\nGu", "est: and"], {"stop": ["\nGuest:"]})
+    example = RuleExample(["Noon.\nGu", "est: and"], {"stop": ["\nGuest:"]})
 
-    def __init__(self, stream: Stream, options: Any) -> None:
+    def __init__(self, stream: StreamState, options: Any) -> None:
         super().__init__(stream, options)
         request = stream.request
         self._stops = Markers(

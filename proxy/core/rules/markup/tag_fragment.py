@@ -1,8 +1,8 @@
 from typing import Any
 
 from proxy.core.model.chunk import Chunk
-from proxy.core.model.stream_state import Stream
-from proxy.core.rules.base import Example, Rule
+from proxy.core.model.stream_state import StreamState
+from proxy.core.rules.base import Rule, RuleExample
 
 _TAG = "<think>"
 _MAX_HELD_CHUNKS = 32
@@ -21,9 +21,9 @@ class TagFragment(Rule):
 
     name = "tag_fragment"
     default = True
-    example = Example(["<t", "hink", {"reasoning_content": "Check."}, "Noon."])
+    example = RuleExample(["<t", "hink", {"reasoning_content": "Check."}, "Noon."])
 
-    def __init__(self, stream: Stream, options: Any) -> None:
+    def __init__(self, stream: StreamState, options: Any) -> None:
         super().__init__(stream, options)
         self._held: list[Chunk] = []
         self._text = ""

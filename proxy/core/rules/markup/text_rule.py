@@ -4,7 +4,7 @@ import re
 from typing import Any, ClassVar
 
 from proxy.core.model.chunk import REASONING_KEYS, Chunk
-from proxy.core.model.stream_state import Stream
+from proxy.core.model.stream_state import StreamState
 from proxy.core.rules.base import ALWAYS, NEVER, Rule
 from proxy.core.text.jsonio import Json, as_object, as_text
 from proxy.core.text.scanner import Scanner, Step
@@ -20,7 +20,7 @@ class TextRule(Rule):
         False  # as a text of its own, which `say` then passes on as reasoning
     )
 
-    def __init__(self, stream: Stream, options: Any) -> None:
+    def __init__(self, stream: StreamState, options: Any) -> None:
         super().__init__(stream, options)
         self.finish: str | None = None  # why the text ended, once it has
         self.field = "content"  # where the text comes from

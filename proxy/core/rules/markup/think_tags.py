@@ -3,9 +3,9 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from proxy.core.model.stream_state import Stream
+from proxy.core.model.stream_state import StreamState
 from proxy.core.rules import base
-from proxy.core.rules.base import Example
+from proxy.core.rules.base import RuleExample
 from proxy.core.rules.markup.text_rule import TextRule
 from proxy.core.text.scanner import NEWLINES, Scanner, Step, markers
 
@@ -83,9 +83,9 @@ class ThinkTags(ThinkBlock):
     name = "think_tags"
     default = False
     Options = ThinkOptions
-    example = Example(["<th", "ink>\nCheck.", "\n</think>\n\nNoon."])
+    example = RuleExample(["<th", "ink>\nCheck.", "\n</think>\n\nNoon."])
 
-    def __init__(self, stream: Stream, options: ThinkOptions) -> None:
+    def __init__(self, stream: StreamState, options: ThinkOptions) -> None:
         super().__init__(stream, options)
         self._starts_inside = options.starts_inside
         self._keeps_block = options.keep

@@ -1,4 +1,4 @@
-from proxy.core.rules.base import Example
+from proxy.core.rules.base import RuleExample
 from proxy.core.rules.markup.think_tags import ThinkBlock
 from proxy.core.text.scanner import NEWLINES, Markers, Scanner, Step
 
@@ -19,7 +19,7 @@ class ThoughtChannel(ThinkBlock):
 
     name = "thought_channel"
     default = True
-    example = Example(["<|channel>", "thought\n", "Check.", "<channel|>", "Noon."])
+    example = RuleExample(["<|channel>", "thought\n", "Check.", "<channel|>", "Noon."])
 
     def parse(self, text: Scanner) -> Step[None]:
         blank = (

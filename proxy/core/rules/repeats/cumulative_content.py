@@ -2,8 +2,8 @@ import re
 from typing import Any
 
 from proxy.core.model.chunk import REASONING_KEYS, Chunk
-from proxy.core.model.stream_state import Stream
-from proxy.core.rules.base import ALWAYS, NEVER, Example, Rule
+from proxy.core.model.stream_state import StreamState
+from proxy.core.rules.base import ALWAYS, NEVER, Rule, RuleExample
 from proxy.core.text.jsonio import as_text
 
 _KEYS = ("content", *REASONING_KEYS)
@@ -26,9 +26,9 @@ class CumulativeContent(Rule):
 
     name = "cumulative_content"
     default = False
-    example = Example(["High", "High tide", "High tide at noon."])
+    example = RuleExample(["High", "High tide", "High tide at noon."])
 
-    def __init__(self, stream: Stream, options: Any) -> None:
+    def __init__(self, stream: StreamState, options: Any) -> None:
         super().__init__(stream, options)
         self._cumulative: dict[str, bool] = {}  # the keys that are decided
         self._said: dict[str, str] = {}

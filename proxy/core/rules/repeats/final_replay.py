@@ -4,9 +4,9 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from proxy.core.model.chunk import REASONING_KEYS, Chunk
-from proxy.core.model.stream_state import Stream
+from proxy.core.model.stream_state import StreamState
 from proxy.core.rules import base
-from proxy.core.rules.base import ALWAYS, NEVER, Example, Rule
+from proxy.core.rules.base import ALWAYS, NEVER, Rule, RuleExample
 from proxy.core.text.jsonio import as_list, as_object, as_text
 
 _KEYS = ("content", *REASONING_KEYS)
@@ -38,7 +38,7 @@ class FinalReplay(Rule):
     name = "final_replay"
     default = False
     Options = ReplayOptions
-    example = Example(
+    example = RuleExample(
         [
             "High",
             " tide.",
@@ -46,7 +46,7 @@ class FinalReplay(Rule):
         ]
     )
 
-    def __init__(self, stream: Stream, options: ReplayOptions) -> None:
+    def __init__(self, stream: StreamState, options: ReplayOptions) -> None:
         super().__init__(stream, options)
         self._said: dict[str, list[str]] = {key: [] for key in _KEYS}
         self._deltas = dict.fromkeys(_KEYS, 0)

@@ -5,9 +5,9 @@ import regex
 from msgspec import Meta
 
 from proxy.core.model.chunk import Chunk
-from proxy.core.model.stream_state import Stream
+from proxy.core.model.stream_state import StreamState
 from proxy.core.rules import base
-from proxy.core.rules.base import ALWAYS, NEVER, Example, Rule
+from proxy.core.rules.base import ALWAYS, NEVER, Rule, RuleExample
 
 _CAPITALISED_WORD = regex.compile(r"\s*(?=.*\p{Ll})[\p{Lu}\p{Lt}]\p{M}*(?:\p{L}\p{M}*){2,40}")
 
@@ -44,9 +44,9 @@ class FirstTokenEcho(Rule):
     name = "first_token_echo"
     default = True
     Options = EchoOptions
-    example = Example([{"role": "assistant"}, "High", "High", " tide"])
+    example = RuleExample([{"role": "assistant"}, "High", "High", " tide"])
 
-    def __init__(self, stream: Stream, options: EchoOptions) -> None:
+    def __init__(self, stream: StreamState, options: EchoOptions) -> None:
         super().__init__(stream, options)
         self.retired = options.learn and not stream.request.stream
         self._learns = options.learn

@@ -1,5 +1,5 @@
 from proxy.core.model.failure import End, Ending
-from proxy.core.rules.base import Example, Rule
+from proxy.core.rules.base import Rule, RuleExample
 
 
 class AssumeFinished(Rule):
@@ -16,7 +16,7 @@ class AssumeFinished(Rule):
     default = False
     per_choice = False
     reads_text = False
-    example = Example(["No", "on"], finish=None)
+    example = RuleExample(["No", "on"], finish=None)
 
     def judge(self, ending: Ending) -> Ending:
         return End.DONE if ending is End.CLOSED else ending

@@ -2,8 +2,8 @@ from collections import defaultdict
 from typing import Any
 
 from proxy.core.model.chunk import PAYLOAD_KEYS, REASONING_KEYS, Chunk, is_payload
-from proxy.core.model.stream_state import Stream
-from proxy.core.rules.base import Example, Rule
+from proxy.core.model.stream_state import StreamState
+from proxy.core.rules.base import Rule, RuleExample
 from proxy.core.rules.structure.surrogates import SurrogateJoiner
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_object
@@ -34,7 +34,7 @@ class ContentShape(Rule):
     name = "content_shape"
     default = True
     reads_text = False
-    example = Example(
+    example = RuleExample(
         [
             {
                 "content": [
@@ -46,7 +46,7 @@ class ContentShape(Rule):
         ]
     )
 
-    def __init__(self, stream: Stream, options: Any) -> None:
+    def __init__(self, stream: StreamState, options: Any) -> None:
         super().__init__(stream, options)
         self._joiners: defaultdict[str, SurrogateJoiner] = defaultdict(SurrogateJoiner)
         self._latest: Chunk | None = None

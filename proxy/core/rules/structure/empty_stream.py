@@ -2,8 +2,8 @@ from typing import Any
 
 from proxy.core.model.chunk import Chunk
 from proxy.core.model.failure import End, Ending, Failure
-from proxy.core.model.stream_state import Stream
-from proxy.core.rules.base import Example, Rule
+from proxy.core.model.stream_state import StreamState
+from proxy.core.rules.base import Rule, RuleExample
 from proxy.core.rules.structure.finish_reason import standard_reason
 from proxy.core.text.jsonio import as_object
 
@@ -28,9 +28,9 @@ class EmptyStream(Rule):
     name = "empty_stream"
     default = True
     per_choice = False
-    example = Example(["", "", ""])
+    example = RuleExample(["", "", ""])
 
-    def __init__(self, stream: Stream, options: Any) -> None:
+    def __init__(self, stream: StreamState, options: Any) -> None:
         super().__init__(stream, options)
         self.retired = not stream.request.stream
         self._empty_deltas = 0

@@ -1,8 +1,8 @@
 from typing import Any
 
 from proxy.core.model.chunk import Chunk
-from proxy.core.model.stream_state import Stream
-from proxy.core.rules.base import Example, Rule
+from proxy.core.model.stream_state import StreamState
+from proxy.core.rules.base import Rule, RuleExample
 from proxy.core.text.jsonio import Json, as_text
 
 _OBJECT = "chat.completion.chunk"
@@ -25,14 +25,14 @@ class Envelope(Rule):
     per_choice = False
     outlives_attempt = True
     reads_text = False
-    example = Example(
+    example = RuleExample(
         [
             {"id": "a1", "choices": [{"delta": {"content": "No"}}]},
             {"id": "a2", "choices": [{"index": 7}]},
         ]
     )
 
-    def __init__(self, stream: Stream, options: Any) -> None:
+    def __init__(self, stream: StreamState, options: Any) -> None:
         super().__init__(stream, options)
         self._pinned: Json = {}
         self._id: object = object()  # equal to no id, until one is pinned

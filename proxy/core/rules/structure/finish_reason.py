@@ -2,8 +2,8 @@ from typing import Any
 
 from proxy.core.model.chunk import Chunk
 from proxy.core.model.failure import End, Ending, Failure
-from proxy.core.model.stream_state import Stream
-from proxy.core.rules.base import Example, Rule
+from proxy.core.model.stream_state import StreamState
+from proxy.core.rules.base import Rule, RuleExample
 
 NO_END_MARKER = "the upstream's stream ended before the answer was finished"
 
@@ -52,12 +52,12 @@ class FinishReason(Rule):
     default = True
     per_choice = False
     reads_text = False
-    example = Example(
+    example = RuleExample(
         [{"choices": [{"delta": {"content": "No"}, "finish_reason": "stop"}]}, "on"],
         finish="MAX_TOKENS",
     )
 
-    def __init__(self, stream: Stream, options: Any) -> None:
+    def __init__(self, stream: StreamState, options: Any) -> None:
         super().__init__(stream, options)
         self._latest: dict[int, Chunk] = {}  # of each choice
         self._held: dict[int, Chunk] = {}
@@ -168,7 +168,7 @@ class FinishReason(Rule):
             if chunk.extras.get(key, value) != value
         }
         ahead = ahead.with_body(ahead.body | displaced)
-        ahead.news = tuple(displaced)
+        ahead.changed_envelope_keys = tuple(displaced)
         reason = (
             chunk.finish
             if chunk.finish and (held.finish == "stop" or chunk.finish not in _SYNONYMS)
@@ -178,7 +178,10 @@ class FinishReason(Rule):
             merged = held.with_body(held.body | chunk.extras).with_choice(
                 **late, finish_reason=reason
             )
-            merged.news, self._held[chunk.index] = held.news + chunk.news, merged
+            merged.changed_envelope_keys, self._held[chunk.index] = (
+                held.changed_envelope_keys + chunk.changed_envelope_keys,
+                merged,
+            )
         return ahead.unless_blank()
 
     def _after_sent_finish(self, chunk: Chunk) -> list[Chunk]:

@@ -1,8 +1,8 @@
 from typing import Any
 
 from proxy.core.model.chunk import Chunk
-from proxy.core.model.stream_state import Stream
-from proxy.core.rules.base import Example, Rule
+from proxy.core.model.stream_state import StreamState
+from proxy.core.rules.base import Rule, RuleExample
 
 
 class Role(Rule):
@@ -18,11 +18,11 @@ class Role(Rule):
     per_choice = False
     outlives_attempt = True
     reads_text = False
-    example = Example(
+    example = RuleExample(
         [{"role": "assistant", "content": "No"}, {"role": "assistant", "content": "on"}]
     )
 
-    def __init__(self, stream: Stream, options: Any) -> None:
+    def __init__(self, stream: StreamState, options: Any) -> None:
         super().__init__(stream, options)
         self._opened = 0
 

@@ -5,9 +5,9 @@ from typing import Annotated
 from msgspec import Meta
 
 from proxy.core.model.chunk import Chunk
-from proxy.core.model.stream_state import Stream
+from proxy.core.model.stream_state import StreamState
 from proxy.core.rules import base
-from proxy.core.rules.base import NEVER, Example, Rule
+from proxy.core.rules.base import NEVER, Rule, RuleExample
 from proxy.core.text import jsonio, pieces
 
 _MIN_WORDS = 4
@@ -34,7 +34,7 @@ class SplitOptions(base.Options, frozen=True):
     ] = False
 
 
-class Lump(Chunk):
+class LargeDelta(Chunk):
     """A chunk that should be sent in pieces. Cutting it may take I/O, so it leaves the core whole."""
 
     __slots__ = ("options", "pieces")
@@ -76,9 +76,9 @@ class SplitContent(Rule):
     default = True
     per_choice = False
     Options = SplitOptions
-    example = Example(["High tide is at noon."])
+    example = RuleExample(["High tide is at noon."])
 
-    def __init__(self, stream: Stream, options: SplitOptions) -> None:
+    def __init__(self, stream: StreamState, options: SplitOptions) -> None:
         super().__init__(stream, options)
         self.retired = not stream.request.stream
         self._options = options
@@ -99,7 +99,7 @@ class SplitContent(Rule):
             and _is_only_text(chunk)
             and pieces.has_words(text, _MIN_WORDS)
         )
-        return [Lump(chunk, self._options) if is_lump else chunk]
+        return [LargeDelta(chunk, self._options) if is_lump else chunk]
 
     def trigger(self, chunk: Chunk) -> re.Pattern[str]:
         return _MAYBE_A_LUMP if chunk.content else NEVER

@@ -1,8 +1,8 @@
 from typing import Any
 
 from proxy.core.model.chunk import Chunk
-from proxy.core.model.stream_state import Stream
-from proxy.core.rules.base import Example, Rule
+from proxy.core.model.stream_state import StreamState
+from proxy.core.rules.base import Rule, RuleExample
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_object
 
@@ -26,7 +26,7 @@ class Usage(Rule):
     default = True
     per_choice = False
     reads_text = False
-    example = Example(
+    example = RuleExample(
         [
             {
                 "choices": [{"delta": {"content": "No"}}],
@@ -39,7 +39,7 @@ class Usage(Rule):
         ]
     )
 
-    def __init__(self, stream: Stream, options: Any) -> None:
+    def __init__(self, stream: StreamState, options: Any) -> None:
         super().__init__(stream, options)
         self._usage: Json = {}
         self._finish: Chunk | None = (
@@ -71,7 +71,7 @@ class Usage(Rule):
         if choice is None:
             if earlier := self._trailer:
                 chunk = chunk.with_body(jsonio.merged(earlier.body, chunk.body))
-                chunk.news += earlier.news
+                chunk.changed_envelope_keys += earlier.changed_envelope_keys
             self._trailer = chunk
             return []
         output = [self._without_usage(self._finish)] if self._finish else []
