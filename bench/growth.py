@@ -7,7 +7,8 @@ from bench.wire import END, ROLE, event
 from proxy.core.clients.chat.encoder import ChatStream
 from proxy.core.model.limits import Limits
 from proxy.core.model.request import ChatRequest
-from proxy.core.servers.profiles import Policy
+from proxy.core.rules.selection import ON
+from proxy.core.servers.policy import Policy
 from proxy.core.servers.target import Target
 from proxy.core.session.memory import Memory
 from proxy.core.session.observe import Report
@@ -18,7 +19,7 @@ _READ_BYTES = 1024
 _TRIES = 3
 _TOOLS = [{"type": "function", "function": {"name": "write"}}]
 _TEXT_RULES = Policy(
-    rules=dict.fromkeys(("think_tags", "text_tool_calls", "special_tokens", "final_replay"), True)
+    rules=dict.fromkeys(("think_tags", "text_tool_calls", "special_tokens", "final_replay"), ON)
 )
 
 

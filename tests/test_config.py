@@ -9,7 +9,7 @@ from proxy.config.loading import Source
 from proxy.config.schema import ServerTable, UpstreamTable
 from proxy.core.model.limits import Limits
 from proxy.core.model.request import Rewrite
-from proxy.core.servers.profiles import select_rules
+from proxy.core.rules.selection import select_rules
 from tests.support.offline import as_bytes, chat_request
 from tests.support.sockets import ROOT
 

@@ -4,6 +4,7 @@ import pytest
 
 from proxy.commands import stand_ins
 from proxy.config.loading import Source
+from proxy.core.mends.modes import MendMode
 from proxy.core.rules import RULES
 from proxy.core.rules.base import RuleExample
 from proxy.core.rules.markup.text_rule import TextRule
@@ -46,7 +47,7 @@ def test_recording_1_replays(name, repair):
 def test_the_second_releases_config_loads():
     config = Source(RELEASED / "4d9d4cb-config-1.toml").load()
     assert config.limits.max_json_values == 2_000_000
-    assert config.first.policy.mends == {"developer_role": True}
+    assert config.first.policy.mends == {"developer_role": MendMode.ALWAYS}
     assert list(config.first.variants) == ["granite-4*"]
 
 

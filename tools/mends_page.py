@@ -8,6 +8,7 @@ from string import Template
 from proxy.core.mends import MENDS
 from proxy.core.mends.base import Mend
 from proxy.core.mends.mender import Mender
+from proxy.core.mends.modes import MendMode
 from proxy.core.model.failure import Failure
 from proxy.core.model.request import ChatRequest
 from proxy.core.text import jsonio
@@ -33,7 +34,7 @@ def _section(mend: Mend) -> str:
         flags=re.MULTILINE,
     )
     *body, caveat = text.split("\n\n")
-    mender = Mender(ChatRequest(mend.example.request), {mend.name: None}, {})
+    mender = Mender(ChatRequest(mend.example.request), {mend.name: MendMode.ON_REFUSAL}, {})
     if not mender.mend_for(Failure(mend.example.refusal, None)):
         raise SystemExit(f"the example of {mend.name} does not show it at work")
     before, after = map(jsonio.write_text, (mend.example.request, mender.request.body))

@@ -15,7 +15,9 @@ from proxy.core.model.request import ChatRequest
 from proxy.core.rules import RULES
 from proxy.core.rules.base import Rule, RuleExample
 from proxy.core.rules.formats import FORMATS, ORDINARY_OPENERS
-from proxy.core.servers.profiles import PROFILES, Policy
+from proxy.core.rules.selection import ON
+from proxy.core.servers.policy import Policy
+from proxy.core.servers.profiles import PROFILES
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json
 from proxy.recording.exchange import Capture, Exchange
@@ -100,7 +102,7 @@ def _example(rule: type[Rule]) -> str:
     exchange = Exchange(
         request, [Capture(200, reads=[(0, _stream(example, with_envelope))]), _IF_ASKED_AGAIN]
     )
-    outcome = replay(exchange, Policy(rules={rule.name: True}))
+    outcome = replay(exchange, Policy(rules={rule.name: ON}))
     if not outcome.repairs[rule.name] or outcome.after.failure:
         raise SystemExit(f"the example of {rule.name} does not show it at work")
 

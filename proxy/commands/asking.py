@@ -54,8 +54,7 @@ async def ask(
             broke_off=True,
         )
     if capture.status is not None and not capture.is_answer:
-        capture.failure = upstream.secrets.mask_failure(
-            errors.from_response(capture.status, capture.body)
-        )
+        refusal = errors.from_response(capture.status, capture.body)
+        capture.failure = refusal.masked(upstream.secrets)
         capture.reads = []
     return capture

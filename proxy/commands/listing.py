@@ -4,10 +4,13 @@ import msgspec
 
 from proxy.config.schema import Config, Upstream
 from proxy.core.mends import MENDS
+from proxy.core.mends.modes import MendMode
 from proxy.core.model.request import ChatRequest
 from proxy.core.rules import RULES
 from proxy.core.rules.base import Options
-from proxy.core.servers.profiles import PROFILES, Policy, select_rules
+from proxy.core.rules.selection import select_rules
+from proxy.core.servers.policy import Policy
+from proxy.core.servers.profiles import PROFILES
 from proxy.core.text import jsonio
 from proxy.core.text.printable import printable
 from proxy.serving.routes.access import warnings
@@ -119,7 +122,7 @@ def _facts(upstream: Upstream) -> Facts:
 def _describe_mends(policy: Policy) -> str:
     allowed = policy.allowed_mends
     always, never = (
-        [name for name in allowed if allowed[name]],
+        [name for name in allowed if allowed[name] is MendMode.ALWAYS],
         [name for name in MENDS if name not in allowed],
     )
     parts = [f"always {', '.join(always)}"] * bool(always)

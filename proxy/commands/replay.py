@@ -19,15 +19,17 @@ from proxy.config.writing import toml_value
 from proxy.core.mends import MENDS
 from proxy.core.model.chunk import Chunk
 from proxy.core.model.failure import Failure
+from proxy.core.model.learnt import Learnt
 from proxy.core.model.request import ChatRequest
-from proxy.core.servers.profiles import PROFILES, Policy
-from proxy.core.session.memory import Learnt
+from proxy.core.rules.selection import rules_from_config, rules_to_config
+from proxy.core.servers.policy import Policy
+from proxy.core.servers.profiles import PROFILES
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json
 from proxy.core.text.printable import printable
 from proxy.recording import pasted, reader
 from proxy.recording.exchange import Exchange
-from proxy.recording.replay import Change, Outcome, replay, rules_that_would_fire, with_rules
+from proxy.recording.replay import Change, Outcome, replay, rules_that_would_fire
 
 _MAX_INPUT_BYTES = 2**29
 _CHANGES_PER_RULE = 3
@@ -52,7 +54,7 @@ def run_replay(
     if as_json and raw:
         raise ConfigError("--json and --raw exclude each other")
     exchange = _read_exchange(file, _read_request(request) if request else None)
-    policy = with_rules(_policy(exchange, profile, config, upstream), rules)
+    policy = _policy(exchange, profile, config, upstream).with_rules(rules_from_config(rules))
     if policy != exchange.policy:
         exchange.learnt = Learnt()
     try:
@@ -66,9 +68,8 @@ def run_replay(
     trial = (
         exchange if knows_tools else replace(exchange, request=pasted.with_likely_tools(exchange))
     )
-    would_fire = rules_that_would_fire(
-        trial, policy, outcome if knows_tools else replay(trial, policy)
-    )
+    found = rules_that_would_fire(trial, policy, outcome if knows_tools else replay(trial, policy))
+    would_fire = rules_to_config(found)
     if as_json:
         _print_bytes(jsonio.write(_report(exchange, outcome, would_fire)) + b"\n")
     else:

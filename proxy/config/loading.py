@@ -17,9 +17,11 @@ from proxy.config.endpoint import Endpoint
 from proxy.config.layers import PER_MODEL_KEYS, layered
 from proxy.config.schema import Config, ServerTable, Upstream, UpstreamTable
 from proxy.core.mends import MENDS
+from proxy.core.mends.modes import MendMode, mends_from_config
 from proxy.core.model.limits import Limits
 from proxy.core.rules import RULES
-from proxy.core.servers.profiles import Policy
+from proxy.core.rules.selection import RuleSetting, rules_from_config
+from proxy.core.servers.policy import Policy
 from proxy.core.text.jsonio import Json, as_object
 
 _SECTIONS = ("server", "limits", "upstreams")
@@ -194,17 +196,21 @@ def _settings(name: str, value: Json, path: str, folder: Path, glob: str = "") -
         )
     rules = rule_choices(value.get("rules", {}), f"{path}.rules", folder)
     mends = mend_choices(value.get("mends", {}), f"{path}.mends")
-    return Upstream.of(name, table, endpoint, Policy(table.profile, table.api, rules, mends), glob)
+    modes = {} if table.responses == "auto" else {"responses": table.responses}
+    policy = Policy(table.profile, table.api, rules, mends, modes)
+    return Upstream.of(name, table, endpoint, policy, glob)
 
 
-def mend_choices(value: Any, path: str) -> bool | dict[str, bool]:
+def mend_choices(value: Any, path: str) -> dict[str, MendMode]:
     if not isinstance(value, dict):
-        return bool(checking.convert(value, bool, path))
+        return mends_from_config(checking.convert(value, bool, path))
     choices = checking.table(value, path, MENDS, "mend").items()
-    return {name: checking.convert(choice, bool, join(path, name)) for name, choice in choices}
+    return mends_from_config(
+        {name: checking.convert(choice, bool, join(path, name)) for name, choice in choices}
+    )
 
 
-def rule_choices(value: Any, path: str, folder: Path | None = None) -> dict[str, bool | Json]:
+def rule_choices(value: Any, path: str, folder: Path | None = None) -> dict[str, RuleSetting]:
     """Without `folder`, a tokenizer is not looked for."""
     choices: dict[str, bool | Json] = {}
     for name, choice in checking.table(value, path, RULES, "rule").items():
@@ -223,7 +229,7 @@ def rule_choices(value: Any, path: str, folder: Path | None = None) -> dict[str,
                 raise ConfigError(
                     f"{path}.{name}: expected true, false or a table of options"
                 ) from None
-    return choices
+    return rules_from_config(choices)
 
 
 def _tokenizer(name: str, path: str, folder: Path) -> str:

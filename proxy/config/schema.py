@@ -11,8 +11,9 @@ from msgspec import Meta, Struct
 from proxy.config.endpoint import SECRET_NAME, Endpoint
 from proxy.core.model.limits import Limits
 from proxy.core.model.request import Rewrite
-from proxy.core.servers.calls import Api
-from proxy.core.servers.profiles import PROFILES, Policy
+from proxy.core.model.upstream_call import ServerApi
+from proxy.core.servers.policy import BridgeMode, Policy
+from proxy.core.servers.profiles import PROFILES
 from proxy.core.servers.target import Target
 from proxy.core.text.secrets import Secrets
 
@@ -49,8 +50,8 @@ class UpstreamTable(Struct, frozen=True):
     models: tuple[_Name, ...] | None = None
     aliases: dict[str, _Name] = {}
     profile: Annotated[str, Meta(extra={"choices": tuple(PROFILES)})] = "auto"
-    api: Api | None = None
-    responses: Literal["auto", "bridge", "native"] = "auto"
+    api: ServerApi | None = None
+    responses: BridgeMode = "auto"
     api_key: str = ""
     headers: dict[str, str] = {}
     connect_timeout_seconds: _Timeout = 10

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 from proxy.core.clients.responses.request import ResponsesRequest
 from proxy.core.model.failure import Failure
+from proxy.core.model.learnt import Learnt
 from proxy.core.model.limits import Limits
 from proxy.core.model.request import ChatRequest
-from proxy.core.servers.profiles import Policy
-from proxy.core.session.memory import Learnt
+from proxy.core.servers.policy import Policy
 from proxy.recording.transcript import Reads, Transcript
 
 NOT_RECORDED = "not_recorded"

@@ -9,7 +9,10 @@ from typing import Any
 import msgspec
 
 from proxy.config.endpoint import SECRET_NAME
+from proxy.core.mends.modes import mends_to_config
 from proxy.core.model.failure import Failure
+from proxy.core.model.upstream_call import Purpose
+from proxy.core.rules.selection import rules_to_config
 from proxy.core.session.observe import Observer, Report
 from proxy.core.session.retry import Attempt
 from proxy.core.text import jsonio
@@ -53,7 +56,7 @@ class Recording(Observer):
         self._is_finished = False
 
     def routed(self, attempt: Attempt, now: float) -> None:
-        policy, stream, route = attempt.target.policy, attempt.stream, attempt.learnt.route
+        policy, stream, route = attempt.target.policy, attempt.stream, attempt.learnt.detour
         if bridged := self._bridged:
             self._bridged = None
             self._add("responses", now, stream.request.size, request=_without_keys(bridged))
@@ -64,8 +67,8 @@ class Recording(Observer):
             name=attempt.target.name,
             profile=policy.profile,
             api=policy.api,
-            rules=dict(policy.rules),
-            mends=policy.mends,
+            rules=rules_to_config(policy.rules),
+            mends=mends_to_config(policy.mends),
             learnt_mends=attempt.learnt.mends,
             limits=msgspec.to_builtins(stream.limits),
             detour=route and route._asdict(),
@@ -80,11 +83,13 @@ class Recording(Observer):
 
     def asked(self, attempt: Attempt, now: float) -> None:
         call = attempt.call
-        is_same_step = self._is_preparing and call.is_preparation and attempt.mends == self._mends
+        is_same_step = (
+            self._is_preparing and (call.purpose is Purpose.PROMPT) and attempt.mends == self._mends
+        )
         if is_same_step and self._records[-1].get("kind") == "end":
             self._records.pop()  # only the path differs
-        self._is_preparing, self._mends = call.is_preparation, attempt.mends
-        if call.is_preparation:
+        self._is_preparing, self._mends = (call.purpose is Purpose.PROMPT), attempt.mends
+        if call.purpose is Purpose.PROMPT:
             return
         if call.body == attempt.stream.request.encode():
             self._add("ask", now, path=call.path or self._path)

@@ -11,10 +11,10 @@ from proxy.config.schema import UpstreamTable
 from proxy.core.clients.responses.request import ResponsesRequest
 from proxy.core.decode import errors
 from proxy.core.model.failure import Failure
+from proxy.core.model.learnt import Detour, Learnt
 from proxy.core.model.limits import Limits
 from proxy.core.model.request import ChatRequest
-from proxy.core.servers.profiles import Policy
-from proxy.core.session.memory import Learnt, Route
+from proxy.core.servers.policy import Policy
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json
 from proxy.recording import format as recording
@@ -83,7 +83,7 @@ def _exchange(record: Json) -> Exchange:
         table.profile, table.api, rule_choices(record["rules"], "recording.rules"), mends
     )
     learnt = Learnt(
-        route=Route(**record["detour"]) if record["detour"] else None,
+        detour=Detour(**record["detour"]) if record["detour"] else None,
         doubles_first_token=record.get("doubles_first_token"),
         doubled_word=record.get("doubled_word", ""),
         mends={name: tuple(details) for name, details in record.get("learnt_mends", {}).items()},

@@ -4,7 +4,7 @@ import io
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from proxy.core.clients.chat.encoder import ChatStream, Output, chat_encoder
@@ -12,15 +12,16 @@ from proxy.core.clients.responses.encoder import ResponsesEncoder
 from proxy.core.model.chunk import Chunk
 from proxy.core.model.failure import Failure
 from proxy.core.model.request import ChatRequest
+from proxy.core.model.upstream_call import Purpose
 from proxy.core.rules import RULES
+from proxy.core.rules.selection import OFF, ON, RuleSetting
 from proxy.core.rules.structure.split_content import LargeDelta
-from proxy.core.servers.profiles import Policy
+from proxy.core.servers.policy import Policy
 from proxy.core.servers.target import Target
 from proxy.core.session.memory import Memory
 from proxy.core.session.observe import Observer, Report
 from proxy.core.session.retry import Retry
 from proxy.core.session.session import Done, Event, Session, SessionState, Tokenize
-from proxy.core.text.jsonio import Json
 from proxy.recording.exchange import NOT_RECORDED, Capture, Exchange
 from proxy.recording.transcript import Transcript
 
@@ -130,30 +131,24 @@ def replay(exchange: Exchange, policy: Policy | None = None) -> Outcome:
     )
 
 
-def with_rules(policy: Policy, rules: dict[str, bool | Json]) -> Policy:
-    return replace(policy, rules={**policy.rules, **rules})
-
-
 def rules_that_would_fire(
     exchange: Exchange, policy: Policy, outcome: Outcome
-) -> dict[str, bool | Json]:
+) -> dict[str, RuleSetting]:
     """Rules that are off, and would change what the client gets. Each is tried alone."""
-    found: dict[str, bool | Json] = {}
+    found = {}
     for name, rule in RULES.items():
         if name in outcome.rules_on:
             continue
         closes_unopened_block = (
             "</think>" in outcome.after.content and "<think>" not in outcome.after.content
         )
-        choice: bool | Json = (
-            {"starts_inside": True} if name == "think_tags" and closes_unopened_block else True
-        )
-        tried = replay(exchange, with_rules(policy, {name: choice}))
-        was_turned_off = rule.default and (
-            policy.rules.get(name) is False or policy.profile == "off"
-        )
+        setting = ON
+        if name == "think_tags" and closes_unopened_block:
+            setting = RuleSetting(options={"starts_inside": True})
+        tried = replay(exchange, policy.with_rules({name: setting}))
+        was_turned_off = rule.default and (policy.rules.get(name) == OFF or policy.profile == "off")
         if tried.repairs[name] and (was_turned_off or tried.meaning != outcome.meaning):
-            found[name] = choice
+            found[name] = setting
     return found
 
 
@@ -171,7 +166,9 @@ class _Player:
         while session.state is SessionState.ASKING:
             attempt = self._retry.attempt
             # Of a preparation only the failure is on record, which has no status.
-            if attempt.call.is_preparation and not (replies and replies[0].status is None):
+            if (attempt.call.purpose is Purpose.PROMPT) and not (
+                replies and replies[0].status is None
+            ):
                 self._play_reply(_STAND_IN_PROMPT)
             elif replies:
                 self._play_reply(replies.pop(0))

@@ -135,12 +135,9 @@ def test_the_oldest_recordings_go_at_the_cap_and_other_files_stay(upstream, reco
     client = recording(upstream(NOON), server="record_max_mb = 0.005")
     (mine := tmp_path / "tapes" / "mine.txt").write_text("x" * 9000)
     for number in range(8):
-        client.hear(model=f"number-{number}")
-        wait_for(
-            lambda: (
-                "number-%d" % number in "".join(tape.read_text() for tape in client.tapes()[-1:])
-            )
-        )
+        model = f"number-{number}"
+        client.hear(model=model)
+        wait_for(lambda model=model: any(model in tape.read_text() for tape in client.tapes()[-1:]))
     assert 2500 < sum(tape.stat().st_size for tape in client.tapes()) <= 5000 and mine.exists()
 
 

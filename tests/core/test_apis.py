@@ -5,6 +5,7 @@ import pytest
 from proxy.core.model.failure import Failure
 from proxy.core.model.request import Rewrite
 from proxy.core.servers import calls
+from proxy.core.servers.profiles import Settings
 from tests.support.events import DONE, END, TOOLS, WITH_USAGE, chunk, event, ollama_line, usage
 from tests.support.offline import begun, chat_request, repaired, sent
 
@@ -85,7 +86,7 @@ def test_what_cannot_be_expressed_is_refused_by_name_unless_dropped(api, field, 
     assert (
         b"example.com"
         not in calls.first_call(
-            api, chat_request(**members).rewritten(Rewrite(drop=(field,)), "m")
+            chat_request(**members).rewritten(Rewrite(drop=(field,)), "m"), Settings(api)
         ).body
     )
 

@@ -6,13 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.core.rules.pipeline import Pipeline
-from proxy.core.servers.profiles import Policy
 from proxy.core.session.observe import Observer
 from tests.core.damage import damaged, healthy, messages
 from tests.core.test_properties import cut_at, cuts, randoms
 from tests.core.test_text_rules import ALL_MARKER_RULES, REQUEST
 from tests.support.events import END, END_CALLS, ROLE, TOOLS, call, chunk, text, usage
-from tests.support.offline import Script
+from tests.support.offline import Script, policy_of
 
 
 class EveryChunk(Observer):
@@ -21,7 +20,7 @@ class EveryChunk(Observer):
 
 def assert_changes_nothing(reads, rules, **request):
     fast, full = (
-        Script(Policy(rules=rules), observers=observers, **request).head().feed_while_open(reads)
+        Script(policy_of(rules=rules), observers=observers, **request).head().feed_while_open(reads)
         for observers in ([], [EveryChunk()])
     )
     assert (fast.body, repr(fast.report)) == (full.body, repr(full.report))
@@ -131,7 +130,7 @@ def test_nearly_every_token_takes_it(monkeypatch, shape, per_read, rules):
         if "arguments" in shape
         else (ROLE, END)
     )
-    script = Script(Policy(rules=rules), **REQUEST).head().feed(opening, *reads, ending)
+    script = Script(policy_of(rules=rules), **REQUEST).head().feed(opening, *reads, ending)
     assert len(fed) < 12 and script.report.outcome == "ok" and script.body.count(b" t199") >= 1
 
 

@@ -8,7 +8,7 @@ from proxy.config.layers import rules_from_flags
 from proxy.config.loading import build
 from proxy.core.model.answer import Answer
 from proxy.core.model.chunk import Chunk
-from proxy.core.servers.profiles import Policy
+from proxy.core.rules.selection import rules_to_config
 from tests.core.test_learning import Model
 from tests.core.test_text_rules import HERMES, LOOK_ALIKES
 from tests.support.events import (
@@ -24,7 +24,7 @@ from tests.support.events import (
     tool,
     usage,
 )
-from tests.support.offline import Script
+from tests.support.offline import Script, policy_of
 
 REQUEST = {
     "tools": [*TOOLS, tool("route", ports="array")],
@@ -50,7 +50,10 @@ CASES = {
 
 def hints(events, policy=None):
     return (
-        Script(policy or Policy(), **REQUEST).head().feed_while_open([ROLE + events]).report.hints
+        Script(policy or policy_of(), **REQUEST)
+        .head()
+        .feed_while_open([ROLE + events])
+        .report.hints
     )
 
 
@@ -59,7 +62,8 @@ def test_a_hint_names_a_flag_and_a_config_line_that_cure_it(flag):
     (hint,) = hints(CASES[flag])
     config = build(tomllib.loads(f'[upstreams.a]\nurl = "a"\n{hint.config_line}'))
     policy = config.first.for_model(REQUEST["model"]).policy
-    assert (hint.flag, policy.rules) == (flag, rules_from_flags([flag.removeprefix("--rule ")]))
+    assert hint.flag == flag
+    assert rules_to_config(policy.rules) == rules_from_flags([flag.removeprefix("--rule ")])
     assert hints(CASES[flag], policy) == ()
 
 
@@ -79,14 +83,14 @@ def test_a_healthy_answer_gets_none(said):
 
 
 def test_a_rule_that_the_user_has_turned_off_gets_none():
-    for policy in (Policy(rules={"think_tags": False}), Policy("off", rules={"role": True})):
+    for policy in (policy_of(rules={"think_tags": False}), policy_of("off", rules={"role": True})):
         assert hints(CASES["--rule think_tags"], policy) == ()
 
 
 @pytest.mark.parametrize("said", ["Hm. </think> Noon.", 'I say "noon"</think>Noon.'])
 @pytest.mark.parametrize("rules", [{}, {"think_tags": True}])
 def test_an_unopened_block(said, rules):
-    assert [hint.choice for hint in hints(text(*said) + END, Policy(rules=rules))] == [
+    assert [hint.choice for hint in hints(text(*said) + END, policy_of(rules=rules))] == [
         {"starts_inside": True}
     ]
 
@@ -101,10 +105,10 @@ def test_a_snowball_in_any_script(deltas):
 
 
 def test_blank_answers():
-    (unclosed,) = hints(text(*"Noon") + END, Policy(rules=INSIDE))
+    (unclosed,) = hints(text(*"Noon") + END, policy_of(rules=INSIDE))
     (cut,) = hints(text(*"Hm", key="reasoning") + finish("length") + DONE)
     (lost,) = hints(
-        text(" ") + finish(usage=usage(3, 40)) + DONE, Policy(rules={"empty_stream": False})
+        text(" ") + finish(usage=usage(3, 40)) + DONE, policy_of(rules={"empty_stream": False})
     )
     assert (unclosed.flag, {cut.name, lost.name}) == ("--rule think_tags=false", {"blank_answer"})
     assert "max_tokens" in cut.symptom and hints(call(0, "c1", "clock", "{}") + END_CALLS) == ()

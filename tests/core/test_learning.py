@@ -2,17 +2,16 @@
 
 import pytest
 
-from proxy.core.servers.profiles import Policy
 from proxy.core.session.memory import Memory
 from proxy.core.session.observe import Observer
 from tests.support.events import END, ROLE, chunk, completion, finish, text, usage
-from tests.support.offline import Script, is_untouched, repaired
+from tests.support.offline import Script, is_untouched, policy_of, repaired
 from tests.support.strict_client import Heard
 
 
 class Model(Observer):
     def __init__(self, policy=None):
-        self.policy, self.memory, self.advice = policy or Policy(), Memory(), []
+        self.policy, self.memory, self.advice = policy or policy_of(), Memory(), []
 
     def advised(self, advice):
         self.advice.append(advice)
@@ -100,10 +99,10 @@ def test_an_unstreamed_answer_teaches_nothing():
 @pytest.mark.parametrize(
     ("policy", "heard"),
     [
-        (Policy(rules={"first_token_echo": True}), ["Ab", "Tom"]),
-        (Policy("localai"), ["Ab", "Tom"]),
-        (Policy(rules={"first_token_echo": False}), ["TomTom"]),
-        (Policy("llamacpp"), ["TomTom"]),
+        (policy_of(rules={"first_token_echo": True}), ["Ab", "Tom"]),
+        (policy_of("localai"), ["Ab", "Tom"]),
+        (policy_of(rules={"first_token_echo": False}), ["TomTom"]),
+        (policy_of("llamacpp"), ["TomTom"]),
     ],
 )
 def test_the_config_and_a_named_profile_beat_what_is_learnt(policy, heard):

@@ -6,11 +6,11 @@ import pytest
 
 from proxy.config.loading import build
 from proxy.core.mends import MENDS
-from proxy.core.servers.profiles import Policy
 from proxy.core.session.memory import Memory
 from proxy.core.session.observe import Observer
 from tests.core.test_mends import ASK, DEVELOPER, NO_ROLE, no_developer, roles, talk
 from tests.support.events import END, ROLE, WITH_USAGE, text
+from tests.support.offline import policy_of
 
 RESPELLING = [
     *(
@@ -191,6 +191,6 @@ def test_a_setting_for_a_clients_model_name_fits_no_other_model(model):
     mend, hint = (line.rpartition("the upstream's table: ")[2] for line in log.lines)
     upstream = build(tomllib.loads(f'[upstreams.a]\nurl = "a"\n{mend}\n{hint}')).first
     assert upstream.for_model("strict9") is upstream
-    assert upstream.for_model(model).policy == Policy(
+    assert upstream.for_model(model).policy == policy_of(
         rules={"think_tags": True}, mends={"system_first": True}
     )

@@ -2,11 +2,10 @@
 
 import pytest
 
-from proxy.core.servers.profiles import Policy
 from proxy.core.session.cost import HEAVY
 from proxy.core.session.session import SessionState
 from tests.support.events import END, END_CALLS, ROLE, TOOLS, call, cut_into, text, tool
-from tests.support.offline import Script
+from tests.support.offline import Script, policy_of
 
 LONG = "[1]," * 50_000
 AGENT = {"tools": TOOLS, "messages": [{"role": "user", "content": LONG}]}
@@ -54,7 +53,7 @@ def test_a_long_conversation_is_heavy_only_until_the_model_speaks():
     ids=["held text", "arguments", "many tools", "many choices", "a bridged answer"],
 )
 def test_what_is_held_or_kept_makes_the_next_step_heavy(settings, reads):
-    assert Script(Policy(), **settings).head().feed(ROLE, *reads).session.load >= HEAVY
+    assert Script(policy_of(), **settings).head().feed(ROLE, *reads).session.load >= HEAVY
 
 
 @pytest.mark.parametrize("request_members", [{}, AGENT], ids=["a long answer", "a long request"])

@@ -12,7 +12,6 @@ from proxy.core.mends.mender import MAX_ROUNDS, Mender
 from proxy.core.mends.refusal import Refusal
 from proxy.core.model.failure import Failure
 from proxy.core.model.request import ChatRequest
-from proxy.core.servers.profiles import Policy
 from proxy.core.session.memory import Memory
 from proxy.core.session.session import SessionState
 from tests.support.events import (
@@ -27,7 +26,7 @@ from tests.support.events import (
     text,
     tool,
 )
-from tests.support.offline import Script
+from tests.support.offline import Script, policy_of
 from tests.support.strict_client import Heard
 
 ASK = {"role": "user", "content": "When?"}
@@ -38,7 +37,7 @@ LONG = "mcp__" + "harbour_" * 9
 
 def talk(check, policy=None, memory=None, answer=NOON, status=400, now=0, **request):
     """`check` gives the server's words for a request that it refuses."""
-    script = Script(policy or Policy(), memory=memory, now=now, **request)
+    script = Script(policy or policy_of(), memory=memory, now=now, **request)
     while script.session.state is SessionState.ASKING:
         if said := check(json.loads(script.calls[-1].body)):
             error = {"error": {"message": said}}
@@ -60,7 +59,7 @@ def no_developer(body):
 
 
 def mended(said, **body):
-    mender = Mender(ChatRequest(body), Policy().allowed_mends, {})
+    mender = Mender(ChatRequest(body), policy_of().allowed_mends, {})
     return mender.mend_for(Failure(said, None)) and mender.request.body
 
 
@@ -153,12 +152,12 @@ def test_the_rounds_have_an_end():
 @pytest.mark.parametrize(
     ("policy", "asked"),
     [
-        (Policy(mends=False), ["developer"]),
-        (Policy(mends={"developer_role": False}), ["developer"]),
-        (Policy("off", rules={"role": True}), ["developer"]),
-        (Policy(mends={"developer_role": True}), ["system"]),
-        (Policy("off", mends={"developer_role": True}), ["system"]),
-        (Policy(api="openai-unstreamed"), ["developer", "system"]),
+        (policy_of(mends=False), ["developer"]),
+        (policy_of(mends={"developer_role": False}), ["developer"]),
+        (policy_of("off", rules={"role": True}), ["developer"]),
+        (policy_of(mends={"developer_role": True}), ["system"]),
+        (policy_of("off", mends={"developer_role": True}), ["system"]),
+        (policy_of(api="openai-unstreamed"), ["developer", "system"]),
     ],
 )
 def test_the_config_decides(policy, asked):
@@ -169,7 +168,7 @@ def test_the_config_decides(policy, asked):
 
 def test_ollamas_api_takes_a_cut_call_and_is_never_asked_the_same_twice():
     cut = {"role": "assistant", "tool_calls": [{"function": {"name": "tide", "arguments": '{"a'}}]}
-    (body,) = talk(lambda body: NO_ROLE, Policy(api="ollama"), messages=[*DEVELOPER, cut]).asked
+    (body,) = talk(lambda body: NO_ROLE, policy_of(api="ollama"), messages=[*DEVELOPER, cut]).asked
     assert body["messages"][2]["tool_calls"][0]["function"]["arguments"] == {
         "invalid_arguments": '{"a'
     }

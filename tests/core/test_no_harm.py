@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from proxy.core.decode import errors
 from proxy.core.model.request import Rewrite
-from proxy.core.servers.profiles import Policy
 from tests.support.events import (
     DONE,
     END,
@@ -24,7 +23,16 @@ from tests.support.events import (
     text,
     usage,
 )
-from tests.support.offline import Script, begun, chat_request, is_untouched, outcome, repaired, sent
+from tests.support.offline import (
+    Script,
+    begun,
+    chat_request,
+    is_untouched,
+    outcome,
+    policy_of,
+    repaired,
+    sent,
+)
 from tests.support.strict_client import Heard
 
 PHRASE = "The tide is high at noon"
@@ -286,7 +294,7 @@ def test_a_bare_servers_own_reasoning_is_no_note():
 
 def test_granite_finds_its_template_behind_llama_swap():
     script = (
-        Script(Policy("granite"), model="ibm/granite")
+        Script(policy_of("granite"), model="ibm/granite")
         .head(404)
         .end()
         .head()
@@ -298,7 +306,7 @@ def test_granite_finds_its_template_behind_llama_swap():
         "/upstream/ibm/granite/apply-template",
         "/v1/completions",
     ]
-    assert len(Script(Policy("granite"), model="../x").head(404).end().calls) == 1
+    assert len(Script(policy_of("granite"), model="../x").head(404).end().calls) == 1
 
 
 def test_granite_keeps_the_think_block_for_a_client_that_asks():
@@ -311,7 +319,9 @@ def test_granite_keeps_the_think_block_for_a_client_that_asks():
     ("asked", "count"), [({}, 20), ({"top_logprobs": 0}, 0), ({"top_logprobs": 3}, 3)]
 )
 def test_top_logprobs_on_the_raw_route(asked, count):
-    script = Script(Policy("granite"), logprobs=True, **asked).head().feed('{"prompt":"p"}').end()
+    script = (
+        Script(policy_of("granite"), logprobs=True, **asked).head().feed('{"prompt":"p"}').end()
+    )
     assert json.loads(script.calls[1].body)["n_probs"] == count
 
 

@@ -10,7 +10,6 @@ from openai.types.responses import Response
 from proxy.core.clients.responses.request import ResponsesRequest
 from proxy.core.model.failure import Failure
 from proxy.core.model.limits import Limits
-from proxy.core.servers.profiles import Policy
 from tests.core.damage import damaged, healthy, messages
 from tests.core.test_fast_path import EveryChunk
 from tests.core.test_properties import cut_at, cuts, randoms
@@ -29,7 +28,7 @@ from tests.support.events import (
     text,
     trailer,
 )
-from tests.support.offline import Script
+from tests.support.offline import Script, policy_of
 from tests.support.responses import events_of, read_events, text_of
 from tests.support.strict_client import Heard
 
@@ -72,7 +71,7 @@ def test_any_chat_stream_gives_legal_events_that_add_up_to_the_same_message(
     message, random, is_healthy, positions
 ):
     body, rules = (healthy(message, random), {}) if is_healthy else damaged(message, random)
-    reads, policy = cut_at(body, positions), Policy(rules=rules)
+    reads, policy = cut_at(body, positions), policy_of(rules=rules)
     heard = Heard(
         Script(policy, tools=TOOLS, **WITH_USAGE).head().feed_while_open(reads).body, True
     )

@@ -10,7 +10,6 @@ from proxy.core.model.limits import Limits
 from proxy.core.rules import RULES
 from proxy.core.rules.base import Rule
 from proxy.core.rules.markup.text_rule import TextRule
-from proxy.core.servers.profiles import Policy
 from proxy.core.session.memory import MAX_MODELS, Memory
 from proxy.core.session.session import Ask, IllegalMove, Respond, SessionState
 from proxy.core.text.secrets import Secrets
@@ -30,7 +29,7 @@ from tests.support.events import (
     text,
     usage,
 )
-from tests.support.offline import Script, begun, is_untouched, outcome, repaired
+from tests.support.offline import Script, begun, is_untouched, outcome, policy_of, repaired
 from tests.support.strict_client import Heard
 
 HEARTBEAT = b": keep-alive\n"
@@ -39,7 +38,7 @@ OVAI_OPENS = chunk({"role": "assistant", "content": ""}, system_fingerprint="fp_
 
 
 def test_the_states_of_a_request():
-    script = Script(Policy("granite"))
+    script = Script(policy_of("granite"))
     states = [script.session.state]
     for step in (
         script.head,
@@ -85,14 +84,14 @@ def test_tokens_on_the_fast_path_put_off_the_heartbeat_and_the_timeout():
 
 
 def test_a_fallback_after_an_off_upstream_has_its_heartbeats():
-    script = Script(Policy("off"), Policy(), heartbeats=(45, 15)).wait(100)
+    script = Script(policy_of("off"), policy_of(), heartbeats=(45, 15)).wait(100)
     assert not script.body
     assert script.head(503).head().wait(16).body.count(HEARTBEAT) == 2
 
 
 def test_an_off_fallback_continues_a_response_that_heartbeats_began():
     script = (
-        Script(Policy(), Policy("off"), heartbeats=(1, 1))
+        Script(policy_of(), policy_of("off"), heartbeats=(1, 1))
         .wait(1)
         .end(CUT)
         .head()
@@ -113,13 +112,13 @@ def test_an_error_whose_body_hangs_keeps_its_status_and_what_came():
 
 def test_no_fallback_follows_any_chunk():
     script = (
-        Script(Policy(), Policy())
+        Script(policy_of(), policy_of())
         .head()
         .feed(event({**ENVELOPE, "choices": [], "note": 1}))
         .end(CUT)
     )
     assert len(script.calls) == 1 and Heard(script.body).error["code"] == "stream_cut"
-    assert Script(Policy(), Policy()).head().feed(": hello\n\n").end(CUT).events[-1] == Ask(
+    assert Script(policy_of(), policy_of()).head().feed(": hello\n\n").end(CUT).events[-1] == Ask(
         "u1", script.calls[0]
     )
 

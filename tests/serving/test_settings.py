@@ -5,6 +5,8 @@ import pytest
 from proxy.config.checking import ConfigError
 from proxy.config.layers import rules_from_flags
 from proxy.config.loading import Source
+from proxy.core.mends.modes import MendMode
+from proxy.core.rules.selection import OFF, rules_to_config
 from tests.support.events import END, ROLE, text
 from tests.support.sockets import CHAT, ssefix, wait_for
 
@@ -40,9 +42,9 @@ def test_the_first_glob_that_fits_is_laid_over_the_upstream(file):
     assert (own.policy.profile, own.policy.api, own.policy.allowed_mends) == (
         "auto",
         "ollama",
-        {"call_ids": True},
+        {"call_ids": MendMode.ALWAYS},
     )
-    assert (own.rewrite.set, own.policy.rules["split_content"]) == (
+    assert (own.rewrite.set, own.policy.rules["split_content"].options) == (
         {"a": 1, "b": 2},
         {"max_lag_ms": 7, "every": True},
     )
@@ -58,13 +60,13 @@ def test_flags_beat_the_upstreams_table_and_keep_its_options_but_not_a_models(fi
     )
     upstream = Source(file, rules=rules).load().first
     tokens = {"tokens": ("[a]", "b")}
-    assert upstream.policy.rules == {
+    assert rules_to_config(upstream.policy.rules) == {
         "role": True,
         "split_content": {"max_lag_ms": 7},
         "special_tokens": tokens,
         "usage": False,
     }
-    assert upstream.for_model("r1").policy.rules["role"] is False
+    assert upstream.for_model("r1").policy.rules["role"] == OFF
 
 
 def test_a_hint_names_the_table_that_the_model_already_has(upstream, proxy, caplog):

@@ -5,10 +5,12 @@ import json
 from proxy.core.clients.chat.encoder import chat_encoder
 from proxy.core.clients.responses.encoder import ResponsesEncoder
 from proxy.core.clients.responses.request import ResponsesRequest
+from proxy.core.mends.modes import mends_from_config
 from proxy.core.model.failure import Failure
 from proxy.core.model.limits import Limits
 from proxy.core.model.request import ChatRequest
-from proxy.core.servers.profiles import Policy
+from proxy.core.rules.selection import rules_from_config
+from proxy.core.servers.policy import Policy
 from proxy.core.servers.target import Target
 from proxy.core.session.memory import Memory
 from proxy.core.session.observe import Report
@@ -21,6 +23,12 @@ from tests.support.strict_client import Heard
 
 def as_bytes(body):
     return body.encode() if isinstance(body, str) else body
+
+
+def policy_of(profile="auto", api=None, rules=None, mends=None):
+    """Its rules and mends are written as in a config."""
+    modes = {} if mends is None else mends_from_config(mends)
+    return Policy(profile, api, rules_from_config(rules or {}), modes)
 
 
 def reply(body, cut=False, server=""):
@@ -44,7 +52,7 @@ def outcome(*replies, rules=None, profile="auto", api=None, limits=None, **reque
         Exchange(
             chat_request(**request),
             replies,
-            Policy(profile, api, rules or {}),
+            policy_of(profile, api, rules or {}),
             limits=limits or Limits(),
         )
     )
@@ -78,7 +86,7 @@ class Script:
     ):
         targets = [
             Target(f"u{number}", "test", policy, 3600)
-            for number, policy in enumerate(policies or [Policy()])
+            for number, policy in enumerate(policies or [policy_of()])
         ]
         bridged = bridged and ResponsesRequest({"model": "m", "stream": True, **bridged})
         request, limits = bridged.chat if bridged else chat_request(**request), limits or Limits()
@@ -140,7 +148,7 @@ class Script:
 
 
 def begun(rules=None, profile="auto", api=None, server="", **request):
-    return Script(Policy(profile, api, rules or {}), **request).head(server=server)
+    return Script(policy_of(profile, api, rules or {}), **request).head(server=server)
 
 
 def released_after(events, **settings):
@@ -157,7 +165,7 @@ def content_after(events, **settings):
 
 def sent(api=None, profile="auto", **request):
     """The body of the first call."""
-    script = Script(Policy(profile, api), **request)
+    script = Script(policy_of(profile, api), **request)
     if not script.calls:
         raise script.report.ending
     return json.loads(script.calls[0].body)

@@ -9,8 +9,11 @@ from proxy.commands.doctor.rounds import Round
 from proxy.core.mends.mender import Mender
 from proxy.core.model.chunk import Chunk
 from proxy.core.model.failure import End, Failure
+from proxy.core.model.server_kind import ServerKind
 from proxy.core.rules import RULES
-from proxy.core.servers.profiles import Policy
+from proxy.core.rules.selection import rules_to_config
+from proxy.core.servers import recognition
+from proxy.core.servers.policy import Policy
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_object, as_text
 from proxy.recording.exchange import NOT_RECORDED
@@ -61,13 +64,13 @@ class _Examination:
                 if name not in self._policy.rules and not _repairs_the_server(name, by_default):
                     continue
                 settings = (
-                    {"rules": {name: self._policy.rules[name]}}
+                    {"rules": {name: self._policy.rules[name].to_config()}}
                     if name in self._policy.rules
                     else {}
                 )
                 symptom = RULES[name].paragraph("Symptom:") if name in RULES else _FRAMING
                 self._add(name, symptom, probe, self._evidence(name, probe, outcome), settings)
-        for name, choice in self._policy.rules.items():
+        for name, choice in rules_to_config(self._policy.rules).items():
             if choice is False:
                 symptom = "The server looks like a faulty LocalAI, but its repeats are real and must not be removed."
                 self._add(name, symptom, Probe(TOPICS[0], True), [], {"rules": {name: False}})
@@ -230,7 +233,9 @@ class _Examination:
         asks_again = (
             outcome.after.failure is not None and outcome.after.failure.code == NOT_RECORDED
         )
-        on_gemini = any(chunk.is_from_ovai for chunk in received.chunks)
+        on_gemini = any(
+            recognition.by_first_chunk(chunk) is ServerKind.OVAI for chunk in received.chunks
+        )
         settings = {"profile": "ovai"} if on_gemini else {} if asks_again else _UNSTREAMED
         self._add(
             "empty_stream",

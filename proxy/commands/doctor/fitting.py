@@ -8,9 +8,11 @@ import itertools
 from collections.abc import Mapping
 
 from proxy.commands.doctor.probes import Probe
-from proxy.core.servers.profiles import Policy
+from proxy.core.mends.modes import mends_from_config
+from proxy.core.rules.selection import rules_from_config
+from proxy.core.servers.policy import Policy
 from proxy.recording.exchange import Exchange
-from proxy.recording.replay import replay, rules_that_would_fire, with_rules
+from proxy.recording.replay import replay, rules_that_would_fire
 from proxy.recording.transcript import Transcript
 
 _NEED_PROOF = ("first_token_echo", "final_replay", "cumulative_content", "assume_finished")
@@ -20,7 +22,7 @@ _PREFERENCES = ("reasoning_field",)
 def fit_rules(exchanges: Mapping[Probe, Exchange], topics: list[str]) -> Policy:
     """Each of `topics` was asked both ways."""
     pairs = [(exchanges[Probe(topic, True)], exchanges[Probe(topic, False)]) for topic in topics]
-    policy = Policy(mends=False)  # no second reply is on record
+    policy = Policy(mends=mends_from_config(False))  # no second reply is on record
     for streamed, whole in pairs:
         policy = _with_proven_repeats(policy, streamed, whole)
     for exchange in exchanges.values():
@@ -50,7 +52,7 @@ def _with_proven_repeats(policy: Policy, streamed: Exchange, whole: Exchange) ->
     choices = (
         each for size in range(1, len(flips) + 1) for each in itertools.combinations(flips, size)
     )
-    candidates = (with_rules(policy, dict(chosen)) for chosen in choices)
+    candidates = (policy.with_rules(rules_from_config(dict(chosen))) for chosen in choices)
     return next((each for each in candidates if agree(replay(streamed, each).after, truth)), policy)
 
 
@@ -60,4 +62,4 @@ def _with_markup_rules(policy: Policy, exchange: Exchange) -> Policy:
         name = next((name for name in found if name not in (*_NEED_PROOF, *_PREFERENCES)), None)
         if name is None:
             return policy
-        policy = with_rules(policy, {name: found[name]})
+        policy = policy.with_rules({name: found[name]})

@@ -8,7 +8,7 @@ from proxy.core.mends import MENDS
 from proxy.core.mends.mender import Mender
 from proxy.core.model.failure import Failure
 from proxy.core.model.request import ChatRequest
-from proxy.core.servers.profiles import Policy
+from proxy.core.servers.policy import Policy
 from proxy.core.text.jsonio import Json
 from proxy.recording.exchange import Exchange
 

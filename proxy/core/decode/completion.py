@@ -2,7 +2,7 @@
 
 from proxy.core.model.chunk import ENVELOPE_KEYS, PAYLOAD_KEYS, REASONING_KEYS, is_payload
 from proxy.core.model.stream_state import StreamState
-from proxy.core.text.jsonio import Json, as_object
+from proxy.core.text.jsonio import Json, as_object, as_text
 
 
 def explode(completion: Json, stream: StreamState) -> list[Json]:
@@ -47,3 +47,16 @@ def _deltas(message: Json) -> list[Json]:
         *([reasoning] if reasoning else []),
         *({key: value} for key, value in payload.items()),
     ]
+
+
+def text_as_chunk(body: Json, opening: bool) -> Json:
+    """A `text_completion` event as a chat chunk."""
+    choices = []
+    for choice in map(as_object, body["choices"]):
+        delta = {"role": "assistant"} if opening else {}
+        if text := as_text(choice.get("text")):
+            delta["content"] = text
+        choices.append(
+            {key: value for key, value in choice.items() if key != "text"} | {"delta": delta}
+        )
+    return {**body, "object": "chat.completion.chunk", "choices": choices}

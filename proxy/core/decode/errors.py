@@ -2,12 +2,10 @@
 
 import html
 import re
-from collections.abc import Mapping
 from typing import Any
 
 from proxy.core.decode.error_kinds import classify
 from proxy.core.model.failure import Failure
-from proxy.core.servers.target import Target
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_object, as_text
 
@@ -78,30 +76,6 @@ def from_response(status: int, body: bytes) -> Failure:
             key: each for key, each in value.items() if key not in _OWN_KEYS
         } | failure.members
     return failure
-
-
-def from_error_reply(target: Target, path: str | None, status: int, body: bytes) -> Failure:
-    failure = from_response(status, body)
-    if status == 404 and not jsonio.is_valid(
-        body
-    ):  # a server's own 404 is JSON, and names the model
-        route = path or "/chat/completions"
-        failure.message = (
-            f"{target} has no route {route}; check its url and api. It said: {failure}"
-        )
-    return failure
-
-
-def redirected(target: Target, headers: Mapping[str, str]) -> Failure:
-    address = headers.get("location", "").partition("?")[0]
-    return Failure(
-        f"{target} redirects to {address}; put that address in its url", "upstream_redirect"
-    )
-
-
-def silent(target: Target) -> Failure:
-    message = f"{target} sent nothing for {target.idle_timeout_seconds:g} s (idle_timeout_seconds)"
-    return Failure(message, "upstream_timeout", 504, broke_off=True)
 
 
 def quote(text: str) -> str:

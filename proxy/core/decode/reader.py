@@ -9,7 +9,6 @@ from proxy.core.decode.ollama_reply import OllamaReply, is_ollama_line
 from proxy.core.model.chunk import ENVELOPE_KEYS, Chunk
 from proxy.core.model.failure import End, Ending
 from proxy.core.model.stream_state import StreamState
-from proxy.core.servers import llamacpp_raw
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_list, as_object
 
@@ -98,7 +97,7 @@ class Reader:
     def _choices(self, value: Json, raw: bytes | None, choices: list[Json]) -> None:
         first = choices[0]
         if not isinstance(first.get("delta"), dict) and isinstance(first.get("text"), str):
-            value, raw = llamacpp_raw.as_chunk(value, opening=not self.form), None
+            value, raw = completion.text_as_chunk(value, opening=not self.form), None
             self.form = self.form or "text"
         elif (
             not first.get("delta")

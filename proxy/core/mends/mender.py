@@ -11,6 +11,7 @@ from typing import TypeAlias
 from proxy.core.decode.error_kinds import CONTEXT_OVERFLOW
 from proxy.core.mends import MENDS
 from proxy.core.mends.base import Details, messages
+from proxy.core.mends.modes import MendMode, MendModes
 from proxy.core.mends.refusal import Refusal
 from proxy.core.mends.tool_names import ToolNames, short_name
 from proxy.core.model.failure import Failure
@@ -29,18 +30,18 @@ class Mender:
     def __init__(
         self,
         request: ChatRequest,
-        choices: Mapping[str, bool | None],
+        choices: MendModes,
         learnt: Chosen,
         trusted: Collection[str] = (),
     ) -> None:
-        """`choices` has every mend that may be used: True from the start, None after a refusal.
+        """`choices` has every mend that may be used.
 
         Of the `learnt` ones, those that are `trusted` run ahead whatever they give up.
         """
         self._original = request
         self._choices = choices
         self._rounds = 0
-        self._set: Chosen = {name: () for name, on in choices.items() if on}
+        self._set: Chosen = {name: () for name, mode in choices.items() if mode is MendMode.ALWAYS}
         self._new: dict[str, Details] = {}  # what this request's own refusals have named
         self._recalled: dict[str, Details] = {}  # from memory, and in use
         self._waiting: dict[str, Details] = {}  # from memory, until a refusal

@@ -70,10 +70,6 @@ class Chunk:
         )
 
     @property
-    def is_from_ovai(self) -> bool:
-        return self.body.get("system_fingerprint") == "fp_gemini"
-
-    @property
     def has_payload(self) -> bool:
         for key, value in self.delta.items():  # noqa: SIM110  (a generator would double the cost)
             if key in PAYLOAD_KEYS and is_payload(key, value):

@@ -16,15 +16,30 @@ from proxy.core.model.stream_state import MAX_CHOICES, StreamState
 from proxy.core.rules import RULES
 from proxy.core.rules.base import ALWAYS, NEVER, Options, Rule
 from proxy.core.rules.structure.finish_reason import standard_reason
-from proxy.core.session.observe import Observer
 from proxy.core.text.jsonio import Json, as_object
 
 _MAY_CHANGE = ("model", "system_fingerprint", "service_tier")
 
 
+class RuleObserver:
+    """Hears what the rules do with each chunk."""
+
+    # Only with this does it hear anything. That rules out the fast path.
+    needs_chunks = False
+
+    def decoded(self, chunk: Chunk) -> None:
+        """A chunk of the upstream's enters the rules."""
+
+    def changed(self, rule: str, fed: Chunk | None, result: list[Chunk]) -> None:
+        """A rule held, dropped, made or released chunks."""
+
+
 class Pipeline:
     def __init__(
-        self, stream: StreamState, emit: Callable[[Chunk], None], observers: Sequence[Observer] = ()
+        self,
+        stream: StreamState,
+        emit: Callable[[Chunk], None],
+        observers: Sequence[RuleObserver] = (),
     ) -> None:
         self.answer = Answer()
         self._stream = stream

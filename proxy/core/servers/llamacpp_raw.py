@@ -69,19 +69,6 @@ def completion_request(request: ChatRequest, template_reply: bytes) -> Json:
     return body
 
 
-def as_chunk(body: Json, opening: bool) -> Json:
-    """A `text_completion` event as a chat chunk."""
-    choices = []
-    for choice in map(as_object, body["choices"]):
-        delta = {"role": "assistant"} if opening else {}
-        if text := as_text(choice.get("text")):
-            delta["content"] = text
-        choices.append(
-            {key: value for key, value in choice.items() if key != "text"} | {"delta": delta}
-        )
-    return {**body, "object": "chat.completion.chunk", "choices": choices}
-
-
 def _text_only(message: Any, request: ChatRequest) -> Any:
     """A prompt string cannot carry images or audio."""
     parts = as_object(message).get("content")

@@ -1,21 +1,25 @@
-"""What the core knows of an upstream."""
+"""What the core knows of an upstream, and the failures that name it."""
 
-import glob
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from proxy.core.decode import errors
+from proxy.core.model.failure import Failure
 from proxy.core.model.request import Rewrite
-from proxy.core.servers.profiles import Policy
+from proxy.core.servers.policy import Policy
 from proxy.core.text import jsonio
 from proxy.core.text.secrets import Secrets
 
 
 @dataclass(frozen=True, eq=False)
 class Target:
+    """An upstream, with its settings for one model."""
+
     name: str
     address: str  # for messages, so without keys
     policy: Policy
-    idle_timeout_seconds: float = float("inf")
+    idle_timeout_seconds: float = math.inf
     secrets: Secrets = field(default_factory=Secrets)  # the keys that the proxy adds to a request
     rewrite: Rewrite = field(default_factory=Rewrite)
     aliases: Mapping[str, str] = field(default_factory=dict)
@@ -27,10 +31,30 @@ class Target:
     def real_name(self, model: str) -> str:
         return self.aliases.get(model, model)
 
-    def setting_for(self, model: str, line: str) -> str:
-        """For advice: where a config line goes, and how it reads there, to hold for this model."""
-        if self.glob:
-            return f"the table per_model.{jsonio.write_text(self.glob)}: {line}"
-        if model:
-            return f"the upstream's table: per_model.{jsonio.write_text(glob.escape(model))}.{line}"
-        return f"the upstream's table: {line}"
+    def unreachable(self, cause: str) -> Failure:
+        return Failure(f"cannot reach {self}: {cause}", "upstream_unreachable", unavailable=True)
+
+    def broke_off(self) -> Failure:
+        message = f"the connection to {self} broke before the answer was finished"
+        return Failure(message, "stream_cut", broke_off=True, unavailable=True)
+
+    def unreadable(self, cause: str) -> Failure:
+        return Failure(f"cannot read the reply of {self}: {cause}", "bad_encoding")
+
+    def silent(self) -> Failure:
+        message = f"{self} sent nothing for {self.idle_timeout_seconds:g} s (idle_timeout_seconds)"
+        return Failure(message, "upstream_timeout", 504, broke_off=True)
+
+    def redirected(self, headers: Mapping[str, str]) -> Failure:
+        address = headers.get("location", "").partition("?")[0]
+        message = f"{self} redirects to {address}; put that address in its url"
+        return Failure(message, "upstream_redirect")
+
+    def refused(self, path: str | None, status: int, body: bytes) -> Failure:
+        failure = errors.from_response(status, body)
+        # A server's own 404 is JSON, and names the model.
+        if status == 404 and not jsonio.is_valid(body):
+            route = path or "/chat/completions"
+            advice = "check its url and api"
+            failure.message = f"{self} has no route {route}; {advice}. It said: {failure}"
+        return failure

@@ -14,8 +14,8 @@ from proxy.core.rules import RULES
 from proxy.core.rules.base import Options
 from proxy.core.rules.formats import FORMATS, ORDINARY_OPENERS
 from proxy.core.rules.markup.quoting import Quoting
+from proxy.core.rules.selection import ON, RuleSettings
 from proxy.core.rules.structure.finish_reason import NO_END_MARKER
-from proxy.core.servers.profiles import RuleChoices
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_object
 from proxy.core.text.scanner import Markers
@@ -90,7 +90,7 @@ def find_hints(
     answer: Answer,
     stream: StreamState,
     on: Mapping[str, Options],
-    chosen: RuleChoices,
+    chosen: RuleSettings,
     finish: str,
     ending: Ending,
 ) -> tuple[Hint, ...]:
@@ -107,8 +107,9 @@ def find_hints(
     }
     if getattr(on.get("reasoning_field"), "name", "") == "content":  # the block is the proxy's own
         hintable -= {"think_tags", "stop_strings"}
-    elif chosen.get("think_tags") is not False and "starts_inside" not in as_object(
-        chosen.get("think_tags")
+    elif (
+        chosen.get("think_tags", ON).enabled
+        and "starts_inside" not in chosen.get("think_tags", ON).options
     ):
         hintable.add("starts_inside")
     return tuple(

@@ -7,48 +7,15 @@ import threading
 from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-if TYPE_CHECKING:
-    from proxy.core.servers.calls import Api
-
+from proxy.core.model.learnt import Learnt
 
 KEEP_SECONDS = 3600  # a server may be upgraded, or load another model under the same name
 MAX_MODELS = 1024  # their names come from clients
 _MAX_HINTS = 64
 _MAX_LESSONS = 128  # for each model; the fields that they name come from clients
 _MAX_NAME_LENGTH = 256
-
-
-class Route(NamedTuple):
-    """A way around an empty stream, which later requests take from the start."""
-
-    profile: str | None = None
-    api: "Api | None" = None
-    unset_think: bool = False  # it is OVAI
-
-
-@dataclass(frozen=True)
-class Learnt:
-    route: Route | None = None
-    recoveries: int = 0  # from empty streams, in a row
-    doubles_first_token: bool | None = None
-    doubled_word: str = ""  # by the latest answer of a model that counts as healthy
-    mends: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each with its details
-    trusted_mends: tuple[
-        str, ...
-    ] = ()  # only in a replay: those that ran ahead when it was recorded
-
-    def after_opening(self, repeats: bool, word: str) -> "Learnt":
-        """`word` is what an answer's first two deltas repeat, if that is evidence of the fault."""
-        is_evidence = word and (
-            self.doubles_first_token is not False or self.doubled_word not in ("", word)
-        )
-        if is_evidence:
-            return replace(self, doubles_first_token=True, doubled_word="")
-        verdict = self.doubles_first_token if repeats else False
-        is_known = (verdict, word) == (self.doubles_first_token, self.doubled_word)
-        return self if is_known else replace(self, doubles_first_token=verdict, doubled_word=word)
 
 
 class _Fact(NamedTuple):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from proxy.core.model.chunk import Chunk
 from proxy.core.model.failure import Ending, Failure
+from proxy.core.rules.pipeline import RuleObserver
 from proxy.core.servers.target import Target
 
 if TYPE_CHECKING:
@@ -72,11 +73,8 @@ class Report:
             )
 
 
-class Observer:
+class Observer(RuleObserver):
     """Override what you want to hear. All but `finished` may be called from a worker thread."""
-
-    # Set this to hear of every chunk in `decoded`, `changed` and `sent`. That rules out the fast path.
-    needs_chunks = False
 
     def routed(self, attempt: "Attempt", now: float) -> None:
         """An upstream takes the request."""
@@ -89,12 +87,6 @@ class Observer:
 
     def reply_ended(self, failure: Failure | None, now: float) -> None:
         """Not heard of a reply that reached its own end marker."""
-
-    def decoded(self, chunk: Chunk) -> None:
-        """A chunk of the upstream's enters the rules."""
-
-    def changed(self, rule: str, fed: Chunk | None, result: list[Chunk]) -> None:
-        """A rule held, dropped, made or released chunks."""
 
     def tokenized(self, tokens: list[bytes] | None, now: float) -> None: ...
 

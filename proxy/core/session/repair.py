@@ -15,11 +15,11 @@ from proxy.core.model.stream_state import StreamState
 from proxy.core.rules.fast_path import FastPath
 from proxy.core.rules.pipeline import Pipeline
 from proxy.core.rules.structure.split_content import LargeDelta
-from proxy.core.servers.profiles import Opening
+from proxy.core.servers import recognition
 from proxy.core.session.cost import cost_of_json
 from proxy.core.session.hints import Hint, find_hints
 from proxy.core.session.observe import Observer
-from proxy.core.session.retry import Progress, Retry
+from proxy.core.session.retry import Opening, Progress, Retry
 
 SILENCE_AFTER_FINISH_SECONDS = 5.0
 WAIT_FOR_LATE_USAGE_SECONDS = 0.25
@@ -230,8 +230,9 @@ class Repair:
                 self.opening = None
                 self._start_rules()
         if self.opening is None and chunk.choice is not None:
+            self.stream.server = recognition.by_first_chunk(chunk, self.server)
             self.opening, before = (
-                Opening(self.stream.request, self.server, chunk, self._reader.form),
+                Opening(self.stream.request, self.stream.server, chunk, self._reader.form),
                 self._retry.attempt,
             )
             self._retry.after_opening(self.opening)

@@ -4,22 +4,28 @@ Each `after_…` method hears how the present attempt is going, and may plan the
 """
 
 import enum
+import glob
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from proxy.core.mends import MENDS
 from proxy.core.mends.mender import Mender
+from proxy.core.model.chunk import Chunk
 from proxy.core.model.failure import End, Ending, Failure
+from proxy.core.model.learnt import Detour, Learnt
 from proxy.core.model.limits import Limits
 from proxy.core.model.request import ChatRequest
+from proxy.core.model.server_kind import ServerKind
 from proxy.core.model.stream_state import StreamState
-from proxy.core.servers import calls, profiles
-from proxy.core.servers.calls import UpstreamCall
+from proxy.core.model.upstream_call import UpstreamCall
+from proxy.core.servers import calls, profiles, recognition
 from proxy.core.servers.ollama_request import think_setting
-from proxy.core.servers.profiles import Opening, Policy, Settings
+from proxy.core.servers.policy import Policy
+from proxy.core.servers.profiles import Settings
 from proxy.core.servers.target import Target
-from proxy.core.session.memory import KEEP_SECONDS, Learnt, Memory, Route
+from proxy.core.session.memory import KEEP_SECONDS, Memory
 from proxy.core.session.observe import Report
+from proxy.core.text import jsonio
 
 _RECOVERIES_IN_A_ROW = 2
 _KEEP_ROUTE_SECONDS = 600
@@ -27,6 +33,20 @@ _DOUBLES = "sends its first token twice, so the copy is dropped; rules.first_tok
 _NO_LONGER_DOUBLES = (
     "has answered without doubling its first token, so first_token_echo drops nothing for it"
 )
+
+
+@dataclass(frozen=True)
+class Opening:
+    request: ChatRequest
+    server: ServerKind
+    chunk: Chunk
+    form: str
+
+
+def _is_lost_on_ovai(opening: Opening) -> bool:
+    chunk, request = opening.chunk, opening.request
+    opens_empty = request.stream and not chunk.has_payload and not chunk.finish
+    return request.has_calls or (opens_empty and not request.tools)
 
 
 class Progress(enum.IntEnum):
@@ -113,11 +133,11 @@ class Retry:
         policy, request = self.target.policy, opening.request
         if policy.profile != "auto" or self._recognised or not self._may_recover:
             return
-        self._recognised = profiles.recognise(opening)
+        self._recognised = profiles.PROFILE_OF_SERVER.get(opening.server)
         if self._recognised is None:
             return
         settings = policy.settings(request, self._recognised)
-        is_lost = settings.api != policy.settings(request).api and profiles.is_lost_on_ovai(opening)
+        is_lost = settings.api != policy.settings(request).api and _is_lost_on_ovai(opening)
         if is_lost and (not request.has_calls or self._can_ask(settings)):
             self._recover(settings, replace(settings, api="openai-unstreamed"))
         else:
@@ -198,7 +218,7 @@ class Retry:
         self._mender = Mender(
             request, target.policy.allowed_mends, self._learnt.mends, self._learnt.trusted_mends
         )
-        route = self._learnt.route
+        route = self._learnt.detour
         route = route if route and (request.stream or route.profile) else None
         self._recognised = route.profile if route else None
         settings = target.policy.settings(request, self._recognised)
@@ -213,7 +233,7 @@ class Retry:
     def _plan(self, settings: Settings, *alternatives: Settings) -> None:
         assert self._stream is not None
         try:
-            call = calls.first_call(settings.api, self._mender.request, settings.for_ovai)
+            call = calls.first_call(self._mender.request, settings)
         except Failure as failure:
             if alternatives:
                 self._plan(*alternatives)
@@ -237,7 +257,7 @@ class Retry:
 
     def _can_ask(self, settings: Settings) -> bool:
         try:
-            calls.first_call(settings.api, self._mender.request, settings.for_ovai)
+            calls.first_call(self._mender.request, settings)
         except Failure:
             return False
         return True
@@ -264,7 +284,9 @@ class Retry:
             and attempt.settings.api == "openai"
         ):
             native = replace(policy.settings(request, "ovai"), api="ollama", for_ovai=True)
-            if profiles.is_refused_by_ovai(refusal, request) and self._can_ask(native):
+            if recognition.by_refusal(refusal, request) is ServerKind.OVAI and self._can_ask(
+                native
+            ):
                 self._recognised, self._refusal = "ovai", refusal
                 self._recover(native)
 
@@ -277,11 +299,14 @@ class Retry:
         if settings.api == "openai-unstreamed" or not self._may_recover:
             return []
         unstreamed = replace(settings, api="openai-unstreamed")
-        if settings.api != "openai" or opening.server.startswith(
-            "llama.cpp"
+        if (
+            settings.api != "openai" or opening.server is ServerKind.LLAMACPP
         ):  # its /api/chat is the same route
             return [unstreamed]
-        return [replace(settings, api="ollama", for_ovai=opening.chunk.is_from_ovai), unstreamed]
+        return [
+            replace(settings, api="ollama", for_ovai=opening.server is ServerKind.OVAI),
+            unstreamed,
+        ]
 
     def _learn_route(self, now: float) -> Iterator[str]:
         target, settings, model = (
@@ -293,25 +318,27 @@ class Retry:
         needs_native_route = (
             self._recoveries if settings.api == "ollama" else self.attempt.stream.request.tools
         )
-        if self._recognised == "ovai" and needs_native_route and not self._learnt.route:
-            self._memory.note(target.name, model, now + KEEP_SECONDS, route=Route(profile="ovai"))
+        if self._recognised == "ovai" and needs_native_route and not self._learnt.detour:
+            self._memory.note(target.name, model, now + KEEP_SECONDS, detour=Detour(profile="ovai"))
             hint = 'is OVAI, whose /v1 loses text and calls; profile = "ovai" saves the first try'
             yield from [f"{target} {hint}"] if self._memory.is_news(target.name, hint) else []
         elif not self.request.stream:
             return
         elif not self._recoveries:
             # A route is forgotten when it was asked and failed, and not when this request could not take it.
-            failed = self._learnt.route and self._first and settings.api != self._first.settings.api
-            if failed or (known.recoveries and not self._learnt.route):
-                self._memory.note(target.name, model, now + KEEP_SECONDS, route=None, recoveries=0)
+            failed = (
+                self._learnt.detour and self._first and settings.api != self._first.settings.api
+            )
+            if failed or (known.recoveries and not self._learnt.detour):
+                self._memory.note(target.name, model, now + KEEP_SECONDS, detour=None, recoveries=0)
         elif known.recoveries + 1 < _RECOVERIES_IN_A_ROW:
             self._memory.note(
                 target.name, model, now + KEEP_SECONDS, recoveries=known.recoveries + 1
             )
         else:
-            route = Route(api=settings.api, unset_think=settings.for_ovai)
+            route = Detour(api=settings.api, unset_think=settings.for_ovai)
             self._memory.note(
-                target.name, model, now + _KEEP_ROUTE_SECONDS, route=route, recoveries=0
+                target.name, model, now + _KEEP_ROUTE_SECONDS, detour=route, recoveries=0
             )
             setting = 'profile = "ovai"' if settings.for_ovai else f'api = "{settings.api}"'
             yield (
@@ -327,7 +354,7 @@ class Retry:
         for name in self._mender.never_ahead:
             cost_a_round_trip = self._first and name not in self._first.mends
             if cost_a_round_trip and self._memory.is_news(target.name, f"mend {name}", model):
-                setting = target.setting_for(model[:200], f"mends.{name} = true")
+                setting = _setting_for(target, model[:200], f"mends.{name} = true")
                 yield (
                     f"{target}: model {model[:200]!r} refused a request until it was mended with {name}."
                     " That can change the answer, so each request is first asked as it is. A setting saves that round"
@@ -336,12 +363,12 @@ class Retry:
 
     def _learn_opening(self, now: float) -> Iterator[str]:
         target, stream = self.attempt.target, self.attempt.stream
-        if stream.opening is None:
+        if stream.first_token is None:
             return
-        repeats, word = stream.opening
+        repeats, word = stream.first_token
         model = stream.request.model
         known = self._memory.recall(target.name, model, now)
-        learnt = known.after_opening(repeats, word)
+        learnt = known.after_first_token(stream.first_token)
         is_faulty = learnt.doubles_first_token
         until = now + KEEP_SECONDS
         self._memory.note(target.name, model, until, doubled_word=learnt.doubled_word)
@@ -362,3 +389,11 @@ class PassThrough(Retry):
 
     def finish(self, report: Report, now: float) -> Iterator[str]:
         return iter(())
+
+
+def _setting_for(target: Target, model: str, line: str) -> str:
+    if target.glob:
+        return f"the table per_model.{jsonio.write_text(target.glob)}: {line}"
+    if model:
+        return f"the upstream's table: per_model.{jsonio.write_text(glob.escape(model))}.{line}"
+    return f"the upstream's table: {line}"

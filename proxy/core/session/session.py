@@ -17,8 +17,8 @@ from proxy.core.clients.chat.encoder import Encoder
 from proxy.core.decode import errors
 from proxy.core.model.chunk import Chunk
 from proxy.core.model.failure import End, Ending, Failure, internal_error
+from proxy.core.model.upstream_call import Purpose, UpstreamCall
 from proxy.core.rules.structure.split_content import LargeDelta
-from proxy.core.servers.calls import UpstreamCall
 from proxy.core.session.cost import HEAVY, cost_of_json
 from proxy.core.session.observe import Observer, Report
 from proxy.core.session.pacing import TIMER_RESOLUTION, Pacer
@@ -303,8 +303,8 @@ class Session:
             self._report.is_unrepaired |= bool(self._retry.request.body) and status < 300
             self._respond(Respond(status, None))
         elif 300 <= status < 400:
-            self._end_reply(errors.redirected(attempt.target, headers))
-        elif status >= 400 or attempt.call.is_preparation:
+            self._end_reply(attempt.target.redirected(headers))
+        elif status >= 400 or (attempt.call.purpose is Purpose.PROMPT):
             self._move(SessionState.BUFFERING)
         else:
             self._move(SessionState.REPAIRING)
@@ -337,9 +337,7 @@ class Session:
     def _end_reply(self, failure: Failure | None) -> None:
         attempt = self._retry.attempt
         if self.state is SessionState.BUFFERING and self._status >= 400:
-            failure = errors.from_error_reply(
-                attempt.target, attempt.call.path, self._status, bytes(self._body)
-            )
+            failure = attempt.target.refused(attempt.call.path, self._status, bytes(self._body))
         elif self.state is SessionState.BUFFERING and failure is None:
             try:
                 self._retry.after_preparation(bytes(self._body))
@@ -348,7 +346,7 @@ class Session:
             else:
                 self._ask()
                 return
-        failure = failure and attempt.target.secrets.mask_failure(failure)
+        failure = failure and failure.masked(attempt.target.secrets)
         for observer in self._observers:
             observer.reply_ended(failure, self._now)
         if self.state is SessionState.PASSING:
@@ -374,9 +372,7 @@ class Session:
             if isinstance(ending, Failure) and self._retry.target is not failed:
                 self._report.failed_upstreams += (failed.name,)
                 for observer in self._observers:
-                    observer.fell_back(
-                        failed, self._retry.target, failed.secrets.mask_failure(ending)
-                    )
+                    observer.fell_back(failed, self._retry.target, ending.masked(failed.secrets))
             self._ask()
 
     def _close(self, ending: Ending) -> None:
@@ -413,7 +409,7 @@ class Session:
 
     def _check_silence(self) -> None:
         if self._is_due(self._heard_at + self._read_timeout()):
-            self._end_reply(errors.silent(self._retry.attempt.target))
+            self._end_reply(self._retry.attempt.target.silent())
 
     # The client's side
 
@@ -471,7 +467,7 @@ class Session:
 
     def _end(self, ending: Ending) -> None:
         if isinstance(ending, Failure) and self.state is not SessionState.NEW:
-            ending = self._retry.attempt.target.secrets.mask_failure(ending)
+            ending = ending.masked(self._retry.attempt.target.secrets)
         if self.has_responded:
             self._finish(
                 ending, None if self.state is SessionState.PASSING else self._encoder.end(ending)

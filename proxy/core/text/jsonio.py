@@ -9,12 +9,10 @@ import json
 import json.scanner
 import math
 import sys
-from typing import Any, Self, TypeAlias
+from typing import Annotated, Any, Self, TypeAlias
 
 import msgspec
 import orjson
-
-from proxy.core.model.limits import Limits
 
 Json: TypeAlias = dict[str, Any]
 
@@ -26,8 +24,16 @@ _VALUES_IN_ONE_GO = (
 _BYTES_IN_ONE_GO = 2**23
 _DEPTH_IN_ONE_GO = 200  # orjson writes no more than 255 levels
 _STRIDE = 2**18  # bytes that one call in C goes over
-_DEFAULT_LIMITS = Limits()
 _STAND_INS = {"-Infinity": -9999.0, "Infinity": 9999.0, "NaN": None}
+
+
+class JsonLimits(msgspec.Struct, frozen=True):
+    max_json_values: Annotated[int, msgspec.Meta(gt=0)] = 10_000_000
+    # Beyond 800, Python's own JSON module runs out of stack.
+    max_depth: Annotated[int, msgspec.Meta(ge=16, le=800)] = 512
+
+
+_DEFAULT_LIMITS = JsonLimits()
 
 
 class OverLimit(ValueError):
@@ -57,7 +63,7 @@ class Spelled(float):
         return self.spelling
 
 
-def read(data: bytes, limits: Limits = _DEFAULT_LIMITS) -> tuple[Any, bool]:
+def read(data: bytes, limits: JsonLimits = _DEFAULT_LIMITS) -> tuple[Any, bool]:
     """Return the value, and whether `data` is strictly valid. Raise ValueError if it is not JSON at all."""
     values = count_values(data) if len(data) > min(_VALUES_IN_ONE_GO, limits.max_json_values) else 0
     if values > limits.max_json_values:

@@ -8,11 +8,8 @@ import html
 import re
 from array import array
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
-
-from proxy.core.model.failure import Failure
 
 _SHORTEST = 8  # masking a key such as "none" would damage ordinary words
 _ERROR = re.compile(
@@ -54,23 +51,13 @@ class Secrets:
         start = max(0, *(data.rfind(end, 0, error.start()) for end in _EVENT_ENDS))
         return data[:start] + self.mask(data[start:])
 
-    def mask_failure(self, failure: Failure) -> Failure:
-        parts = [failure.message, failure.code, failure.type, failure.members]
-        if not self.keys or (masked := self._mask_value(parts)) == parts:
-            return failure
-        return replace(
-            failure, message=masked[0], code=masked[1], type=masked[2], members=masked[3], raw=None
-        )
-
-    def _mask_value(self, value: Any) -> Any:
+    def mask_value(self, value: Any) -> Any:
         if isinstance(value, dict):
             return dict(
-                zip(
-                    map(self._mask_value, value), map(self._mask_value, value.values()), strict=True
-                )
+                zip(map(self.mask_value, value), map(self.mask_value, value.values()), strict=True)
             )
         if isinstance(value, list):
-            return list(map(self._mask_value, value))
+            return list(map(self.mask_value, value))
         if isinstance(value, str) and len(value) >= _SHORTEST:
             marked = self._overwritten(value.encode(errors="surrogatepass"), _MARK)
             return _MARKS.sub(b"***", marked).decode(errors="surrogatepass")

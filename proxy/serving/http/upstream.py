@@ -10,10 +10,9 @@ from typing import Self
 import httpx
 
 from proxy.config.schema import Upstream
-from proxy.core.decode import errors
 from proxy.core.decode.inflate import Inflater
 from proxy.core.model.failure import Failure
-from proxy.core.servers.calls import UpstreamCall
+from proxy.core.model.upstream_call import UpstreamCall
 from proxy.serving.http.http1 import Body
 from proxy.serving.http.pool import Transport
 
@@ -45,7 +44,7 @@ class Reply:
     async def __aenter__(self) -> Self:
         if 300 <= self.status < 400:
             await self.close()
-            raise errors.redirected(self._upstream, self.headers)
+            raise self._upstream.redirected(self.headers)
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Awaitable
 from proxy.config.schema import Upstream
 from proxy.core.clients.chat.encoder import Encoder, chat_encoder
 from proxy.core.model.request import ChatRequest
-from proxy.core.servers.calls import UpstreamCall
+from proxy.core.model.upstream_call import UpstreamCall
 from proxy.core.session.cost import cost_of_json
 from proxy.core.session.retry import Retry
 from proxy.core.session.session import Heartbeats, Session

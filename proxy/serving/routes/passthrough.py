@@ -12,7 +12,7 @@ from proxy.core.clients.chat.encoder import Encoder
 from proxy.core.model.failure import Failure
 from proxy.core.model.limits import Limits
 from proxy.core.model.request import parse_body
-from proxy.core.servers.calls import UpstreamCall
+from proxy.core.model.upstream_call import UpstreamCall
 from proxy.core.session.cost import cost_of_json
 from proxy.core.session.retry import PassThrough
 from proxy.core.session.session import Session

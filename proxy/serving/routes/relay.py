@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from proxy.core.model.failure import Failure, internal_error
-from proxy.core.servers.calls import UpstreamCall
+from proxy.core.model.upstream_call import UpstreamCall
 from proxy.core.session.pacing import TIMER_RESOLUTION
 from proxy.core.session.session import (
     AFTER_THE_REPLY,

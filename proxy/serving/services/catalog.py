@@ -39,14 +39,12 @@ async def fetch_listing(
             async with await client.send(upstream, "GET", url, request_headers) as reply:
                 body = await reply.read_up_to(_MAX_LIST_BYTES)
     except Failure as failure:
-        return Listing(failure=upstream.secrets.mask_failure(failure.detached()))
+        return Listing(failure=failure.detached().masked(upstream.secrets))
     except TimeoutError:
         message = f"{upstream} did not list its models within {_LIST_TIMEOUT_SECONDS} s"
         return Listing(failure=Failure(message, "upstream_timeout", unavailable=True))
     if reply.status >= 400:
-        return Listing(
-            failure=upstream.secrets.mask_failure(errors.from_response(reply.status, body))
-        )
+        return Listing(failure=errors.from_response(reply.status, body).masked(upstream.secrets))
     try:
         value = jsonio.read(body)[0]
     except ValueError:

@@ -10,8 +10,9 @@ from typing import Any
 
 from proxy.config.schema import Config, Upstream
 from proxy.core.model.failure import Failure
+from proxy.core.model.upstream_call import UpstreamCall
+from proxy.core.rules.selection import ON
 from proxy.core.rules.structure.split_content import LargeDelta
-from proxy.core.servers.calls import UpstreamCall
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import as_list, as_object
 from proxy.serving.http import workers
@@ -32,7 +33,7 @@ class Tokenizers:
         for upstream in (
             each for one in config.upstreams.values() for each in (one, *one.variants.values())
         ):
-            name = as_object(upstream.policy.rules.get("split_content")).get("tokenizer", "words")
+            name = upstream.policy.rules.get("split_content", ON).options.get("tokenizer", "words")
             known = self._loaded.get(name)
             if name not in ("words", "upstream") and (
                 known is None or (known.done() and known.result() is None)

@@ -5,6 +5,7 @@ import regex
 from msgspec import Meta
 
 from proxy.core.model.chunk import Chunk
+from proxy.core.model.learnt import FirstToken
 from proxy.core.model.stream_state import StreamState
 from proxy.core.rules import base
 from proxy.core.rules.base import ALWAYS, NEVER, Rule, RuleExample
@@ -81,7 +82,7 @@ class FirstTokenEcho(Rule):
 
     def flush(self, finish: str | None) -> list[Chunk]:
         if self._learns and finish and self._first and self._first.content:
-            self.stream.note_opening(repeats=False)
+            self.stream.note_first_token(FirstToken(is_repeated=False))
         return []
 
     def trigger(self, chunk: Chunk) -> re.Pattern[str]:
@@ -102,8 +103,8 @@ class FirstTokenEcho(Rule):
         elif chunk.content:
             self.retired = True
             is_word = _is_echo(first, chunk) and _CAPITALISED_WORD.fullmatch(chunk.content)
-            self.stream.note_opening(
-                chunk.content == first.content, chunk.content.strip() if is_word else ""
+            self.stream.note_first_token(
+                FirstToken(chunk.content == first.content, chunk.content.strip() if is_word else "")
             )
         is_faulty = self.stream.learnt.doubles_first_token
         return _without_text(chunk, first) if is_faulty and _is_echo(first, chunk) else [chunk]

@@ -2,6 +2,7 @@ from typing import Any
 
 from proxy.core.model.chunk import Chunk
 from proxy.core.model.failure import End, Ending, Failure
+from proxy.core.model.server_kind import ServerKind
 from proxy.core.model.stream_state import StreamState
 from proxy.core.rules.base import Rule, RuleExample
 from proxy.core.rules.structure.finish_reason import standard_reason
@@ -43,7 +44,7 @@ class EmptyStream(Rule):
         says_something = chunk.has_payload or any(
             value for key, value in chunk.delta.items() if key not in ("role", "function_call")
         )
-        self._is_ovai |= chunk.is_from_ovai
+        self._is_ovai = self.stream.server is ServerKind.OVAI
         self.retired = says_something or reason not in (
             None,
             "stop",
