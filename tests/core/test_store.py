@@ -77,6 +77,22 @@ def test_a_miss_names_the_cure(reference, first, second):
         turn(store, 1, **reference, **second)
 
 
+@pytest.mark.parametrize("kind", ["function_call", "custom_tool_call"])
+def test_a_cut_call_is_not_kept_though_cut_text_is(kind):
+    question = {"role": "user", "content": "Go"}
+    whole_call = {"id": "fc_0", "type": kind, "call_id": "a", "status": "completed"}
+    cut_call = {"id": "fc_1", "type": kind, "call_id": "b", "status": "incomplete"}
+    cut_text = {"id": "msg_2", "type": "message", "role": "assistant", "status": "incomplete"}
+    response = {"id": "resp_0", "status": "incomplete", "output": [whole_call, cut_call, cut_text]}
+    conversation = Conversation(Store(), b"key", Limits())
+    conversation.keep({"input": [question]}, response, 0)
+
+    resolved = conversation.resolve({"previous_response_id": "resp_0"}, 0)
+    assert resolved["input"] == [question, whole_call, cut_text]
+    with pytest.raises(Failure, match="ssefix does not have the item 'fc_1'"):
+        conversation.resolve({"input": [{"type": "item_reference", "id": "fc_1"}]}, 0)
+
+
 @pytest.mark.parametrize(("owners", "items", "length"), [(1, 100, 40), (1, 10, 5000), (1000, 1, 1)])
 def test_its_real_memory_stays_near_its_cap(owners, items, length):
     store, limits = Store(), Limits(max_stored_bytes=2**20)
