@@ -7,53 +7,63 @@ from proxy.core.clients.store import Store
 from proxy.core.model.failure import Failure
 from proxy.core.model.limits import Limits
 
+DEFAULT = Limits()
 SMALL = Limits(max_stored_bytes=100_000)
 
 
-def turn(store, number, /, owner=b"key", limits=Limits(), now=0, status="completed", **body):  # noqa: B008
+def question(number):
+    return f"Question {number}" + "?" * 1000
+
+
+def turn(store, number, /, owner=b"key", limits=DEFAULT, now=0, status="completed", **body):
+    """Serves one request as the route does, and returns the conversation up to its answer."""
     conversation = Conversation(store, owner, limits)
-    resolved = conversation.resolve({"input": f"Question {number}" + "?" * 1000, **body}, now)
-    said = {
+    resolved = conversation.resolve({"input": question(number), **body}, now)
+    answer = {
         "id": f"msg_{number}",
         "type": "message",
         "role": "assistant",
         "status": "completed",
         "content": "A",
     }
-    conversation.keep(resolved, {"id": f"resp_{number}", "status": status, "output": [said]}, now)
+    conversation.keep(resolved, {"id": f"resp_{number}", "status": status, "output": [answer]}, now)
     if store.needs_trim(limits, now):
         store.trim(limits, now)
-    return [*resolved["input"], said]
+    return [*resolved["input"], answer]
 
 
 def is_kept(store, number, owner=b"key", now=0):
+    conversation = Conversation(store, owner, DEFAULT)
     try:
-        Conversation(store, owner, Limits()).resolve(
-            {"previous_response_id": f"resp_{number}"}, now
-        )
+        conversation.resolve({"previous_response_id": f"resp_{number}"}, now)
     except Failure:
         return False
     return True
 
 
+def as_reference(item):
+    """Only the items of an answer have an id to refer to."""
+    if "id" in item:
+        return {"type": "item_reference", "id": item["id"]}
+    return item
+
+
 @pytest.mark.parametrize("way", ["previous_response_id", "in full", "by reference"])
 def test_the_store_grows_linearly(way):
-    store, items, sizes = Store(), [], []
-    for number in range(40):
-        earlier = [
-            {"type": "item_reference", "id": each["id"]}
-            if "id" in each and way != "in full"
-            else each
-            for each in items
-        ]
-        whole = {
-            "input": [*earlier, {"role": "user", "content": f"Question {number}" + "?" * 1000}]
-        }
-        items = turn(
-            store, number, **{way: f"resp_{number - 1}"} if number and "_" in way else whole
-        )
+    store = Store()
+    items = turn(store, 0)
+    sizes = [store.size]
+    for number in range(1, 40):
+        message = {"role": "user", "content": question(number)}
+        if way == "previous_response_id":
+            items = turn(store, number, previous_response_id=f"resp_{number - 1}")
+        elif way == "in full":
+            items = turn(store, number, input=[*items, message])
+        else:
+            items = turn(store, number, input=[*map(as_reference, items), message])
         sizes.append(store.size)
-    assert len(items) == 80 and sizes[39] < 2.05 * sizes[19]
+    assert len(items) == 80
+    assert sizes[39] < 2.05 * sizes[19]
 
 
 @pytest.mark.parametrize(
@@ -84,7 +94,7 @@ def test_a_cut_call_is_not_kept_though_cut_text_is(kind):
     cut_call = {"id": "fc_1", "type": kind, "call_id": "b", "status": "incomplete"}
     cut_text = {"id": "msg_2", "type": "message", "role": "assistant", "status": "incomplete"}
     response = {"id": "resp_0", "status": "incomplete", "output": [whole_call, cut_call, cut_text]}
-    conversation = Conversation(Store(), b"key", Limits())
+    conversation = Conversation(Store(), b"key", DEFAULT)
     conversation.keep({"input": [question]}, response, 0)
 
     resolved = conversation.resolve({"previous_response_id": "resp_0"}, 0)
@@ -95,13 +105,14 @@ def test_a_cut_call_is_not_kept_though_cut_text_is(kind):
 
 @pytest.mark.parametrize(("owners", "items", "length"), [(1, 100, 40), (1, 10, 5000), (1000, 1, 1)])
 def test_its_real_memory_stays_near_its_cap(owners, items, length):
-    store, limits = Store(), Limits(max_stored_bytes=2**20)
+    store = Store()
+    limits = Limits(max_stored_bytes=2**20)
     tracemalloc.start()
     for number in range(max(owners, 60)):
-        said = [
+        messages = [
             {"role": "user", "content": f"{number} {each}".ljust(length)} for each in range(items)
         ]
-        turn(store, number, b"key %d" % (number % owners), limits, input=said)
+        turn(store, number, b"key %d" % (number % owners), limits, input=messages)
     taken, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert 0.5 < taken / limits.max_stored_bytes < 1.1
@@ -122,11 +133,10 @@ def test_a_newcomer_gets_its_share_of_a_full_store():
     for owner in (b"first", b"second"):
         for number in range(50):
             turn(store, number, owner, SMALL)
-    kept = [
-        sum(is_kept(store, number, owner) for number in range(50))
-        for owner in (b"first", b"second")
-    ]
-    assert min(kept) > 10 and abs(kept[0] - kept[1]) <= 2
+    kept_of_first = sum(is_kept(store, number, b"first") for number in range(50))
+    kept_of_second = sum(is_kept(store, number, b"second") for number in range(50))
+    assert min(kept_of_first, kept_of_second) > 10
+    assert abs(kept_of_first - kept_of_second) <= 2
 
 
 def test_a_conversation_larger_than_the_store_pushes_nothing_out():
@@ -141,19 +151,17 @@ def test_use_renews_a_conversation_and_what_has_expired_is_freed():
     turn(store, 0, b"idle")
     turn(store, 1)
     assert is_kept(store, 1, now=80_000)
-    store.trim(Limits(), 100_000)
-    assert not Conversation(store, b"idle", Limits()).owner_has_stored
+    store.trim(DEFAULT, 100_000)
+    assert not Conversation(store, b"idle", DEFAULT).owner_has_stored
     assert is_kept(store, 1, now=100_000)
-    assert store.needs_trim(Limits(), 200_000)
-    store.trim(Limits(), 200_000)
+    assert store.needs_trim(DEFAULT, 200_000)
+    store.trim(DEFAULT, 200_000)
     assert store.size == 0
 
 
-@pytest.mark.parametrize("limit", [{"max_request_bytes": 5000}, {"max_json_values": 300}])
-def test_references_cannot_stand_for_more_than_a_request_may_hold(limit):
+@pytest.mark.parametrize(("name", "value"), [("max_request_bytes", 5000), ("max_json_values", 300)])
+def test_references_cannot_stand_for_more_than_a_request_may_hold(name, value):
     store = Store()
     turn(store, 0)
-    with pytest.raises(
-        Failure, match=f"the stored conversation exceeds ssefix's limits.{next(iter(limit))}"
-    ):
-        turn(store, 1, limits=Limits(**limit), input=[{"id": "msg_0"}] * 100)
+    with pytest.raises(Failure, match=f"the stored conversation exceeds ssefix's limits.{name}"):
+        turn(store, 1, limits=Limits(**{name: value}), input=[{"id": "msg_0"}] * 100)
