@@ -1,4 +1,4 @@
-"""A Responses request's tools as chat functions, and the table by which their calls find the way back."""
+"""Turns a Responses request's tools into chat functions, and finds the tool that a call means."""
 
 from typing import Any, NamedTuple
 
@@ -7,127 +7,170 @@ from proxy.core.text.jsonio import Json, as_list, as_object, as_text
 
 INPUT = "input"  # the one argument of a custom tool
 
-_OWN = ("function", "custom")
+_FUNCTION_TYPES = ("function", "custom")  # these become chat functions
+_KEPT_TYPES = (*_FUNCTION_TYPES, "namespace")
 _RUN_BY_CLIENT = ("local_shell", "shell", "apply_patch", "computer", "computer_use_preview")
 _FUNCTION_KEYS = ("description", "parameters", "strict")
 _CUSTOM_SCHEMA = {"type": "object", "properties": {INPUT: {"type": "string"}}, "required": [INPUT]}
+_MAX_QUOTED_TYPE = 60
 
 
 class Tool(NamedTuple):
+    """A tool as the client knows it."""
+
     name: str
     namespace: str = ""
     is_custom: bool = False
 
 
 class Toolbox:
+    """The tools of one request. Chat has no namespaces, so each tool gets a flat name there."""
+
     def __init__(self, tools: list[Any]) -> None:
-        self.functions: list[Json] = []
         self.hosted: list[str] = []  # the types that were left out
-        self.kept = [tool for tool in tools if as_object(tool).get("type") in (*_OWN, "namespace")]
-        self._by_name: dict[str, Tool] = {}
-        self._names: dict[tuple[str, str], str] = {}
-        self._plain_names = {
-            as_text(tool.get("name")) for tool in self.kept if tool["type"] in _OWN
+        self.kept = [tool for tool in tools if as_object(tool).get("type") in _KEPT_TYPES]
+        self._functions: list[Json] = []
+        self._by_chat_name: dict[str, Tool] = {}
+        self._chat_names: dict[tuple[str, str], str] = {}  # by namespace and name
+        self._top_level_names = {
+            as_text(tool.get("name")) for tool in self.kept if tool["type"] in _FUNCTION_TYPES
         }
         for tool in map(as_object, tools):
-            if tool.get("type") != "namespace":
+            if tool.get("type") == "namespace":
+                self._add_namespace(tool)
+            else:
                 self._add(tool)
-                continue
-            for position, inner in enumerate(as_list(tool.get("tools"))):
-                self._add(
-                    as_object(inner),
-                    as_text(tool.get("name")),
-                    "" if position else as_text(tool.get("description")),
-                )
 
     def chat_name(self, members: Json) -> str:
-        """Of a tool, a call or a choice. One from the history may no longer be offered."""
-        namespace, name = as_text(members.get("namespace")), as_text(members.get("name"))
-        return self._names.get((namespace, name)) or (f"{namespace}__{name}" if namespace else name)
+        """The flat name for a tool, a call or a choice. A past call's tool may not be on offer."""
+        namespace = as_text(members.get("namespace"))
+        name = as_text(members.get("name"))
+        return self._chat_names.get((namespace, name), _flat_name(namespace, name))
 
     def called(self, chat_name: str) -> Tool:
-        return self._by_name.get(chat_name) or Tool(chat_name)
+        """The tool that the model means by this name."""
+        return self._by_chat_name.get(chat_name, Tool(chat_name))
 
-    def choice(self, choice: Any) -> Json:
-        """The members of the chat request."""
+    def chat_members(self, choice: Any) -> Json:
+        """The chat request's `tools` and `tool_choice`, given the client's `tool_choice`."""
         if not isinstance(choice, dict):
-            if choice == "required" and not self.functions:
-                raise cannot_express(
-                    "tool_choice", "a required tool, when only hosted tools are offered"
-                )
-            return {"tools": self.functions, "tool_choice": choice} if self.functions else {}
-        if (
-            choice.get("type") == "allowed_tools"
-        ):  # few servers know this form, so the others are not offered
-            allowed = {self.chat_name(as_object(tool)) for tool in as_list(choice.get("tools"))}
-            spaces = {
-                as_object(tool).get("name")
-                for tool in as_list(choice.get("tools"))
-                if _is_namespace(tool)
-            }
-            allowed |= {name for name, tool in self._by_name.items() if tool.namespace in spaces}
-            if functions := [
-                each for each in self.functions if each["function"]["name"] in allowed
-            ]:
+            return self._offer_all(choice)
+        if choice.get("type") == "allowed_tools":
+            # Few servers know this form, so the other tools are not offered at all.
+            functions = self._allowed_functions(as_list(choice.get("tools")))
+            if functions:
                 return {"tools": functions, "tool_choice": choice.get("mode")}
             if choice.get("mode") != "required":
                 return {}
-        if choice.get("type") not in _OWN:
-            raise cannot_express(
-                "tool_choice", f"a forced tool of type {as_text(choice.get('type'))[:60]!r}"
-            )
-        named = {"type": "function", "function": {"name": self.chat_name(choice)}}
-        return {"tools": self.functions, "tool_choice": named}
+        kind = as_text(choice.get("type"))
+        if kind not in _FUNCTION_TYPES:
+            raise cannot_express("tool_choice", f"a forced tool of type {quote_type(kind)}")
+        forced = {"type": "function", "function": {"name": self.chat_name(choice)}}
+        return {"tools": self._functions, "tool_choice": forced}
+
+    def _offer_all(self, mode: Any) -> Json:
+        if self._functions:
+            return {"tools": self._functions, "tool_choice": mode}
+        if mode == "required":
+            what = "a required tool, when only hosted tools are offered"
+            raise cannot_express("tool_choice", what)
+        return {}
+
+    def _allowed_functions(self, allowed: list[Any]) -> list[Json]:
+        names = set()
+        namespaces = set()
+        for entry in map(as_object, allowed):
+            names.add(self.chat_name(entry))
+            if entry.get("type") == "namespace" and as_text(entry.get("name")):
+                namespaces.add(entry["name"])
+        for chat_name, tool in self._by_chat_name.items():
+            if tool.namespace in namespaces:
+                names.add(chat_name)
+        return [each for each in self._functions if each["function"]["name"] in names]
+
+    def _add_namespace(self, namespace: Json) -> None:
+        name = as_text(namespace.get("name"))
+        introduction = as_text(namespace.get("description"))
+        for tool in as_list(namespace.get("tools")):
+            self._add(as_object(tool), name, introduction)
+            introduction = ""  # the model needs to read it only once
 
     def _add(self, tool: Json, namespace: str = "", introduction: str = "") -> None:
-        kind, name = as_text(tool.get("type")), as_text(tool.get("name"))
-        if not kind or (kind in _OWN and not name):
-            raise bad_request(
-                "each of 'tools' needs a 'type', and a function a 'name' beside it", param="tools"
-            )
-        is_in_container = as_text(as_object(tool.get("environment")).get("type")).startswith(
-            "container"
-        )
-        if kind in _RUN_BY_CLIENT and not is_in_container:
-            raise cannot_express("tools", f"a tool of type {kind!r}; offer it as a function")
-        if kind not in _OWN:
+        _check_tool(tool)
+        kind = tool["type"]
+        if kind not in _FUNCTION_TYPES:
             self.hosted.append(kind)
             return
-        if (namespace, name) in self._names:
+        name = tool["name"]
+        if (namespace, name) in self._chat_names:
             return
-        chat_name = f"{namespace}__{name}" if namespace else name
-        if namespace and (chat_name in self._by_name or chat_name in self._plain_names):
-            chat_name += f"_{len(self.functions)}"
-        function = {"name": chat_name} | {
-            key: tool[key] for key in _FUNCTION_KEYS if tool.get(key) is not None
-        }
-        notes = [introduction, as_text(tool.get("description"))]
-        if kind == "custom":
-            function["parameters"] = _CUSTOM_SCHEMA
-            notes.append(_input_note(as_object(tool.get("format"))))
-        function["description"] = "\n\n".join(filter(None, notes))  # older llama.cpp needs one
-        function.setdefault("parameters", {"type": "object", "properties": {}})
-        self.functions.append({"type": "function", "function": function})
-        self._by_name[chat_name], self._names[namespace, name] = (
-            Tool(name, namespace, kind == "custom"),
-            chat_name,
-        )
+        chat_name = self._unused_name(namespace, name)
+        self._functions.append(_chat_function(tool, chat_name, introduction))
+        self._by_chat_name[chat_name] = Tool(name, namespace, is_custom=kind == "custom")
+        self._chat_names[namespace, name] = chat_name
+
+    def _unused_name(self, namespace: str, name: str) -> str:
+        """A tool outside any namespace always keeps its own name."""
+        flat_name = _flat_name(namespace, name)
+        is_taken = flat_name in self._by_chat_name or flat_name in self._top_level_names
+        if namespace and is_taken:
+            return f"{flat_name}_{len(self._functions)}"
+        return flat_name
 
 
 def cannot_express(field: str, what: str = "") -> Failure:
-    message = f"ssefix serves this upstream's /v1/responses from chat completions, which cannot express {what or repr(field)}"
+    if not what:
+        what = repr(field)
+    message = (
+        "ssefix serves this upstream's /v1/responses from chat completions,"
+        f" which cannot express {what}"
+    )
     return bad_request(message, "unsupported_parameter", param=field)
 
 
-def _is_namespace(tool: Any) -> bool:
-    return as_object(tool).get("type") == "namespace" and bool(as_text(tool.get("name")))
+def quote_type(kind: object) -> str:
+    """A `type` that the client sent, cut short for an error message."""
+    return repr(str(kind)[:_MAX_QUOTED_TYPE])
 
 
-def _input_note(form: Json) -> str:
+def _flat_name(namespace: str, name: str) -> str:
+    if namespace:
+        return f"{namespace}__{name}"
+    return name
+
+
+def _check_tool(tool: Json) -> None:
+    kind = as_text(tool.get("type"))
+    lacks_name = kind in _FUNCTION_TYPES and not as_text(tool.get("name"))
+    if not kind or lacks_name:
+        message = "each of 'tools' needs a 'type', and a function a 'name' beside it"
+        raise bad_request(message, param="tools")
+    environment = as_object(tool.get("environment"))
+    is_in_container = as_text(environment.get("type")).startswith("container")
+    if kind in _RUN_BY_CLIENT and not is_in_container:
+        raise cannot_express("tools", f"a tool of type {kind!r}; offer it as a function")
+
+
+def _chat_function(tool: Json, chat_name: str, introduction: str) -> Json:
+    function: Json = {"name": chat_name}
+    for key in _FUNCTION_KEYS:
+        if tool.get(key) is not None:
+            function[key] = tool[key]
+    paragraphs = [introduction, as_text(tool.get("description"))]
+    if tool["type"] == "custom":
+        function["parameters"] = _CUSTOM_SCHEMA
+        paragraphs.append(_input_note(as_object(tool.get("format"))))
+    # Older llama.cpp needs a description, even an empty one.
+    function["description"] = "\n\n".join(filter(None, paragraphs))
+    function.setdefault("parameters", {"type": "object", "properties": {}})
+    return {"type": "function", "function": function}
+
+
+def _input_note(input_format: Json) -> str:
+    """Tells the model how to call a custom tool."""
     note = f'Put the whole input, as plain text, into the argument "{INPUT}".'
-    grammar = as_text(form.get("definition"))
-    return (
-        f"{note} It must follow this {as_text(form.get('syntax'))} grammar:\n{grammar}"
-        if grammar
-        else note
-    )
+    grammar = as_text(input_format.get("definition"))
+    if not grammar:
+        return note
+    syntax = as_text(input_format.get("syntax"))
+    return f"{note} It must follow this {syntax} grammar:\n{grammar}"
