@@ -1,4 +1,7 @@
-"""The items of a response. Each knows its own events, from `open` over `add` to `close`."""
+"""The output items of a response.
+
+Each emits its own events: it is opened, is given its text in pieces, and is closed.
+"""
 
 import base64
 import re
@@ -10,23 +13,34 @@ from proxy.core.text import jsonio
 from proxy.core.text.brackets import Brackets
 from proxy.core.text.jsonio import Json
 
-Emit: TypeAlias = Callable[[str, Json], None]
+Emit: TypeAlias = Callable[[str, Json], None]  # takes an event's type and its members
 
-_INPUT_OPENS = re.compile(rf'\s*\{{\s*"{INPUT}"\s*:\s*"')
-_MAX_OPENING = 64
+# The arguments of a custom call up to the start of their string: `{"input": "`.
+_INPUT_PREFIX = re.compile(rf'\s*\{{\s*"{INPUT}"\s*:\s*"')
+_MAX_PREFIX_LENGTH = 64
+# The inside of a JSON string, up to its closing quote or an escape that is cut or broken.
 _WHOLE_CHARACTERS = re.compile(
-    r'(?:[^"\\]++|\\["\\/bfnrt]|\\u(?!d[89ab])[0-9a-f]{4}|\\ud[89ab][0-9a-f]{2}\\u[0-9a-f]{4})*+',
-    re.IGNORECASE,
+    r"""(?:
+        [^"\\]++                                # plain text
+      | \\["\\/bfnrt]                           # a short escape
+      | \\u(?!d[89ab])[0-9a-f]{4}               # an escape that is not a high surrogate
+      | \\ud[89ab][0-9a-f]{2}\\u[0-9a-f]{4}     # a surrogate pair
+    )*+""",
+    re.IGNORECASE | re.VERBOSE,
 )
-_LONGEST_ESCAPE = 12
+_LONGEST_ESCAPE = len(r"\ud83d\ude00")
 
 
 class Item:
-    prefix: ClassVar[str]
+    """One entry of a response's `output`."""
+
+    id_prefix: ClassVar[str]
 
     def __init__(self, emit: Emit, seed: str, index: int) -> None:
         self.status = "in_progress"
-        self._emit, self._index, self._id = emit, index, f"{self.prefix}_{seed}{index:04x}"
+        self._emit = emit
+        self._index = index
+        self._id = f"{self.id_prefix}_{seed}{index:04x}"
         self._pieces: list[str] = []
 
     @property
@@ -48,19 +62,22 @@ class Item:
         return {"id": self._id, "status": self.status, **self._members()}
 
     def _members(self) -> Json:
+        """Those of its body that depend on its type."""
         raise NotImplementedError
 
     def _end(self) -> None:
+        """Emits the events that come before `output_item.done`."""
         raise NotImplementedError
 
     def _event(self, name: str, /, **members: Any) -> None:
-        self._emit(
-            f"response.{name}", {"item_id": self._id, "output_index": self._index, **members}
-        )
+        event = {"item_id": self._id, "output_index": self._index, **members}
+        self._emit(f"response.{name}", event)
 
 
 class Message(Item):
-    prefix = "msg"
+    """The text of the answer."""
+
+    id_prefix = "msg"
 
     def __init__(self, emit: Emit, seed: str, index: int) -> None:
         super().__init__(emit, seed, index)
@@ -73,15 +90,15 @@ class Message(Item):
 
     def add(self, text: str, logprobs: list[Json] | None = None) -> None:
         self._pieces.append(text)
-        self._logprobs += logprobs or ()
-        self._event("output_text.delta", content_index=0, delta=text, logprobs=logprobs or [])
+        if logprobs:
+            self._logprobs.extend(logprobs)
+        else:
+            logprobs = []
+        self._event("output_text.delta", content_index=0, delta=text, logprobs=logprobs)
 
     def _members(self) -> Json:
-        return {
-            "type": "message",
-            "role": "assistant",
-            "content": [self._part()] if self._pieces else [],
-        }
+        content = [self._part()] if self._pieces else []
+        return {"type": "message", "role": "assistant", "content": content}
 
     def _part(self) -> Json:
         return {
@@ -110,9 +127,9 @@ class RefusalMessage(Message):
 
 
 class Reasoning(Item):
-    """It is sent as a summary, since clients show nothing else."""
+    """The model's reasoning. It is sent as a summary, since clients show nothing else."""
 
-    prefix = "rs"
+    id_prefix = "rs"
 
     def open(self) -> None:
         super().open()
@@ -123,7 +140,8 @@ class Reasoning(Item):
         self._event("reasoning_summary_text.delta", summary_index=0, delta=text)
 
     def _members(self) -> Json:
-        return {"type": "reasoning", "summary": [self._part()] if self._pieces else []}
+        summary = [self._part()] if self._pieces else []
+        return {"type": "reasoning", "summary": summary}
 
     def _part(self) -> Json:
         return {"type": "summary_text", "text": self.text}
@@ -134,32 +152,41 @@ class Reasoning(Item):
 
 
 class ReturnableReasoning(Reasoning):
-    """Some clients send back only reasoning that has `encrypted_content`. This one is merely encoded."""
+    """Reasoning with `encrypted_content`, without which some clients do not send it back.
+
+    That content is only encoded, and not encrypted.
+    """
 
     def _members(self) -> Json:
-        encoded = base64.b64encode(self.text.encode(errors="replace")).decode()
-        return super()._members() | ({"encrypted_content": encoded} if encoded else {})
+        members = super()._members()
+        data = self.text.encode(errors="replace")
+        if data:
+            members["encrypted_content"] = base64.b64encode(data).decode()
+        return members
 
 
 class FunctionCall(Item):
-    prefix = "fc"
+    id_prefix = "fc"
 
     def __init__(self, emit: Emit, seed: str, index: int, call_id: str, tool: Tool) -> None:
         super().__init__(emit, seed, index)
-        self.extras: Json = {}  # such as Gemini's signature, for a client that sends items back whole
-        self._header = {"call_id": call_id, "name": tool.name} | (
-            {"namespace": tool.namespace} if tool.namespace else {}
-        )
+        # Such as Gemini's signature, for a client that sends items back whole.
+        self.extras: Json = {}
+        self._header = {"call_id": call_id, "name": tool.name}
+        if tool.namespace:
+            self._header["namespace"] = tool.namespace
 
     @property
     def is_whole(self) -> bool:
-        """Arguments that are not JSON at all are the client's to refuse."""
+        """Whether the arguments close all that they open."""
         text = self.text.lstrip()
-        return not text.startswith(("{", "[", '"')) or Brackets().feed(text) is not None
+        if not text.startswith(("{", "[", '"')):
+            return True  # arguments that are not JSON at all are the client's to refuse
+        return Brackets().feed(text) is not None
 
     @property
     def is_object(self) -> bool:
-        """Only then is it sure that a limit has not cut it."""
+        """Whether the arguments are a whole object. Only then has no limit cut them, for sure."""
         return self.text.lstrip().startswith("{") and self.is_whole
 
     def add(self, text: str) -> None:
@@ -174,65 +201,83 @@ class FunctionCall(Item):
 
 
 class CustomCall(FunctionCall):
-    """The model writes `{"input": "…"}`, and the client gets that string as it is written."""
+    """A call of a custom tool.
 
-    prefix = "ctc"
+    The model writes `{"input": "…"}`, and the client gets that string while it is being written.
+    """
+
+    id_prefix = "ctc"
 
     def __init__(self, emit: Emit, seed: str, index: int, call_id: str, tool: Tool) -> None:
         super().__init__(emit, seed, index, call_id, tool)
-        self._input: list[str] | None = None  # None until its string has opened
-        self._unread: str | None = ""  # None once the rest has to wait for the end
+        self._sent: list[str] = []
+        self._undecoded = ""
+        self._has_seen_prefix = False
+        self._waits_for_end = False  # the rest cannot be decoded piece by piece
 
     def add(self, text: str) -> None:
         self._pieces.append(text)
-        if self._unread is None:
+        if self._waits_for_end:
             return
-        unread = self._unread + text
-        if self._input is None:
-            if not (opening := _INPUT_OPENS.match(unread)):
-                self._unread = unread if len(unread) < _MAX_OPENING else None
+        self._undecoded += text
+        if not self._has_seen_prefix:
+            prefix = _INPUT_PREFIX.match(self._undecoded)
+            if prefix is None:
+                self._waits_for_end = len(self._undecoded) >= _MAX_PREFIX_LENGTH
                 return
-            self._input, unread = [], unread[opening.end() :]
-        end = found.end() if (found := _WHOLE_CHARACTERS.match(unread)) else 0
-        self._unread = unread[end:] if len(unread) - end < _LONGEST_ESCAPE else None
-        self._send(jsonio.read_exactly(f'"{unread[:end]}"'))
+            self._has_seen_prefix = True
+            self._undecoded = self._undecoded[prefix.end() :]
+        characters = _WHOLE_CHARACTERS.match(self._undecoded)
+        assert characters is not None  # the pattern also matches an empty string
+        self._undecoded = self._undecoded[characters.end() :]
+        # A rest that is longer than a cut escape follows the closing quote or a broken escape.
+        self._waits_for_end = len(self._undecoded) >= _LONGEST_ESCAPE
+        self._send(jsonio.read_exactly(f'"{characters[0]}"'))
+
+    @property
+    def _sent_input(self) -> str:
+        return "".join(self._sent)
 
     def _send(self, text: str) -> None:
         if text:
-            self._input = self._input or []
-            self._input.append(text)
+            self._sent.append(text)
             self._event("custom_tool_call_input.delta", delta=text)
 
     def _members(self) -> Json:
-        return {
-            "type": "custom_tool_call",
-            **self._header,
-            "input": "".join(self._input or ()),
-            **self.extras,
-        }
+        members = {"type": "custom_tool_call", **self._header, "input": self._sent_input}
+        return members | self.extras
 
     def _end(self) -> None:
-        """Models also use another key, or no object at all."""
-        arguments, sent = jsonio.read_object(self.text), "".join(self._input or ())
-        value = (
-            arguments.get(INPUT, next(iter(arguments.values())) if len(arguments) == 1 else None)
-            if arguments
-            else None
-        )
-        whole = value if isinstance(value, str) else "" if arguments == {} else self._unquoted()
-        self._send(whole[len(sent) :] if whole.startswith(sent) else "")
-        self._event("custom_tool_call_input.done", input="".join(self._input or ()))
+        sent = self._sent_input
+        whole = self._whole_input()
+        if whole.startswith(sent):
+            self._send(whole.removeprefix(sent))
+        self._event("custom_tool_call_input.done", input=self._sent_input)
 
-    def _unquoted(self) -> str:
-        """Of arguments that are not JSON. What follows a broken escape is kept as it was written."""
-        if self._input is None or not (opening := _INPUT_OPENS.match(self.text)):
-            return self.text
-        read = _WHOLE_CHARACTERS.match(self.text, opening.end())
-        rest = (
-            self.text[read.end() if read else 0 :]
-            .rstrip()
-            .removesuffix("}")
-            .rstrip()
-            .removesuffix('"')
-        )
-        return "".join(self._input) + rest
+    def _whole_input(self) -> str:
+        """Models also use another key, or no object at all."""
+        arguments = jsonio.read_object(self.text)
+        if arguments is None:
+            return self._salvaged_input()
+        if not arguments:
+            return ""
+        if len(arguments) == 1:
+            [value] = arguments.values()
+        else:
+            value = arguments.get(INPUT)
+        if isinstance(value, str):
+            return value
+        return self._salvaged_input()
+
+    def _salvaged_input(self) -> str:
+        """For arguments that hold no valid input. What follows a broken escape stays as written."""
+        text = self.text
+        prefix = _INPUT_PREFIX.match(text)
+        if prefix is None or not self._has_seen_prefix:
+            return text
+        characters = _WHOLE_CHARACTERS.match(text, prefix.end())
+        assert characters is not None
+        rest = text[characters.end() :]
+        rest = rest.rstrip().removesuffix("}")
+        rest = rest.rstrip().removesuffix('"')
+        return self._sent_input + rest
