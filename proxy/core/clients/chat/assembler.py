@@ -8,92 +8,103 @@ from proxy.core.model.limits import Limits
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_list, as_object
 
-_NAMES_NOT_TEXT = frozenset(
-    {"role", "id", "type", "format"}
-)  # a repeat of these replaces; other strings add up
+# A string under one of these keys replaces the one before it. Any other is appended.
+_REPLACED_KEYS = frozenset({"role", "id", "type", "format"})
+# A message with none of these has an empty `content`, in place of null.
+_CONTENT_ALTERNATIVES = ("tool_calls", "refusal", "audio")
 
 
-class _Text(list[str]):
+class _StringPieces(list[str]):
     """The pieces of one string, joined once at the end."""
 
 
 class Assembler:
+    """Takes chunks in their order. Throughout, a null never replaces an earlier value."""
+
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._size = 0
-        self._top: Json = {}
+        self._top_level: Json = {}
         self._choices: dict[int, Json] = {}
-        self._calls: dict[int, dict[str, Json]] = {}
+        self._calls: dict[int, dict[str, Json]] = {}  # by the choice's index, then the call's
 
     def add(self, chunk: Chunk) -> None:
-        self._top |= {
-            key: value
-            for key, value in chunk.body.items()
-            if value is not None or key not in self._top
-        }
+        for key, value in chunk.body.items():
+            if value is not None or key not in self._top_level:
+                self._top_level[key] = value
         if chunk.choice is None:
             return
-        self._size += len(jsonio.write(chunk.delta)) + len(
-            jsonio.write(chunk.choice.get("logprobs"))
-        )
+        self._size += len(jsonio.write(chunk.delta))
+        self._size += len(jsonio.write(chunk.choice.get("logprobs")))
         if self._size > self._limits.max_event_bytes:
             raise over_limit("the whole answer", self._limits, "max_event_bytes")
-        choice = self._choices.setdefault(
-            chunk.index, {"index": chunk.index, "message": {"content": None}}
-        )
+
+        if chunk.index not in self._choices:
+            self._choices[chunk.index] = {"index": chunk.index, "message": {"content": None}}
+        choice = self._choices[chunk.index]
         delta = dict(chunk.delta)
         if as_list(delta.get("tool_calls")):
-            calls = self._calls.setdefault(chunk.index, {})
-            for entry in map(as_object, delta.pop("tool_calls")):
-                call = calls.setdefault(str(entry.get("index", len(calls))), {})
-                _add(call, {key: value for key, value in entry.items() if key != "index"})
-        _add(choice["message"], delta)
-        for key, value in (chunk.choice_extras | {"finish_reason": chunk.finish}).items():
+            self._add_calls(chunk.index, delta.pop("tool_calls"))
+        _merge(choice["message"], delta)
+
+        other_members = chunk.choice_extras | {"finish_reason": chunk.finish}
+        for key, value in other_members.items():
             if key == "logprobs":
-                _add(choice, {key: value})
+                _merge(choice, {key: value})
             elif value is not None or key not in choice:
                 choice[key] = value
 
     def completion(self) -> Json:
-        choices = {index: _joined(choice) for index, choice in sorted(self._choices.items())}
-        for index, calls in self._calls.items():
-            choices[index]["message"]["tool_calls"] = [_joined(call) for call in calls.values()]
-        for choice in choices.values():
-            message = choice["message"]
-            if message["content"] is None and not any(
-                message.get(key) for key in ("tool_calls", "refusal", "audio")
-            ):
-                message["content"] = ""
-        return {**self._top, "object": "chat.completion", "choices": list(choices.values())}
+        choices = [self._whole_choice(index) for index in sorted(self._choices)]
+        return {**self._top_level, "object": "chat.completion", "choices": choices}
+
+    def _add_calls(self, choice_index: int, entries: list[Any]) -> None:
+        calls = self._calls.setdefault(choice_index, {})
+        for entry in entries:
+            members = dict(as_object(entry))
+            call_index = members.pop("index", len(calls))
+            call = calls.setdefault(str(call_index), {})
+            _merge(call, members)
+
+    def _whole_choice(self, index: int) -> Json:
+        choice = _joined(self._choices[index])
+        message = choice["message"]
+        if index in self._calls:
+            message["tool_calls"] = [_joined(call) for call in self._calls[index].values()]
+        has_alternative = any(message.get(key) for key in _CONTENT_ALTERNATIVES)
+        if message["content"] is None and not has_alternative:
+            message["content"] = ""
+        return choice
 
 
-def _add(total: Json, part: Json) -> None:
-    for key, value in part.items():
-        known = total.get(key)
-        if isinstance(value, str) and key not in _NAMES_NOT_TEXT:
-            if not isinstance(known, _Text):
-                known = total[key] = _Text()
-            known.append(value)
+def _merge(total: Json, delta: Json) -> None:
+    """Strings and lists are appended, objects are merged, and other values are replaced."""
+    for key, value in delta.items():
+        so_far = total.get(key)
+        if isinstance(value, str) and key not in _REPLACED_KEYS:
+            if not isinstance(so_far, _StringPieces):
+                total[key] = _StringPieces()
+            total[key].append(value)
         elif isinstance(value, dict):
-            if not isinstance(known, dict):
-                known = total[key] = {}
-            _add(known, value)
+            if not isinstance(so_far, dict):
+                total[key] = {}
+            _merge(total[key], value)
         elif isinstance(value, list):
-            if type(known) is not list:
-                known = total[key] = []
-            known.extend(value)
+            if type(so_far) is not list:  # `isinstance` would take a string's pieces for a list
+                total[key] = []
+            total[key].extend(value)
         elif value is not None or key not in total:
             total[key] = value
 
 
 def _joined(total: Json) -> Json:
-    joined: dict[str, Any] = {}
+    """A copy in which the pieces of each string are joined."""
+    joined: Json = {}
     for key, value in total.items():
-        joined[key] = (
-            "".join(value)
-            if isinstance(value, _Text)
-            else _joined(value)
-            if type(value) is dict
-            else value
-        )
+        if isinstance(value, _StringPieces):
+            joined[key] = "".join(value)
+        elif type(value) is dict:
+            joined[key] = _joined(value)
+        else:
+            joined[key] = value
     return joined
