@@ -1,7 +1,8 @@
 """One HTTP/1.1 connection to an upstream. It carries one exchange at a time.
 
-h11 writes the request, and httptools reads the response. The next exchange may be another client's, so the connection
-is kept only if both messages have ended cleanly, and nothing of the request can be left unread at the server.
+h11 writes the request, and httptools reads the response. The next exchange may be another
+client's, so the connection is kept only if both messages have ended cleanly, and nothing of the
+request can be left unread at the server.
 """
 
 import asyncio
@@ -15,29 +16,30 @@ import h11
 import httptools
 import httpx
 
+from proxy.serving.http.request_writer import RequestWriter
+
 _MAX_HEAD_BYTES = 2**18
 _BUFFER_BYTES = 2**16
 _LINGER_SECONDS = 0.05
-_METHODS_WITH_A_BODY = ("POST", "PUT", "PATCH")
 
 
 class Disconnected(ConnectionError):
-    pass
+    """The server closed the connection without a byte of an answer."""
 
 
 class NotHttp(ConnectionError):
-    pass
+    """What the server sent is not an HTTP response."""
 
 
 class Body(httpx.AsyncByteStream):
-    """A response's body. The bytes that came before a connection's error are given out before that error."""
+    """A response's body. Bytes that came before a connection's error are read before that error."""
 
     def __init__(self, connection: "Connection") -> None:
         self.on_readable: Callable[[], object] = lambda: None
-        self._connection: Connection | None = connection  # until the body's end has come
-        self._parts: list[bytes] = []
         self.size = 0  # of what waits to be read
         self.has_ended = False
+        self._connection: Connection | None = connection  # until the body's end has come
+        self._parts: list[bytes] = []
         self._is_broken = False
 
     def read_nowait(self) -> bytes | None:
@@ -46,21 +48,27 @@ class Body(httpx.AsyncByteStream):
             data = b"".join(self._parts)
             if self.size > _BUFFER_BYTES and self._connection:
                 self._connection.transport.resume_reading()
-            self._parts, self.size = [], 0
+            self._parts = []
+            self.size = 0
             return data
         if self._is_broken:
             raise httpx.ReadError("the connection broke")
-        return None if self._connection else b""
+        if self._connection:
+            return None
+        return b""
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         readable = asyncio.Event()
         self.on_readable = readable.set
-        while (data := self.read_nowait()) != b"":
-            if data:
-                yield data
-            else:
+        while True:
+            data = self.read_nowait()
+            if data is None:
                 readable.clear()
                 await readable.wait()
+            elif data:
+                yield data
+            else:
+                return
 
     async def wait_until_full(self) -> None:
         readable = asyncio.Event()
@@ -73,7 +81,10 @@ class Body(httpx.AsyncByteStream):
         return b"".join(self._parts)
 
     def linger(self) -> None:
-        """The body's end often trails its last event by a moment. Waiting for it keeps the connection for reuse."""
+        """Waits a moment for the body's end, which often trails its last event.
+
+        If it comes, the connection can be reused.
+        """
         if self._connection:
             self._connection.close_after(_LINGER_SECONDS)
             self._connection = None
@@ -92,77 +103,58 @@ class Body(httpx.AsyncByteStream):
                 self._connection.transport.pause_reading()
 
     def end(self, is_broken: bool) -> None:
-        self._connection, self.has_ended, self._is_broken = None, True, is_broken
+        self._connection = None
+        self.has_ended = True
+        self._is_broken = is_broken
         self.on_readable()
-
-
-class RequestWriter:
-    """One request as bytes. Each method raises `h11.LocalProtocolError` rather than break the request's framing."""
-
-    def __init__(self, method: str) -> None:
-        self.method = method
-        self._h11 = h11.Connection(h11.CLIENT)
-        self._has_body = False
-
-    def head(self, target: bytes, headers: list[tuple[bytes, bytes]]) -> list[bytes]:
-        return self._write(h11.Request(method=self.method, target=target, headers=headers))
-
-    def body(self, data: bytes) -> list[bytes]:
-        self._has_body = self._has_body or bool(data)
-        return self._write(h11.Data(data))
-
-    def end(self) -> list[bytes]:
-        return self._write(h11.EndOfMessage())
-
-    def was_read_whole(self, status: int) -> bool:
-        """Whether a server that answers with this status has surely read all of the request.
-
-        One that refuses a request, or expects no body with its method, may take that body for the next request.
-        """
-        if self._h11.our_state is not h11.DONE:
-            return False
-        if not self._has_body:
-            return True
-        return self.method in _METHODS_WITH_A_BODY and status < 300
-
-    def _write(self, event: h11.Event) -> list[bytes]:
-        return self._h11.send_with_data_passthrough(event) or []
 
 
 class ConnectionState(enum.Enum):
     IDLE = enum.auto()
-    HEAD = enum.auto()
-    BODY = enum.auto()
+    HEAD = enum.auto()  # waits for the response's head
+    BODY = enum.auto()  # reads the response's body
     CLOSED = enum.auto()
 
 
+# What waiting for a response's head gives: the response, or the error to raise.
+_HeadResult = httpx.Response | type[ConnectionError]
+
+
 class Connection(asyncio.Protocol):
+    """It tells its pool when it can take another request, and when it has closed."""
+
+    transport: asyncio.Transport
+    _writer: RequestWriter  # of the latest request
+
     def __init__(
         self, on_idle: Callable[["Connection"], None], on_closed: Callable[["Connection"], None]
     ) -> None:
         self.state = ConnectionState.IDLE
         self.round_trip = 0.0
-        self._since_progress = (
-            0  # bytes that have brought neither the head's end nor any of the body
-        )
-        self._parser = httptools.HttpResponseParser(self)
-        self._parser.set_dangerous_leniencies(  # as browsers and curl are
-            lenient_headers=True,
-            lenient_optional_cr_before_lf=True,
-            lenient_spaces_after_chunk_size=True,
-        )
-        self._on_idle, self._on_closed = on_idle, on_closed
+        self._on_idle = on_idle
+        self._on_closed = on_closed
         self._loop = asyncio.get_running_loop()
-        self._timer: asyncio.TimerHandle | None = None
-        self._head: asyncio.Future[httpx.Response | type[ConnectionError]] | None = None
-        self._body: Body | None = None
+        self._close_timer: asyncio.TimerHandle | None = None
         self._upload: asyncio.Task[None] | None = None
         self._writable = asyncio.Event()
         self._writable.set()
 
+        self._parser = httptools.HttpResponseParser(self)
+        # Browsers and curl are as lenient.
+        self._parser.set_dangerous_leniencies(
+            lenient_headers=True,
+            lenient_optional_cr_before_lf=True,
+            lenient_spaces_after_chunk_size=True,
+        )
+        self._head: asyncio.Future[_HeadResult] | None = None
+        self._headers: list[tuple[bytes, bytes]] = []
+        self._body: Body | None = None
+        self._body_is_framed = False  # by a length or by chunks, and not by the connection's close
+        self._bytes_without_progress = 0  # they brought neither the head's end nor any of the body
+
     async def exchange(self, request: httpx.Request) -> httpx.Response:
         """Send the request, and return when the response's head has come."""
-        self.close_after(None)
+        self._cancel_close_timer()
         self._writer = RequestWriter(request.method)
         try:
             self._start_sending(request)
@@ -170,29 +162,37 @@ class Connection(asyncio.Protocol):
             self.transport.abort()
             raise httpx.LocalProtocolError("the request is not valid HTTP") from None
         self.state = ConnectionState.HEAD
-        head = self._head = self._loop.create_future()
-        self._headers: list[tuple[bytes, bytes]] = []
-        self._since_progress = 0
+        self._headers = []
+        self._bytes_without_progress = 0
+        head: asyncio.Future[_HeadResult] = self._loop.create_future()
+        self._head = head
         try:
-            response = (
-                await head
-            )  # by then the response may be whole, and the connection another request's
+            result = await head
         except asyncio.CancelledError:
-            if self._head is head:
-                self.transport.abort()
-            elif not head.cancelled() and isinstance(response := head.result(), httpx.Response):
-                await response.aclose()
+            await self._abandon(head)
             raise
-        if not isinstance(response, httpx.Response):
-            raise response
-        return response
+        if not isinstance(result, httpx.Response):
+            raise result
+        return result
 
-    def close_after(self, seconds: float | None) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._timer = (
-            None if seconds is None else self._loop.call_later(seconds, self.transport.abort)
-        )
+    def close_after(self, seconds: float) -> None:
+        self._cancel_close_timer()
+        self._close_timer = self._loop.call_later(seconds, self.transport.abort)
+
+    def _cancel_close_timer(self) -> None:
+        if self._close_timer:
+            self._close_timer.cancel()
+            self._close_timer = None
+
+    async def _abandon(self, head: asyncio.Future[_HeadResult]) -> None:
+        """Stops a cancelled exchange."""
+        if self._head is head:
+            self.transport.abort()
+        elif not head.cancelled():
+            # The response may be whole by now, and the connection may be another request's.
+            result = head.result()
+            if isinstance(result, httpx.Response):
+                await result.aclose()
 
     def _start_sending(self, request: httpx.Request) -> None:
         head = self._writer.head(request.url.raw_path, request.headers.raw)
@@ -202,11 +202,10 @@ class Connection(asyncio.Protocol):
             return
         # The server may answer before it has taken all of an upload.
         self.transport.writelines(head)
-        self._upload = self._loop.create_task(
-            self._send(cast(AsyncIterable[bytes], request.stream))
-        )
+        parts = cast(AsyncIterable[bytes], request.stream)
+        self._upload = self._loop.create_task(self._send_upload(parts))
 
-    async def _send(self, parts: AsyncIterable[bytes]) -> None:
+    async def _send_upload(self, parts: AsyncIterable[bytes]) -> None:
         try:
             async for part in parts:
                 self.transport.writelines(self._writer.body(part))
@@ -218,63 +217,64 @@ class Connection(asyncio.Protocol):
     def _can_be_reused(self) -> bool:
         if self.transport.is_closing() or self.transport.get_write_buffer_size():
             return False
-        return self._parser.should_keep_alive() and self._writer.was_read_whole(
-            self._parser.get_status_code()
-        )
+        if not self._parser.should_keep_alive():
+            return False
+        return self._writer.was_read_whole(self._parser.get_status_code())
 
     def _read_rest(self) -> None:
-        """A server that refuses an upload and closes makes a write fail, while its answer is still in the socket."""
-        with contextlib.suppress(OSError):
-            self.data_received(
-                os.read(self.transport.get_extra_info("socket").fileno(), _BUFFER_BYTES)
-            )
+        """Reads what is still in the socket after an error.
 
-    def _answer(self, result: httpx.Response | type[ConnectionError]) -> None:
+        A server that refuses an upload and closes makes a write fail before its answer is read.
+        """
+        with contextlib.suppress(OSError):
+            descriptor = self.transport.get_extra_info("socket").fileno()
+            self.data_received(os.read(descriptor, _BUFFER_BYTES))
+
+    def _resolve_head(self, result: _HeadResult) -> None:
         if self._head and not self._head.cancelled():
             self._head.set_result(result)
             self._head = None
 
-    def _end(self, is_broken: bool) -> None:
-        state, self.state = self.state, ConnectionState.CLOSED
-        if state is ConnectionState.HEAD:
-            self._answer(NotHttp if self._since_progress else Disconnected)
+    def _end_response(self, is_broken: bool) -> None:
+        awaited_head = self.state is ConnectionState.HEAD
+        self.state = ConnectionState.CLOSED
+        if awaited_head:
+            self._resolve_head(NotHttp if self._bytes_without_progress else Disconnected)
         elif self._body:
-            body, self._body = self._body, None
+            body = self._body
+            self._body = None
             body.end(is_broken)
 
     # asyncio's callbacks
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        # TLS drops what it has not yet decrypted when the peer closes abruptly. So it must not read ahead of a pause.
-        if limit_read_ahead := getattr(transport, "set_read_buffer_limits", None):
-            limit_read_ahead(1, 0)
+        # TLS drops what it has not yet decrypted when the peer closes abruptly. So it must not
+        # read ahead while reading is paused.
+        if hasattr(transport, "set_read_buffer_limits"):
+            transport.set_read_buffer_limits(1, 0)
 
     def data_received(self, data: bytes) -> None:
-        self._since_progress += len(data)
+        self._bytes_without_progress += len(data)
         try:
             self._parser.feed_data(data)
-            if self._since_progress > _MAX_HEAD_BYTES:
+            if self._bytes_without_progress > _MAX_HEAD_BYTES:
                 raise NotHttp
         except (httptools.HttpParserError, httptools.HttpParserUpgrade, NotHttp):
-            self._end(is_broken=True)
+            self._end_response(is_broken=True)
             self.transport.abort()
-        if self._body:  # once for all that this read has brought
-            self._body.on_readable()
+        if self._body:
+            self._body.on_readable()  # once for all the parts that this read has brought
 
     def connection_lost(self, exc: Exception | None) -> None:
-        if (
-            exc
-            and self.state in (ConnectionState.HEAD, ConnectionState.BODY)
-            and not self.transport.get_extra_info("sslcontext")
-        ):
+        is_in_exchange = self.state in (ConnectionState.HEAD, ConnectionState.BODY)
+        if exc and is_in_exchange and not self.transport.get_extra_info("sslcontext"):
             self._read_rest()
-        self._end(
-            is_broken=exc is not None or self.state is not ConnectionState.BODY or self._has_length
-        )
-        self.close_after(None)
+        close_ends_body = self.state is ConnectionState.BODY and not self._body_is_framed
+        self._end_response(is_broken=exc is not None or not close_ends_body)
+        self._cancel_close_timer()
         self._on_closed(self)
-        del self._parser  # it refers back to this
+        del self._parser  # it refers back to this connection, which makes a cycle
         if self._upload:
             self._upload.cancel()
 
@@ -295,33 +295,35 @@ class Connection(asyncio.Protocol):
             self._headers.append((name, value))
 
     def on_headers_complete(self) -> None:
-        headers, self._headers, status = self._headers, [], self._parser.get_status_code()
+        headers = self._headers
+        self._headers = []
+        status = self._parser.get_status_code()
         if status < 200:
-            return
+            return  # an interim response, which the real one follows
         if self._head and self._head.cancelled():
             raise NotHttp  # nobody is waiting, so the connection is dropped
-        self.state, self._since_progress, self._body = ConnectionState.BODY, 0, Body(self)
-        response = httpx.Response(
-            status, headers=headers, stream=self._body, extensions={"body": self._body}
-        )
+        self.state = ConnectionState.BODY
+        self._bytes_without_progress = 0
+        body = Body(self)
+        self._body = body
+        response = httpx.Response(status, headers=headers, stream=body, extensions={"body": body})
         coding = response.headers.get("transfer-encoding", "").lower()
-        self._has_length = "content-length" in response.headers or "chunked" in coding
-        self._answer(response)
-        if (
-            self._writer.method == "HEAD"
-        ):  # the parser would wait for the body that its length promises
-            self._end(is_broken=False)
+        self._body_is_framed = "content-length" in response.headers or "chunked" in coding
+        self._resolve_head(response)
+        if self._writer.method == "HEAD":
+            # The parser would wait for the body that the length promises.
+            self._end_response(is_broken=False)
             self.transport.abort()
 
     def on_body(self, data: bytes) -> None:
-        self._since_progress = 0
+        self._bytes_without_progress = 0
         if self._body:
             self._body.add(data)
 
     def on_message_complete(self) -> None:
         if self.state is not ConnectionState.BODY:
             return
-        self._end(is_broken=False)
+        self._end_response(is_broken=False)
         if self._can_be_reused():
             self.state = ConnectionState.IDLE
             self.transport.resume_reading()
