@@ -1,7 +1,8 @@
 """Keeps Python's cycle collector from holding the streams up.
 
-A full collection goes over every list and object, and stops all threads meanwhile. Python starts one when many have
-just been made, which is when large requests are open and it takes longest. So it is put off until they have gone.
+A full collection goes over every list and object, and stops all threads meanwhile. Python starts
+one when many have just been made, which is when large requests are open and it takes longest. So
+it is put off until they have gone.
 """
 
 import asyncio
@@ -12,9 +13,7 @@ import time
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000  # a request makes about 700, and frees them itself
 _COLLECTIONS_BETWEEN_GENERATIONS = 10  # as is Python's default
 _NEVER = 2**30
-_QUICK_BLOCKS = (
-    2_000_000  # with no more memory blocks than this, a full collection takes about 0.1 s
-)
+_SMALL_HEAP_BLOCKS = 2_000_000  # a full collection of this many memory blocks takes about 0.1 s
 _CHECK_SECONDS = 5
 _LONGEST_DELAY_SECONDS = 60
 
@@ -34,6 +33,6 @@ async def collect_garbage() -> None:
 async def _wait_for_a_small_heap() -> None:
     deadline = time.monotonic() + _LONGEST_DELAY_SECONDS
     while time.monotonic() < deadline:
-        if sys.getallocatedblocks() <= _QUICK_BLOCKS:
+        if sys.getallocatedblocks() <= _SMALL_HEAP_BLOCKS:
             return
         await asyncio.sleep(_CHECK_SECONDS)

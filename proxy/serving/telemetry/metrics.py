@@ -1,4 +1,4 @@
-"""Prometheus metrics. Every label's values come from the config or the code, never from a client."""
+"""Prometheus metrics. Label values come from the config or the code, never from a client."""
 
 import prometheus_client as prometheus
 
@@ -7,64 +7,39 @@ from proxy.core.servers.target import Target
 from proxy.core.session.observe import Observer, Report
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-_FIRST_TOKEN_BUCKETS = (
-    0.05,
-    0.1,
-    0.25,
-    0.5,
-    1,
-    2.5,
-    5,
-    10,
-    30,
-    60,
-    120,
-    300,
-    600,
-)  # a local prefill takes minutes
+# They reach far, since a local prefill can take minutes.
+_FIRST_TOKEN_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
 
 
 class Metrics(Observer):
     def __init__(self) -> None:
         prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
-        registry = self._registry = prometheus.CollectorRegistry()
-        prometheus.ProcessCollector(registry=registry)
+        self._registry = prometheus.CollectorRegistry()
+        prometheus.ProcessCollector(registry=self._registry)
         self.open_streams = prometheus.Gauge(
-            "ssefix_open_streams", "Streamed chat requests in progress.", registry=registry
+            "ssefix_open_streams", "Streamed chat requests in progress.", registry=self._registry
         )
-        self._fallbacks = prometheus.Counter(
-            "ssefix_fallbacks",
-            "Requests that an upstream handed to its fallback.",
-            ["upstream"],
-            registry=registry,
+        self._fallbacks = self._counter(
+            "ssefix_fallbacks", "Requests that an upstream handed to its fallback.", ["upstream"]
         )
-        self._requests = prometheus.Counter(
-            "ssefix_requests",
-            "Requests, by how they ended.",
-            ["upstream", "outcome"],
-            registry=registry,
+        self._requests = self._counter(
+            "ssefix_requests", "Requests, by how they ended.", ["upstream", "outcome"]
         )
-        self._repairs = prometheus.Counter(
-            "ssefix_repairs",
-            "Chunks that a rule changed, made or dropped.",
-            ["upstream", "rule"],
-            registry=registry,
+        self._repairs = self._counter(
+            "ssefix_repairs", "Chunks that a rule changed, made or dropped.", ["upstream", "rule"]
         )
-        self._mends = prometheus.Counter(
-            "ssefix_mends", "Requests that a mend changed.", ["upstream", "mend"], registry=registry
+        self._mends = self._counter(
+            "ssefix_mends", "Requests that a mend changed.", ["upstream", "mend"]
         )
-        self._hints = prometheus.Counter(
-            "ssefix_hints",
-            "Answers that a setting would have helped.",
-            ["upstream", "hint"],
-            registry=registry,
+        self._hints = self._counter(
+            "ssefix_hints", "Answers that a setting would have helped.", ["upstream", "hint"]
         )
         self._first_token = prometheus.Histogram(
             "ssefix_time_to_first_token_seconds",
             "From a chat request to the first payload of its answer.",
             ["upstream"],
             buckets=_FIRST_TOKEN_BUCKETS,
-            registry=registry,
+            registry=self._registry,
         )
 
     def fell_back(self, failed: Target, fallback: Target, failure: Failure) -> None:
@@ -83,3 +58,6 @@ class Metrics(Observer):
 
     def render(self) -> bytes:
         return prometheus.generate_latest(self._registry)
+
+    def _counter(self, name: str, description: str, labels: list[str]) -> prometheus.Counter:
+        return prometheus.Counter(name, description, labels, registry=self._registry)
