@@ -1,1 +1,4 @@
-"""`make bench`. docs/performance.md has the method and the current results. It needs Linux, for /proc."""
+"""`make bench`. It needs Linux, for /proc.
+
+docs/performance.md has the method and the current results.
+"""

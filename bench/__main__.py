@@ -41,7 +41,7 @@ Field = dict[str, Contender | None]
 async def in_turns(
     field: Field, trials: dict[str, Callable[[Rig], Awaitable[load.Load]]]
 ) -> dict[tuple[str, str], load.Load]:
-    """The medians for each contender and trial. They take turns, so that a noisy minute hits all alike."""
+    """Medians by contender and trial. They take turns, so that a noisy minute hits all alike."""
     loads = defaultdict(list)
     async with contextlib.AsyncExitStack() as stack:
         rigs = {
@@ -100,15 +100,15 @@ async def compare(field: Field) -> None:
     table("Proxy", "CPU per chunk", "CPU for a request of one token", "Added to a lone stream")
     for name in field:
         added = loads[name, "lone"].median_delay_ms - loads["No proxy", "lone"].median_delay_ms
-        busy, short = (loads[name, trial].cpu_us_per_chunk for trial in ("busy", "short"))
+        busy = loads[name, "busy"].cpu_us_per_chunk
+        short = loads[name, "short"].cpu_us_per_chunk
         row(name, f"{busy:.0f} µs", f"{short / 1000:.2f} ms", f"{added:.2f} ms")
 
 
 async def crowd() -> None:
     table("Streams at once", "Whole", "Idle memory", "Peak memory")
-    most = (
-        resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_FILES
-    ) // 2  # a stream takes two descriptors
+    max_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = (max_files - _SPARE_FILES) // 2  # a stream takes two descriptors
     for wanted, (count, rate) in _CROWDS.items():
         streams = min(wanted, most)
         async with warmed_up(contenders.ssefix()) as rig:
@@ -136,8 +136,9 @@ async def leaving() -> None:
     table("The client leaves", "Upstream closed after, median", "At worst")
     for moment, values in delays.items():
         row(moment, f"{statistics.median(values):.1f} ms", f"{max(values):.1f} ms")
+    print()
     print(
-        f"\nThe proxy had {before} before these {_DISCONNECTS:,} disconnects, and {after} after them."
+        f"The proxy had {before} before these {_DISCONNECTS:,} disconnects, and {after} after them."
     )
 
 
@@ -151,13 +152,10 @@ async def stalling() -> None:
 def scaling() -> None:
     table("Input", "Size", "Time", "Ten times the size takes")
     for name, (make, size, policy) in growth.CASES.items():
-        small, large = (growth.seconds(make(each), policy) for each in (size, 10 * size))
-        row(
-            name,
-            f"{size / 10**6:g} MB",
-            f"{small * 1000:.0f} ms",
-            f"{large / small:.1f} times as long",
-        )
+        small = growth.seconds(make(size), policy)
+        large = growth.seconds(make(10 * size), policy)
+        ratio = f"{large / small:.1f} times as long"
+        row(name, f"{size / 10**6:g} MB", f"{small * 1000:.0f} ms", ratio)
 
 
 @click.command()
@@ -172,12 +170,15 @@ def main(parts: tuple[str, ...], litellm: str | None, against: str | None) -> No
     """Run the named parts, or all. Traffic stays on loopback, and each part ends by itself."""
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 4 * max(_CROWDS)), hard))
-    if not (nginx := shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin")):
+    nginx = shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin")
+    if not nginx:
         raise click.ClickException("nginx is the yardstick, so it must be installed")
     field: Field = {"nginx": contenders.nginx(nginx), "ssefix": contenders.ssefix()}
-    field |= {"The other build": contenders.program(against)} if against else {}
+    if against:
+        field["The other build"] = contenders.program(against)
     others: Field = {"ssefix, profile off": contenders.ssefix("--profile", "off")}
-    others |= {"LiteLLM": contenders.litellm(litellm)} if litellm else {}
+    if litellm:
+        others["LiteLLM"] = contenders.litellm(litellm)
     runs = {
         "shapes": lambda: asyncio.run(shapes(field)),
         "responses": lambda: asyncio.run(responses()),

@@ -13,17 +13,32 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-Contender = Callable[
-    [str, int, Path], list[str]
-]  # from the upstream's URL, a port and a folder to a command
+# Makes a proxy's command line from the upstream's URL, a port and a folder.
+Contender = Callable[[str, int, Path], list[str]]
 
 KEY = f"sk-{secrets.token_hex(32)}"  # LiteLLM does not start without one
 
 _USUAL_OPEN_FILES = 1024
-_NGINX = """daemon off; worker_processes 1; pid pid; worker_rlimit_nofile 8192; events { worker_connections 4096; }
-http { access_log off; client_body_buffer_size 1m;
-  client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
-  server { listen 127.0.0.1:%d; location / { proxy_pass %s; proxy_http_version 1.1; proxy_buffering off; } } }"""
+_NGINX = """
+daemon off;
+worker_processes 1;
+pid pid;
+worker_rlimit_nofile 8192;
+events { worker_connections 4096; }
+http {
+  access_log off;
+  client_body_buffer_size 1m;
+  client_body_temp_path .;
+  proxy_temp_path .;
+  fastcgi_temp_path .;
+  uwsgi_temp_path .;
+  scgi_temp_path .;
+  server {
+    listen 127.0.0.1:%d;
+    location / { proxy_pass %s; proxy_http_version 1.1; proxy_buffering off; }
+  }
+}
+"""
 
 
 def ssefix(*flags: str) -> Contender:
@@ -39,7 +54,8 @@ def program(path: str) -> Contender:
 
 def nginx(program: str) -> Contender:
     def command(upstream: str, port: int, folder: Path) -> list[str]:
-        (file := folder / "nginx.conf").write_text(_NGINX % (port, upstream))
+        file = folder / "nginx.conf"
+        file.write_text(_NGINX % (port, upstream))
         return [program, "-p", str(folder), "-e", "stderr", "-c", str(file)]
 
     return command
@@ -52,18 +68,11 @@ def litellm(program: str) -> Contender:
             "model_list": [{"model_name": "m", "litellm_params": model}],
             "general_settings": {"master_key": KEY},
         }
-        (file := folder / "litellm.yaml").write_text(json.dumps(config))
+        file = folder / "litellm.yaml"
+        file.write_text(json.dumps(config))
         offline = ["env", "LITELLM_LOCAL_MODEL_COST_MAP=True"]
-        return [
-            *offline,
-            program,
-            "--config",
-            str(file),
-            "--host",
-            "127.0.0.1",
-            "--port",
-            str(port),
-        ]
+        address = ["--host", "127.0.0.1", "--port", str(port)]
+        return [*offline, program, "--config", str(file), *address]
 
     return command
 
@@ -91,13 +100,11 @@ class Running:
         return sum(len(os.listdir(folder / "fd")) for folder in self._folders())
 
     def _memory(self, key: str) -> float:
-        return (
-            sum(
-                int((each / "status").read_text().partition(key)[2].split()[0])
-                for each in self._folders()
-            )
-            / 1024
-        )
+        kib = 0
+        for folder in self._folders():
+            _, _, after_key = (folder / "status").read_text().partition(key)
+            kib += int(after_key.split()[0])
+        return kib / 1024
 
     def _folders(self) -> Iterator[Path]:
         for folder in Path("/proc").glob("[0-9]*"):

@@ -6,7 +6,7 @@ import time
 from bench.shapes import PLAIN, UNSTREAMED
 from bench.wire import HEAD, ROLE, Rig, event, framed
 
-# What the upstream has said when the client leaves, and whether the request is streamed.
+# What the upstream has sent when the client leaves, and whether the request is streamed.
 MOMENTS = {
     "before headers": (b"", True),
     "mid-stream": (HEAD + framed(ROLE + event(b'{"content":"No"}')), True),
@@ -18,11 +18,12 @@ _LIMIT_SECONDS = 5
 
 async def leave(rig: Rig, moment: str) -> float:
     """Milliseconds from the client's close to the upstream's."""
-    said, stream = MOMENTS[moment]
-    asked, closed = asyncio.Event(), asyncio.Event()
+    sent, stream = MOMENTS[moment]
+    asked = asyncio.Event()
+    closed = asyncio.Event()
 
     async def script(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        writer.write(said)
+        writer.write(sent)
         asked.set()
         try:
             await reader.read()
@@ -32,7 +33,10 @@ async def leave(rig: Rig, moment: str) -> float:
     rig.script = script
     async with asyncio.timeout(_LIMIT_SECONDS):
         reader, writer = await rig.open(PLAIN if stream else UNSTREAMED)
-        await (reader.readuntil(b"No") if said else asked.wait())
+        if sent:
+            await reader.readuntil(b"No")
+        else:
+            await asked.wait()
         writer.close()
         left = time.monotonic()
         await closed.wait()

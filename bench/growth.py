@@ -33,7 +33,10 @@ def _one_event(size: int) -> list[bytes]:
 
 
 def _arguments(size: int) -> list[bytes]:
-    opener = rb'{"tool_calls":[{"index":0,"id":"c","type":"function","function":{"name":"write","arguments":"{\"a\":\""}}]}'
+    opener = (
+        rb'{"tool_calls":[{"index":0,"id":"c","type":"function",'
+        rb'"function":{"name":"write","arguments":"{\"a\":\""}}]}'
+    )
     piece = b'{"tool_calls":[{"index":0,"function":{"arguments":"%b"}}]}'
     return [event(opener), *[event(piece % (b"x" * 16))] * (size // 16), event(piece % rb"\"}")]
 
@@ -62,12 +65,10 @@ def seconds(reads: list[bytes], policy: Policy) -> float:
 
 def _once(reads: list[bytes], policy: Policy) -> float:
     started = time.process_time()
-    request, report = ChatRequest({"stream": True, "tools": _TOOLS}), Report()
-    session = Session(
-        Retry(request, [Target("bench", "", policy)], Memory(), Limits(), "", 0),
-        ChatStream(),
-        report,
-    )
+    request = ChatRequest({"stream": True, "tools": _TOOLS})
+    report = Report()
+    retry = Retry(request, [Target("bench", "", policy)], Memory(), Limits(), "", 0)
+    session = Session(retry, ChatStream(), report)
     session.start(0)
     session.receive_head(200, {}, 0)
     for data in (ROLE, *reads, END):

@@ -17,7 +17,10 @@ _HISTORY = [
 _CHAT = {"model": "m", "stream": True, "messages": [{"role": "user", "content": "Go"}]}
 _AGENT = _CHAT | {"tools": _TOOLS, "messages": _HISTORY}
 _ARGUMENTS = b'{"tool_calls":[{"index":0,"function":{"arguments":"%b"}}]}'
-_CALL = rb'{"tool_calls":[{"index":0,"id":"c1","type":"function","function":{"name":"tool0","arguments":"{\"text\":\""}}]}'
+_CALL = (
+    rb'{"tool_calls":[{"index":0,"id":"c1","type":"function",'
+    rb'"function":{"name":"tool0","arguments":"{\"text\":\""}}]}'
+)
 
 
 class Shape(NamedTuple):

@@ -78,14 +78,15 @@ async def _ask(rig: Rig, case: Case, was_sent: asyncio.Event) -> str:
     if b"transfer-encoding" not in headers:
         headers += b"content-length: %d\r\n" % len(case.body)
     with contextlib.closing(writer):
-        writer.write(
-            b"POST %b HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n%b\r\n"
-            % (case.path, headers)
-        )
+        head = b"POST %b HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n%b\r\n"
+        writer.write(head % (case.path, headers))
         await _write(writer, case.body)
         status = (await reader.readline()).split()[1].decode()
         reading = asyncio.create_task(_read_all(reader))
-        await (was_sent.wait() if case.leaves else reading)
+        if case.leaves:
+            await was_sent.wait()
+        else:
+            await reading
         reading.cancel()
     return status
 
@@ -102,7 +103,7 @@ async def _write(writer: asyncio.StreamWriter, data: bytes) -> None:
 
 
 async def _longest_stall(rig: Rig, is_over: asyncio.Event) -> float:
-    """A wait counts only as far as the proxy was at work, since this process may be the slow one."""
+    """A wait counts only while the proxy was at work, since this process may be the slow one."""
     reader, writer = await asyncio.open_connection("127.0.0.1", rig.proxy.port)
     stalls = []
     with contextlib.closing(writer):

@@ -1,4 +1,7 @@
-"""The upstream and the clients of a benchmark. One process plays both on loopback, so they share a clock."""
+"""The upstream and the clients of a benchmark.
+
+One process plays both on loopback, so they share a clock.
+"""
 
 import asyncio
 import contextlib
@@ -14,7 +17,8 @@ Script = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 _EVENT = (
     b'data: {"choices":[{"finish_reason":%s,"index":0,"delta":%s}],"created":1756538758,'
-    b'"id":"chatcmpl-load","model":"m","system_fingerprint":"load","object":"chat.completion.chunk"}\n\n'
+    b'"id":"chatcmpl-load","model":"m","system_fingerprint":"load",'
+    b'"object":"chat.completion.chunk"}\n\n'
 )
 _STAMP = re.compile(rb"@(\d+);")
 _DONE_EVENT = re.compile(rb'data: \{"type":"[\w.]+\.(done|completed)".*')  # it repeats the text
@@ -35,20 +39,27 @@ END = event(b"{}", b'"stop"') + b"data: [DONE]\n\n"
 
 
 def tokens(count: int, rate: float, shape: Shape = PLAIN, together: int = 1) -> Script:
-    """Each token is the time at which it was sent. The first waits until `together` streams are open."""
+    """Each token is the time at which it was sent.
+
+    The first waits until `together` streams are open.
+    """
     barrier = asyncio.Barrier(together)
 
     async def script(_: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        writer.write(HEAD + framed(ROLE + (shape.opening and event(shape.opening))))
+        start = ROLE
+        if shape.opening:
+            start += event(shape.opening)
+        writer.write(HEAD + framed(start))
         await barrier.wait()
         for _number in range(count):
-            token = event(shape.delta % (b"@%d;" % (now := _stamp())))
+            now = _stamp()
+            token = event(shape.delta % (b"@%d;" % now))
             padding = b',"obfuscation":"%x"}\n\n' % (now * 7919 >> now % 24)
             writer.write(framed(token[:-3] + padding if shape.is_padded else token))
             await asyncio.sleep(1 / rate)
-        ending = (
-            event(shape.closing) + END.replace(b"stop", b"tool_calls") if shape.closing else END
-        )
+        ending = END
+        if shape.closing:
+            ending = event(shape.closing) + END.replace(b"stop", b"tool_calls")
         writer.write(framed(ending) + framed(b""))
 
     return script
@@ -64,9 +75,8 @@ class Rig:
         body = shape.request
         reader, writer = await asyncio.open_connection("127.0.0.1", self.proxy.port)
         head = f"POST {shape.path} HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-length: {len(body)}\r\n"
-        writer.write(
-            f"{head}authorization: Bearer {KEY}\r\ncontent-type: application/json\r\n\r\n{body}".encode()
-        )
+        head += f"authorization: Bearer {KEY}\r\ncontent-type: application/json\r\n"
+        writer.write(f"{head}\r\n{body}".encode())
         return reader, writer
 
     async def listen(self, shape: Shape = PLAIN) -> list[int]:
@@ -75,20 +85,24 @@ class Rig:
         delays: list[int] = []
         rest = b""
         with contextlib.closing(writer):
-            while data := await reader.read(2**16):
+            while True:
+                data = await reader.read(2**16)
+                if not data:
+                    return []
                 now = _stamp()
                 lines, _, rest = (rest + data).rpartition(b"\n")
                 tokens = _DONE_EVENT.sub(b"", lines) if shape is RESPONSES else lines
                 delays += [(now - int(sent)) % _STAMP_RANGE for sent in _STAMP.findall(tokens)]
                 if b"[DONE]" in lines:
                     return delays
-        return []
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         gone = (asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError)
         with contextlib.closing(writer), contextlib.suppress(*gone):
-            while head := await reader.readuntil(b"\r\n\r\n"):
-                if length := re.search(rb"(?i)content-length: *(\d+)", head):
+            while True:
+                head = await reader.readuntil(b"\r\n\r\n")
+                length = re.search(rb"(?i)content-length: *(\d+)", head)
+                if length:
                     await reader.readexactly(int(length[1]))
                 if b"/chat/completions " in head:
                     await self.script(reader, writer)
@@ -111,7 +125,8 @@ async def warmed_up(contender: Contender | None) -> AsyncIterator[Rig]:
                 if rig.proxy.process and rig.proxy.process.poll() is not None:
                     raise SystemExit(f"this did not start: {rig.proxy.process.args!r}")
                 with contextlib.suppress(OSError):
-                    served += bool(await rig.listen())
+                    if await rig.listen():
+                        served += 1
                 await asyncio.sleep(0.05)
         yield rig
 
