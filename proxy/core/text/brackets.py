@@ -1,38 +1,37 @@
-"""Finds where a JSON object, array or string ends, in text that arrives in pieces. No character is read twice."""
+"""Finds where a JSON object, array or string ends, in text that arrives in pieces.
+
+No character is read twice.
+"""
 
 import re
 
-_STRUCTURE = re.compile(r'["{}\[\]]')
-_STRING_BODY = re.compile(
-    r'(?:[^"\\]{1,256}+|\\.){0,4096}+', re.DOTALL
-)  # in strides, so that other threads run
+_QUOTE_OR_BRACKET = re.compile(r'["{}\[\]]')
+# Plain characters and whole escapes. Each match is bounded, so that other threads run.
+_STRING_BODY = re.compile(r'(?:[^"\\]{1,256}+|\\.){0,4096}+', re.DOTALL)
 
 
 class Brackets:
+    """Follows the nesting of one value. It does not check that the value is valid JSON."""
+
     def __init__(self) -> None:
         self._depth = 0
         self._in_string = False
-        self._escaped = False
+        self._after_backslash = False
 
     @property
     def is_in_string(self) -> bool:
-        return self._in_string and not self._escaped
+        return self._in_string and not self._after_backslash
 
     def feed(self, text: str, at: int = 0) -> int | None:
         """Return the position just after the value's end, or None if it does not end in `text`."""
         while at < len(text):
-            if self._escaped:
-                self._escaped, at = False, at + 1
-            elif self._in_string:
-                body = _STRING_BODY.match(text, at)
-                at = body.end() if body else at
-                if at == len(text) or text[at] not in '"\\':
-                    continue
-                self._escaped = self._in_string = text[at] == "\\"
+            if self._after_backslash:
+                self._after_backslash = False
                 at += 1
-                if not self._in_string and self._depth == 0:
-                    return at
-            elif found := _STRUCTURE.search(text, at):
+            elif not self._in_string:
+                found = _QUOTE_OR_BRACKET.search(text, at)
+                if not found:
+                    return None
                 at = found.end()
                 if found[0] == '"':
                     self._in_string = True
@@ -41,5 +40,17 @@ class Brackets:
                 if self._depth <= 0:
                     return at
             else:
-                break
+                body = _STRING_BODY.match(text, at)
+                if body:
+                    at = body.end()
+                if at == len(text):
+                    return None
+                if text[at] == "\\":
+                    self._after_backslash = True
+                    at += 1
+                elif text[at] == '"':
+                    self._in_string = False
+                    at += 1
+                    if self._depth == 0:
+                        return at
         return None

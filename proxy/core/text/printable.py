@@ -2,12 +2,18 @@
 
 import re
 
-_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROLS = "\x00-\x1f\x7f-\x9f"
+_LINE_SEPARATORS = "\u2028\u2029"
+_DIRECTION_CONTROLS = "\u202a-\u202e\u2066-\u2069"
+_SURROGATES = "\ud800-\udfff"
+_UNSAFE = re.compile(f"[{_CONTROLS}{_LINE_SEPARATORS}{_DIRECTION_CONTROLS}{_SURROGATES}]")
 
 
 def printable(text: str) -> str:
-    return (
-        text
-        if text.isprintable()
-        else _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
-    )
+    if text.isprintable():
+        return text
+    return _UNSAFE.sub(_escaped, text)
+
+
+def _escaped(found: re.Match[str]) -> str:
+    return found[0].encode("unicode_escape").decode()
