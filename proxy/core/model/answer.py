@@ -1,6 +1,7 @@
-"""What the first choice has said, as it leaves the rules. Of a long text, only the start and the end are kept.
+"""What the first choice has answered, as it leaves the rules. Hints are searched for in it.
 
-Of the calls' arguments only the start is kept, of all together, so that the search for hints stays short.
+So that this search stays short, only the start and the end of a long text are kept, and only the
+start of all the calls' arguments together.
 """
 
 from collections import defaultdict, deque
@@ -9,26 +10,31 @@ from proxy.core.model.chunk import Chunk
 from proxy.core.text.jsonio import as_list, as_object, as_text
 
 _MAX_KEPT_CHARS = 2**16
-_LAST_PIECES = 4
+_END_PIECES = 4
+_MAX_END_PIECE_CHARS = _MAX_KEPT_CHARS // _END_PIECES
+_OTHER_PAYLOAD_KEYS = ("tool_calls", "function_call", "refusal", "audio")
 
 
 class _Excerpt:
+    """The start of a text that arrives in pieces, and its last few pieces."""
+
     def __init__(self) -> None:
         self._start: list[str] = []
-        self._end: deque[str] = deque(maxlen=_LAST_PIECES)
-        self._room = _MAX_KEPT_CHARS
+        self._end: deque[str] = deque(maxlen=_END_PIECES)
+        self._room = _MAX_KEPT_CHARS  # left in `_start`
 
     def add(self, text: str) -> None:
         if self._room > 0:
             self._start.append(text[: self._room])
-        if len(text) > self._room:
-            self._end.append(
-                text[max(self._room, len(text) - _MAX_KEPT_CHARS // _LAST_PIECES, 0) :]
-            )
-        self._room -= len(text)
+        if len(text) <= self._room:
+            self._room -= len(text)
+            return
+        overflow = text[self._room :]
+        self._end.append(overflow[-_MAX_END_PIECE_CHARS:])
+        self._room = 0
 
     def __len__(self) -> int:
-        return min(_MAX_KEPT_CHARS - self._room, _MAX_KEPT_CHARS)
+        return _MAX_KEPT_CHARS - self._room
 
     def __str__(self) -> str:
         return "".join([*self._start, *self._end])
@@ -38,9 +44,10 @@ class Answer:
     def __init__(self) -> None:
         self.content = _Excerpt()
         self.closing_delta = ""  # the text that came with the finish
-        self.has_reasoning = self.has_other_payload = False
+        self.has_reasoning = False
+        self.has_other_payload = False  # neither text nor reasoning
         self.names: dict[str, str] = {}  # of the calls, by index
-        self.arguments: defaultdict[str, list[str]] = defaultdict(list)  # in pieces
+        self.arguments: defaultdict[str, list[str]] = defaultdict(list)  # by index, in pieces
         self._arguments_size = 0
 
     @property
@@ -53,15 +60,16 @@ class Answer:
         if chunk.content:
             self.content.add(chunk.content)
             self.closing_delta = chunk.content if chunk.split_from == "finish" else ""
-        self.has_reasoning = self.has_reasoning or bool(chunk.reasoning)
-        self.has_other_payload |= any(
-            map(chunk.delta.get, ("tool_calls", "function_call", "refusal", "audio"))
-        )
-        for entry in map(as_object, as_list(chunk.delta.get("tool_calls"))):
-            function, index = as_object(entry.get("function")), str(entry.get("index"))
+        if not self.has_reasoning and chunk.reasoning:
+            self.has_reasoning = True
+        if any(map(chunk.delta.get, _OTHER_PAYLOAD_KEYS)):
+            self.has_other_payload = True
+        for call in map(as_object, as_list(chunk.delta.get("tool_calls"))):
+            index = str(call.get("index"))
+            function = as_object(call.get("function"))
             self.names.setdefault(index, as_text(function.get("name")))
-            if piece := as_text(function.get("arguments"))[
-                : _MAX_KEPT_CHARS - self._arguments_size
-            ]:
+            room = _MAX_KEPT_CHARS - self._arguments_size
+            piece = as_text(function.get("arguments"))[:room]
+            if piece:
                 self.arguments[index].append(piece)
                 self._arguments_size += len(piece)

@@ -1,60 +1,93 @@
 """The unit that rules work on: one chunk of a stream, with at most one choice.
 
-A chunk is never changed in place. Every edit makes a new one without `raw`, so a chunk that still has its bytes is
-known to be untouched, and leaves as it came.
+A chunk is never changed in place. Every edit makes a new one without `raw`, so a chunk that still
+has its bytes is known to be untouched, and leaves as it came.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json
 
+# The members that every chunk of a stream repeats.
 ENVELOPE_KEYS = frozenset(
     {"id", "object", "created", "model", "system_fingerprint", "service_tier"}
 )
 REASONING_KEYS = ("reasoning_content", "reasoning")
+# The members of a delta that hold the model's output.
 PAYLOAD_KEYS = (*REASONING_KEYS, "content", "refusal", "audio", "tool_calls", "function_call")
 _CHOICE_KEYS = frozenset({"index", "delta", "finish_reason"})
 
 
+class MultiChoiceEvent(NamedTuple):
+    """An event of the upstream that was cut into one chunk for each choice."""
+
+    raw: bytes
+    choice_count: int
+
+
 class Chunk:
     __slots__ = (
-        *("body", "raw", "made_by", "split_from", "part_of", "weight", "changed_envelope_keys"),
-        *("choice", "index", "delta", "content", "finish"),
+        "body",
+        "changed_envelope_keys",
+        "choice",
+        "content",
+        "delta",
+        "finish",
+        "index",
+        "made_by",
+        "part_of",
+        "raw",
+        "split_from",
+        "weight",
     )
+
+    # Where it comes from.
+    made_by: str | None  # a rule's name; "" for the upstream; None until the pipeline has seen it
+    split_from: str  # what the upstream sent it together with: "finish", "call", "done" or ""
+    part_of: MultiChoiceEvent | None
+    weight: int  # how many of the upstream's chunks it stands for; see fast_path.py
+    changed_envelope_keys: tuple[str, ...]  # those with a value that no earlier chunk had
+
+    # Shortcuts into `body`. They are empty where it has nothing, or something of the wrong type.
+    choice: Json | None
+    index: int  # -1 without a choice
+    delta: Json
+    content: str
+    finish: Any
 
     def __init__(self, body: Json, raw: bytes | None = None, made_by: str | None = None) -> None:
         self.body = body
         self.raw = raw
-        self.made_by = (
-            made_by  # a rule's name; "" for the upstream; None until the pipeline has seen it
-        )
-        self.split_from = (
-            ""  # what the upstream sent this together with: "finish", "call" or "done"
-        )
-        self.part_of: tuple[bytes, int] | None = (
-            None  # the bytes and choice count of the chunk that it was cut from
-        )
-        self.weight = 1  # how many of the upstream's chunks it stands for; see fast_path.py
-        self.changed_envelope_keys: tuple[
-            str, ...
-        ] = ()  # the members of the envelope whose values no earlier chunk had
+        self.made_by = made_by
+        self.split_from = ""
+        self.part_of = None
+        self.weight = 1
+        self.changed_envelope_keys = ()
+
+        # This runs for every token, so the types are checked here and not by `as_object`.
         choices = body.get("choices")
-        choice = (
-            choices[0] if choices and type(choices) is list and type(choices[0]) is dict else None
-        )
-        self.choice: Json | None = choice
-        if choice is None:
-            self.delta: Json = {}
+        if not choices or type(choices) is not list or type(choices[0]) is not dict:
+            self.choice = None
             self.index = -1
+            self.delta = {}
             self.content = ""
-            self.finish: Any = None
+            self.finish = None
             return
-        delta, index = choice.get("delta"), choice.get("index")
-        self.delta = delta if type(delta) is dict else {}
-        self.index = index if type(index) is int and index >= 0 else 0
-        content = self.delta.get("content")
-        self.content = content if type(content) is str else ""
+        choice = choices[0]
+        index = choice.get("index")
+        if type(index) is not int or index < 0:
+            index = 0
+        delta = choice.get("delta")
+        if type(delta) is not dict:
+            delta = {}
+        content = delta.get("content")
+        if type(content) is not str:
+            content = ""
+        self.choice = choice
+        self.index = index
+        self.delta = delta
+        self.content = content
         self.finish = choice.get("finish_reason")
 
     def __repr__(self) -> str:
@@ -65,69 +98,76 @@ class Chunk:
 
     @property
     def reasoning(self) -> str:
-        return next(
-            (text for key in REASONING_KEYS if (text := jsonio.as_text(self.delta.get(key)))), ""
-        )
+        for key in REASONING_KEYS:
+            text = self.delta.get(key)
+            if text and isinstance(text, str):
+                return text
+        return ""
 
     @property
     def has_payload(self) -> bool:
-        for key, value in self.delta.items():  # noqa: SIM110  (a generator would double the cost)
-            if key in PAYLOAD_KEYS and is_payload(key, value):
+        # `any` with a generator would double the cost.
+        for key, value in self.delta.items():
+            if key not in PAYLOAD_KEYS:
+                continue
+            if is_payload(key, value):
                 return True
         return False
 
     @property
     def extras(self) -> Json:
         """The top-level members that are this chunk's own, such as `usage` and `timings`."""
-        own = (
-            key
-            for key in self.body
-            if key != "choices" and (key not in ENVELOPE_KEYS or key in self.changed_envelope_keys)
-        )
-        return {key: self.body[key] for key in own if self.body[key] is not None}
+        extras = {}
+        for key, value in self.body.items():
+            if key == "choices" or value is None:
+                continue
+            if key not in ENVELOPE_KEYS or key in self.changed_envelope_keys:
+                extras[key] = value
+        return extras
 
     @property
     def choice_extras(self) -> Json:
-        return {key: value for key, value in (self.choice or {}).items() if key not in _CHOICE_KEYS}
+        """The choice's further members, such as `logprobs`."""
+        if self.choice is None:
+            return {}
+        return {key: value for key, value in self.choice.items() if key not in _CHOICE_KEYS}
 
     @property
     def is_blank(self) -> bool:
         """Nothing would be lost without it."""
+        if self.finish or self.extras:
+            return False
         members = (*self.delta.values(), *self.choice_extras.values())
-        return not (
-            self.finish or self.extras or any(value not in (None, "", [], {}) for value in members)
-        )
+        return all(value in (None, "", [], {}) for value in members)
 
     def with_body(self, body: Json) -> "Chunk":
         edited = Chunk(body)
-        edited.split_from, edited.weight, edited.changed_envelope_keys = (
-            self.split_from,
-            self.weight,
-            self.changed_envelope_keys,
-        )
+        edited.split_from = self.split_from
+        edited.weight = self.weight
+        edited.changed_envelope_keys = self.changed_envelope_keys
         return edited
 
     def with_choice(self, **members: Any) -> "Chunk":
-        return self.with_body({**self.body, "choices": [{**(self.choice or {}), **members}]})
+        choice = {**(self.choice or {}), **members}
+        return self.with_body({**self.body, "choices": [choice]})
 
     def with_delta(self, **members: Any) -> "Chunk":
         return self.with_choice(delta={**self.delta, **members})
 
     def without(self, *delta_keys: str) -> "Chunk":
-        return self.with_choice(
-            delta={key: value for key, value in self.delta.items() if key not in delta_keys}
-        )
+        delta = {key: value for key, value in self.delta.items() if key not in delta_keys}
+        return self.with_choice(delta=delta)
 
     def unless_blank(self) -> list["Chunk"]:
-        return [] if self.is_blank else [self]
+        if self.is_blank:
+            return []
+        return [self]
 
     def sibling(self, delta: Json, finish: str | None = None, index: int | None = None) -> "Chunk":
         """A new chunk of the same stream and choice, with none of this one's extras."""
-        choice = {
-            "index": max(self.index, 0) if index is None else index,
-            "delta": delta,
-            "finish_reason": finish,
-        }
+        if index is None:
+            index = max(self.index, 0)
+        choice = {"index": index, "delta": delta, "finish_reason": finish}
         sibling = self.with_body({**self.envelope(), "choices": [choice]})
         sibling.changed_envelope_keys = ()
         return sibling
@@ -137,8 +177,11 @@ class Chunk:
 
 
 def is_payload(key: str, value: Any) -> bool:
+    """Whether a delta's member holds output of the model, and is not mere filler."""
     if key == "function_call" and isinstance(value, dict):
         return any(value.values())
     if key == "audio" and isinstance(value, dict):
         return any(member for name, member in value.items() if name not in ("id", "expires_at"))
-    return bool(value) or type(value) in (int, float, jsonio.Spelled)
+    if value:
+        return True
+    return type(value) in (int, float, jsonio.Spelled)  # the token "0" may come as a number

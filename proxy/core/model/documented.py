@@ -1,19 +1,17 @@
-"""Rules and mends are their own manual: a docstring is a one-line summary, and then paragraphs, some with a label."""
+"""Rules and mends are their own manual, which is generated from their docstrings."""
 
 
 class Documented:
+    """A class whose docstring is a one-line summary and then paragraphs, some with a label."""
+
     @classmethod
     def summary(cls) -> str:
         return (cls.__doc__ or "").partition("\n")[0]
 
     @classmethod
     def paragraph(cls, label: str) -> str:
-        """The docstring's paragraph that opens with `label`, on one line."""
-        paragraphs = (
-            " ".join(paragraph.split()) for paragraph in (cls.__doc__ or "").split("\n\n")
-        )
-        return (
-            next(paragraph for paragraph in paragraphs if paragraph.startswith(label))
-            .removeprefix(label)
-            .strip()
-        )
+        """The docstring's paragraph that starts with `label`, on one line and without the label."""
+        paragraphs = (cls.__doc__ or "").split("\n\n")
+        unwrapped = (" ".join(paragraph.split()) for paragraph in paragraphs)
+        labelled = (paragraph for paragraph in unwrapped if paragraph.startswith(label))
+        return next(labelled).removeprefix(label).strip()

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Collection, Mapping
 from functools import cached_property
-from typing import Any
 
 from msgspec import Struct
 
@@ -16,29 +15,31 @@ _BOM = b"\xef\xbb\xbf"
 
 
 class Rewrite(Struct, frozen=True):
+    """The config's edits to the top-level members of every request to an upstream."""
+
     drop: tuple[str, ...] = ()
     default: Json = {}
     set: Json = {}
 
 
 class ChatRequest:
+    """A body for `/v1/chat/completions`. While it is unedited, it is sent on as it came."""
+
     def __init__(self, body: Json, raw: bytes | None = None, dropped: Collection[str] = ()) -> None:
         self.body = body
-        self.dropped = dropped
+        self.dropped = dropped  # the fields and kinds of content part that the config leaves out
         self._raw = raw
         self.sent_names: Mapping[str, str] = {}  # the tools that the server knows by another name
         self.size = len(raw or b"")
         self.tools_size = len(jsonio.write(body.get("tools")))
-        options = as_object(body.get("stream_options"))
         self.model = as_text(body.get("model"))
         self.stream = body.get("stream") is True
+        options = as_object(body.get("stream_options"))
         # An unstreamed reply has one place for usage, as a requested usage chunk has.
         self.wants_usage = bool(options.get("include_usage")) or not self.stream
         self.wants_running_usage = self.stream and bool(options.get("continuous_usage_stats"))
-        self.choices = _positive(body.get("n")) or _positive(body.get("n_cmpl")) or 1
-        self.max_tokens = _positive(body.get("max_completion_tokens")) or _positive(
-            body.get("max_tokens")
-        )
+        self.choices = _first_positive(body, "n", "n_cmpl") or 1
+        self.max_tokens = _first_positive(body, "max_completion_tokens", "max_tokens")
 
     @classmethod
     def parse(cls, data: bytes, limits: Limits) -> "ChatRequest":
@@ -46,24 +47,29 @@ class ChatRequest:
         body = parse_body(data, limits)
         if not isinstance(body.get("messages"), list):
             raise bad_request("'messages' is required, and must be a list", param="messages")
-        for key, kind, name in (("model", str, "a string"), ("stream", bool, "true or false")):
-            if body.get(key) is not None and not isinstance(body[key], kind):
-                raise bad_request(f"'{key}' must be {name}", param=key)
+        if not isinstance(body.get("model"), str | None):
+            raise bad_request("'model' must be a string", param="model")
+        if not isinstance(body.get("stream"), bool | None):
+            raise bad_request("'stream' must be true or false", param="stream")
         return cls(body, data)
 
     def rewritten(self, rewrite: Rewrite, model: str) -> "ChatRequest":
-        if model == self.model and not (rewrite.drop or rewrite.default or rewrite.set):
+        has_edits = rewrite.drop or rewrite.default or rewrite.set
+        if model == self.model and not has_edits:
             return self
         body = {key: value for key, value in self.body.items() if key not in rewrite.drop}
         if model != self.model:
             body["model"] = model
-        body |= {key: value for key, value in rewrite.default.items() if body.get(key) is None}
-        body |= rewrite.set
-        request = ChatRequest(body, self._raw if body == self.body else None, rewrite.drop)
+        for key, value in rewrite.default.items():
+            if body.get(key) is None:
+                body[key] = value
+        body.update(rewrite.set)
+
+        raw = self._raw if body == self.body else None
+        request = ChatRequest(body, raw, rewrite.drop)
         request.size = self.size
-        request.wants_usage |= (
-            self.wants_usage
-        )  # the client's wish holds, though the server is not told of it
+        if self.wants_usage:
+            request.wants_usage = True  # even if the rewrite hides that wish from the server
         return request
 
     def encode(self) -> bytes:
@@ -83,70 +89,58 @@ class ChatRequest:
         """The parameter schema of each declared function, by the name that the server knows."""
         return self._as_sent(self._tools)
 
-    @cached_property
-    def _tools(self) -> dict[str, Json]:
-        functions = (
-            as_object(as_object(tool).get("function")) for tool in as_list(self.body.get("tools"))
-        )
-        return {
-            name: as_object(each.get("parameters"))
-            for each in functions
-            if (name := as_text(each.get("name")))
-        }
-
-    def _as_sent(self, tools: dict[str, Json]) -> dict[str, Json]:
-        return (
-            {self.sent_names.get(name, name): schema for name, schema in tools.items()}
-            if self.sent_names
-            else tools
-        )
-
     @property
     def callable_tools(self) -> dict[str, Json]:
+        """Those of `tools` that `tool_choice` lets the model call."""
         choice = self.body.get("tool_choice")
+        if choice == "none":
+            return {}
         if not isinstance(choice, dict):
-            return {} if choice == "none" else self.tools
-        listed = as_object(choice.get("allowed_tools")) or choice
-        allowed = (
-            as_list(listed.get("tools")) if choice.get("type") == "allowed_tools" else [choice]
-        )
-        names = {
-            as_text(as_object(as_object(tool).get("function") or tool).get("name"))
-            for tool in allowed
-        }
-        return self._as_sent(
-            {name: schema for name, schema in self._tools.items() if name in names}
-        )
+            return self.tools
+        names = _chosen_names(choice)
+        chosen = {name: schema for name, schema in self._tools.items() if name in names}
+        return self._as_sent(chosen)
 
     @property
     def has_calls(self) -> bool:
         """Whether the conversation so far has tool calls."""
-        return any(
-            as_object(message).get("tool_calls") for message in as_list(self.body.get("messages"))
-        )
+        messages = as_list(self.body.get("messages"))
+        return any(as_object(message).get("tool_calls") for message in messages)
 
     @property
     def has_images(self) -> bool:
-        contents = (
-            as_list(as_object(message).get("content"))
-            for message in as_list(self.body.get("messages"))
-        )
-        return any(
-            as_object(part).get("type") == "image_url" for parts in contents for part in parts
-        )
+        for message in as_list(self.body.get("messages")):
+            for part in as_list(as_object(message).get("content")):
+                if as_object(part).get("type") == "image_url":
+                    return True
+        return False
 
     @property
     def names_a_tool(self) -> bool:
+        """Whether `tool_choice` forces a call of one particular function."""
         return "function" in as_object(self.body.get("tool_choice"))
 
     @property
     def stop_strings(self) -> list[str]:
         stop = self.body.get("stop")
-        return [
-            text
-            for text in (stop if isinstance(stop, list) else [stop])
-            if isinstance(text, str) and text
-        ]
+        if not isinstance(stop, list):
+            stop = [stop]
+        return [text for text in stop if as_text(text)]
+
+    @cached_property
+    def _tools(self) -> dict[str, Json]:
+        schemas = {}
+        for tool in as_list(self.body.get("tools")):
+            function = as_object(as_object(tool).get("function"))
+            name = as_text(function.get("name"))
+            if name:
+                schemas[name] = as_object(function.get("parameters"))
+        return schemas
+
+    def _as_sent(self, tools: dict[str, Json]) -> dict[str, Json]:
+        if not self.sent_names:
+            return tools
+        return {self.sent_names.get(name, name): schema for name, schema in tools.items()}
 
 
 def parse_body(data: bytes, limits: Limits) -> Json:
@@ -163,5 +157,23 @@ def parse_body(data: bytes, limits: Limits) -> Json:
     return body
 
 
-def _positive(value: Any) -> int | None:
-    return value if type(value) is int and value > 0 else None
+def _chosen_names(tool_choice: Json) -> set[str]:
+    """A list of allowed tools, and each tool, may be nested under its type's name or be flat."""
+    if tool_choice.get("type") == "allowed_tools":
+        allowed = as_object(tool_choice.get("allowed_tools")) or tool_choice
+        tools = as_list(allowed.get("tools"))
+    else:
+        tools = [tool_choice]
+    names = set()
+    for tool in tools:
+        function = as_object(tool).get("function") or tool
+        names.add(as_text(as_object(function).get("name")))
+    return names
+
+
+def _first_positive(body: Json, *keys: str) -> int | None:
+    for key in keys:
+        value = body.get(key)
+        if type(value) is int and value > 0:
+            return value
+    return None
