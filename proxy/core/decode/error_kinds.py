@@ -1,4 +1,7 @@
-"""What kind of failure an upstream's error is. SDKs retry by the status, and agents compact by the code."""
+"""Gives an upstream's error the status and the code that clients act on.
+
+SDKs decide by the status whether to retry, and agents by the code whether to shorten the prompt.
+"""
 
 import re
 
@@ -6,74 +9,127 @@ from proxy.core.text.jsonio import Json
 
 CONTEXT_OVERFLOW = "context_length_exceeded"
 
-_OVERFLOW = re.compile(
-    r"context[ _-]?(length|size|window|limit)[^.]{0,80}(exceed|overflow|too small|reached|is full)"
-    r"|(exceed|overflow|(larger|longer|greater|more) than)[^.:=]{0,80}"
-    r"(context(?! (deadline|cancel))|max(imum)?[ _](model|seq\w*|input|prompt)[ _]len)"
-    r"|max(imum)? (context|prompt) length is|context (the )?overflow"
-    r"|(prompt|input|conversation|messages?)\b[^.]{0,40}too (long|large) for (the |this )?(model|context)"
-    r"|(prompt|input|conversation|messages?) (is |are )?too long|too many (input |prompt )?tokens"
-    r"|(input|prompt) (token count|tokens?|length)[^.]{0,60}exceed|model token limit|reduce the length of the messages"
-    r"|prompt exceeds (the )?max|range of input length|`inputs` (tokens \+|must have less than)"
-    r"|tokens to keep from the initial prompt",
-    re.IGNORECASE,
+
+def _any_of(*branches: str) -> re.Pattern[str]:
+    return re.compile("|".join(branches), re.IGNORECASE)
+
+
+_EXCEEDS = r"(exceed|overflow|(larger|longer|greater|more) than)"
+# "context deadline exceeded" and "context canceled" are Go's words for a request that was ended.
+_CAPACITY = r"(context(?! (deadline|cancel))|max(imum)?[ _](model|seq\w*|input|prompt)[ _]len)"
+_PROMPT = r"(prompt|input|conversation|messages?)"
+# The ways in which servers say that the prompt does not fit the context.
+_OVERFLOW = _any_of(
+    r"context[ _-]?(length|size|window|limit)[^.]{0,80}(exceed|overflow|too small|reached|is full)",
+    _EXCEEDS + r"[^.:=]{0,80}" + _CAPACITY,
+    r"max(imum)? (context|prompt) length is",
+    r"context (the )?overflow",
+    _PROMPT + r"\b[^.]{0,40}too (long|large) for (the |this )?(model|context)",
+    _PROMPT + r" (is |are )?too long",
+    r"too many (input |prompt )?tokens",
+    r"(input|prompt) (token count|tokens?|length)[^.]{0,60}exceed",
+    r"model token limit",
+    r"reduce the length of the messages",
+    r"prompt exceeds (the )?max",
+    r"range of input length",
+    r"`inputs` (tokens \+|must have less than)",
+    r"tokens to keep from the initial prompt",
 )
-# Such an error often names the context that did not fit into memory, and no shorter prompt would help.
-_FAILED_LOAD = re.compile(
-    r"\b(fail\w*|error|unable|cannot|(could|can)( not|n?.t))( \w+){0,2} (load|loading|allocate)\b"
-    r"|\b(load|loading|allocation)( \S+){0,2} (failed|failure|error)"
-    r"|\b(not|never) be loaded|(fail\w*|unable) to (init\w*|create|start) (the |a |new )?(\w+ )?(context|model|engine)"
-    r"|(context|model|engine|runner|server) (has )?failed to (init|start)|(engine|model)( core)? init\w* failed"
-    r"|out.?of.?(device.?)?memory|\boom\b|(insufficient|not enough|requires more|available|free) (\w+ )?(memory|v?ram)",
-    re.IGNORECASE,
+# The ways in which they say that the model could not be loaded. Such an error often names the
+# context that did not fit into memory, but no shorter prompt would help.
+_FAILED_LOAD = _any_of(
+    r"\b(fail\w*|error|unable|cannot|(could|can)( not|n?.t))( \w+){0,2} (load|loading|allocate)\b",
+    r"\b(load|loading|allocation)( \S+){0,2} (failed|failure|error)",
+    r"\b(not|never) be loaded",
+    r"(fail\w*|unable) to (init\w*|create|start) (the |a |new )?(\w+ )?(context|model|engine)",
+    r"(context|model|engine|runner|server) (has )?failed to (init|start)",
+    r"(engine|model)( core)? init\w* failed",
+    r"out.?of.?(device.?)?memory|\boom\b",
+    r"(insufficient|not enough|requires more|available|free) (\w+ )?(memory|v?ram)",
 )
-# In the order in which they are tried, on an error's code, type and status, and then on its message.
-_STATUSES = {
-    502: r"(cuda|rocm|metal|vulkan) error|(error loading|failed to load) model",  # whatever else it says
-    429: r"rate.?limit|too.many.requests|quota|resource.exhausted|tokens per (min|day)|wait before trying",
-    401: r"authentication|unauthenticated|unauthorized|(invalid|incorrect|missing).(api.?)?key",
-    403: r"permission.(error|denied)|forbidden|access.denied",
-    404: r"not.?found.?error|^not.?found$|model.{0,80}(not.found|does.not.exist)|(unknown|no.such).model",
-    400: r"invalid.(request|argument|param|value|prompt|grammar|json|schema)|bad.?request|validation|unsupported"
-    r"|not.supported|does.not.support|content.(filter|policy)|failed to parse grammar|jinja exception",
-    503: r"overloaded|unavailable|loading model",
-    504: r"timed.?out|timeout|deadline.exceeded",
+# The words that imply a status. The first match wins, so a crash is a 502 whatever else it says.
+_STATUS_SIGNS = {
+    502: _any_of(r"(cuda|rocm|metal|vulkan) error", r"(error loading|failed to load) model"),
+    429: _any_of(
+        r"rate.?limit|too.many.requests",
+        r"quota|resource.exhausted",
+        r"tokens per (min|day)|wait before trying",
+    ),
+    401: _any_of(
+        r"authentication|unauthenticated|unauthorized",
+        r"(invalid|incorrect|missing).(api.?)?key",
+    ),
+    403: _any_of(r"permission.(error|denied)|forbidden|access.denied"),
+    404: _any_of(
+        r"not.?found.?error|^not.?found$",
+        r"model.{0,80}(not.found|does.not.exist)",
+        r"(unknown|no.such).model",
+    ),
+    400: _any_of(
+        r"invalid.(request|argument|param|value|prompt|grammar|json|schema)",
+        r"bad.?request|validation",
+        r"unsupported|not.supported|does.not.support",
+        r"content.(filter|policy)",
+        r"failed to parse grammar|jinja exception",
+    ),
+    503: _any_of(r"overloaded|unavailable|loading model"),
+    504: _any_of(r"timed.?out|timeout|deadline.exceeded"),
 }
-_PATTERNS = {status: re.compile(pattern, re.IGNORECASE) for status, pattern in _STATUSES.items()}
-_NOT_ABOUT_SIZE = (401, 402, 403, 404, 429, 503, 504)
-_MAX_SEARCHED = 4000
+_DEFAULT_STATUS = 502
+_ERROR_STATUS = re.compile(r"[45]\d\d")
+# With these statuses an error is no overflow, even if it speaks of too many tokens.
+_STATED_NOT_OVERFLOW = (401, 402, 403, 404, 429, 503, 504)
+_IMPLIED_NOT_OVERFLOW = (429, 504)
+_MAX_SEARCHED_CHARS = 4000
 
 
 def classify(error: Json, message: str, status: int | None) -> tuple[int, str | int | None]:
-    """The status and the code for the client. `status` is None inside a reply whose own status was 200."""
-    code = code if isinstance(code := error.get("code"), str | int) else None
-    has_real_code = (
-        isinstance(code, str) and not code.isdecimal() and code not in ("", error.get("type"))
-    )
-    if status and has_real_code:
+    """The status and the code for the client. `status` is None inside a reply with status 200."""
+    code = error.get("code")
+    if not isinstance(code, str | int):
+        code = None
+    if status and _is_specific(code, error):
         return status, code
-    names = [
-        name
-        for key in ("code", "status", "error_type", "type")
-        if isinstance(name := error.get(key), str)
-    ]
-    texts = [text[:_MAX_SEARCHED] for text in (*names, message)]
-    stated = status or next(
-        filter(None, (_as_status(error.get(key)) for key in ("code", "status", "status_code"))), 0
-    )
-    implied = next(
-        (each for text in texts for each, pattern in _PATTERNS.items() if pattern.search(text)), 502
-    )
-    if stated not in _NOT_ABOUT_SIZE and implied not in (429, 504) and _is_overflow(texts):
+
+    texts = _searched_texts(error, message)
+    stated = status or _stated_status(error)
+    implied = _implied_status(texts)
+    may_be_overflow = stated not in _STATED_NOT_OVERFLOW and implied not in _IMPLIED_NOT_OVERFLOW
+    if may_be_overflow and _is_overflow(texts):
         return 400, CONTEXT_OVERFLOW
     return stated or implied, code
 
 
-def _is_overflow(texts: list[str]) -> bool:
-    if any(map(_FAILED_LOAD.search, texts)):
+def _is_specific(code: str | int | None, error: Json) -> bool:
+    """Many servers only repeat the status or the error's type as its code."""
+    if not isinstance(code, str) or code.isdecimal():
         return False
-    return any(map(_OVERFLOW.search, texts))
+    return code not in ("", error.get("type"))
 
 
-def _as_status(value: object) -> int:
-    return int(str(value)) if re.fullmatch(r"[45]\d\d", str(value)) else 0
+def _searched_texts(error: Json, message: str) -> list[str]:
+    """The error's labels come first, since they are surer than its message."""
+    labels = [error.get(key) for key in ("code", "status", "error_type", "type")]
+    return [text[:_MAX_SEARCHED_CHARS] for text in (*labels, message) if isinstance(text, str)]
+
+
+def _stated_status(error: Json) -> int | None:
+    for key in ("code", "status", "status_code"):
+        text = str(error.get(key))
+        if _ERROR_STATUS.fullmatch(text):
+            return int(text)
+    return None
+
+
+def _implied_status(texts: list[str]) -> int:
+    for text in texts:
+        for status, signs in _STATUS_SIGNS.items():
+            if signs.search(text):
+                return status
+    return _DEFAULT_STATUS
+
+
+def _is_overflow(texts: list[str]) -> bool:
+    if any(_FAILED_LOAD.search(text) for text in texts):
+        return False
+    return any(_OVERFLOW.search(text) for text in texts)

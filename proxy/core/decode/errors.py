@@ -10,10 +10,13 @@ from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_object, as_text
 
 UNAVAILABLE = (502, 503, 504)
+_INVALID_REQUEST = (400, 404, 413, 422)
 
-_MAX_QUOTE = 2000
+_MAX_QUOTE_CHARS = 2000
+_MAX_PAGE_CHARS = 32 * _MAX_QUOTE_CHARS
+# A style or a script with its content, or any other tag.
 _MARKUP = re.compile(r"<(style|script)\b[^<]*|<[^<>]*>", re.IGNORECASE)
-_OWN_KEYS = ("error", "message", "type", "code")
+_STANDARD_KEYS = ("message", "type", "code")  # a `Failure` has a field for each
 _MESSAGE_KEYS = ("message", "error_message", "detail", "msg", "error")
 
 
@@ -22,65 +25,92 @@ def reports_error(value: Json) -> bool:
         return True
     if "choices" in value:
         return False
-    return "error" in (value.get("object"), value.get("type")) or bool(value.get("detail"))
+    if value.get("object") == "error" or value.get("type") == "error":
+        return True
+    return bool(value.get("detail"))
 
 
 def from_value(value: Any, status: int | None = None) -> Failure:
     """`status` is None for an error inside a reply whose own status was 200."""
-    if isinstance(value, list) and len(value) == 1:  # Gemini wraps its errors in a list
-        value = value[0]
-    outer = value if isinstance(value, dict) else {"message": value}
-    error = as_object(outer.get("error")) or {
-        key: item for key, item in outer.items() if key != "choices"
-    }
-    key = next((key for key in _MESSAGE_KEYS if error.get(key)), None)
-    said = error[key] if key else error
-    message = said if isinstance(said, str) else jsonio.write_text(said)
+    error = _error_object(value)
+    message_key = _message_key(error)
+    message = error[message_key] if message_key else error
+    if not isinstance(message, str):
+        message = jsonio.write_text(message)
     status, code = classify(error, message, status)
-    kind = as_text(error.get("type")) or as_text(error.get("error_type"))
-    return Failure(
-        message,
-        code,
-        status,
-        kind or ("invalid_request_error" if status in (400, 404, 413, 422) else "upstream_error"),
-        {
-            name: item
-            for name, item in error.items()
-            if name not in (key, "message", "type", "code")
-        },
-        quotes=True,
-    )
+    members = _without(error, message_key, *_STANDARD_KEYS)
+    return Failure(message, code, status, _error_type(error, status), members, quotes=True)
 
 
 def from_text(text: str, status: int | None = None) -> Failure:
     try:
-        return from_value(jsonio.read(text.encode(errors="replace"))[0], status)
+        value, _ = jsonio.read(text.encode(errors="replace"))
+        return from_value(value, status)
     except ValueError:
-        return from_value(quote(text) or "the upstream reported an error without a message", status)
+        message = quote(text) or "the upstream reported an error without a message"
+        return from_value(message, status)
 
 
 def from_response(status: int, body: bytes) -> Failure:
-    text = body.decode("utf-8-sig", errors="replace").strip().removeprefix("data:").strip()
-    failure = from_text(
-        text or f"the upstream answered with status {status} and no message", status
-    )
+    text = body.decode("utf-8-sig", errors="replace").strip()
+    text = text.removeprefix("data:").strip()
+    if not text:
+        text = f"the upstream answered with status {status} and no message"
+    failure = from_text(text, status)
     failure.unavailable = failure.status in UNAVAILABLE
+
     try:
         value, valid = jsonio.read(body)
     except ValueError:
         return failure
-    if valid and as_object(value).get("error") == failure.body()["error"]:
+    error = as_object(value).get("error")
+    if valid and error == failure.body()["error"]:
         failure.raw = body
-    if as_object(as_object(value).get("error")):  # what stands beside the error
-        failure.members = {
-            key: each for key, each in value.items() if key not in _OWN_KEYS
-        } | failure.members
+    if as_object(error):
+        beside_error = _without(value, "error", *_STANDARD_KEYS)
+        failure.members = beside_error | failure.members
     return failure
 
 
 def quote(text: str) -> str:
     """The readable start and end of an error page. A traceback has its cause at the end."""
     if text.lstrip().startswith("<"):
-        text = " ".join(html.unescape(_MARKUP.sub(" ", text[: 32 * _MAX_QUOTE])).split())
-    text, half = text.strip(), _MAX_QUOTE // 2
-    return text if len(text) <= _MAX_QUOTE else f"{text[:half]}…{text[1 - half :]}"
+        without_tags = _MARKUP.sub(" ", text[:_MAX_PAGE_CHARS])
+        text = " ".join(html.unescape(without_tags).split())
+    text = text.strip()
+    if len(text) <= _MAX_QUOTE_CHARS:
+        return text
+    start_chars = _MAX_QUOTE_CHARS // 2
+    end_chars = start_chars - 1  # the ellipsis takes one
+    return f"{text[:start_chars]}…{text[-end_chars:]}"
+
+
+def _error_object(value: Any) -> Json:
+    if isinstance(value, list) and len(value) == 1:  # Gemini wraps its errors in a list
+        value = value[0]
+    if not isinstance(value, dict):
+        return {"message": value}
+    nested = as_object(value.get("error"))
+    if nested:
+        return nested
+    return _without(value, "choices")
+
+
+def _message_key(error: Json) -> str | None:
+    for key in _MESSAGE_KEYS:
+        if error.get(key):
+            return key
+    return None
+
+
+def _error_type(error: Json, status: int) -> str:
+    stated = as_text(error.get("type")) or as_text(error.get("error_type"))
+    if stated:
+        return stated
+    if status in _INVALID_REQUEST:
+        return "invalid_request_error"
+    return "upstream_error"
+
+
+def _without(members: Json, *keys: str | None) -> Json:
+    return {key: value for key, value in members.items() if key not in keys}
