@@ -1,0 +1,240 @@
+"""The less common paths of the mender and of single mends."""
+
+import pytest
+
+from proxy.core.mends import MENDS
+from proxy.core.mends.mender import Mender
+from proxy.core.model.failure import Failure
+from proxy.core.model.request import ChatRequest
+from proxy.core.session.memory import Memory
+from tests.core.test_mends import ASK, DEVELOPER, NO_ROLE, mended, roles, talk
+from tests.support.events import tool
+from tests.support.offline import policy_of
+
+LATE_SYSTEM = {"role": "system", "content": "Use metres."}
+UNKNOWN_FIELD = 'Unknown name "seed"'  # no mend drops a seed
+KNOWN_PHRASE = "Invalid tool_choice type"  # its mend changes nothing in a request without tools
+
+
+def memory_of(*names):
+    memory = Memory()
+    memory.note_mends("u0", "m", 3600, dict.fromkeys(names, ()))
+    return memory
+
+
+def remembered(memory):
+    return set(memory.recall("u0", "m", 0).mends)
+
+
+def refusing(*refusals):
+    """A server that gives these refusals in turn, and then answers."""
+    remaining = iter(refusals)
+    return lambda body: next(remaining, None)
+
+
+def roles_asked(script):
+    return [roles(body) for body in script.asked]
+
+
+@pytest.mark.parametrize("status", [400, 422, 500])
+def test_a_remembered_mend_is_forgotten_when_its_request_is_refused_in_unknown_words(status):
+    memory = memory_of("developer_role", "call_ids")
+    script = talk(refusing("No."), memory=memory, status=status, messages=DEVELOPER)
+    assert roles_asked(script) == [["system", "user"]]
+    assert script.report.ending.message == "No."
+    assert remembered(memory) == set()
+
+
+@pytest.mark.parametrize(("status", "refusal"), [(429, "Slow down"), (400, "Prompt is too long")])
+def test_a_failure_of_another_kind_leaves_the_memory_alone(status, refusal):
+    memory = memory_of("developer_role")
+    talk(refusing(refusal), memory=memory, status=status, messages=DEVELOPER)
+    assert remembered(memory) == {"developer_role"}
+
+
+def test_a_remembered_mend_that_changed_nothing_is_not_doubted():
+    memory = memory_of("developer_role")
+    talk(refusing(UNKNOWN_FIELD), memory=memory, messages=[ASK])
+    assert remembered(memory) == {"developer_role"}
+
+
+def test_the_failure_of_a_new_mend_leaves_the_memory_alone():
+    memory = memory_of("call_ids")
+    script = talk(refusing(NO_ROLE, UNKNOWN_FIELD), memory=memory, messages=DEVELOPER)
+    assert len(script.asked) == 2
+    assert remembered(memory) == {"call_ids"}
+
+
+def test_a_waiting_mend_that_does_not_help_is_forgotten():
+    memory = memory_of("system_first")
+    script = talk(refusing("No.", "No."), memory=memory, messages=[ASK, LATE_SYSTEM])
+    assert roles_asked(script) == [["user", "system"], ["user", "user"]]
+    assert remembered(memory) == set()
+
+
+@pytest.mark.parametrize("refusal", [UNKNOWN_FIELD, KNOWN_PHRASE])
+def test_a_refusal_about_the_shape_undoes_the_remembered_mends(refusal):
+    memory = memory_of("developer_role")
+    script = talk(refusing(refusal), memory=memory, messages=DEVELOPER)
+    assert roles_asked(script) == [["system", "user"], ["developer", "user"]]
+    assert script.report.outcome == "ok"
+    assert remembered(memory) == set()
+
+
+def test_starting_over_keeps_the_mends_that_the_config_sets():
+    policy = policy_of(mends={"empty_tools": True})
+    memory = memory_of("developer_role")
+    script = talk(refusing(UNKNOWN_FIELD), policy, memory, messages=DEVELOPER, tools=[])
+    assert (script.report.outcome, script.report.mends) == ("ok", ("empty_tools",))
+
+
+def test_starting_over_asks_nothing_if_the_request_stays_the_same():
+    modes = policy_of(mends={"developer_role": True}).allowed_mends
+    mender = Mender(ChatRequest({"messages": DEVELOPER}), modes, {"developer_role": ()})
+    assert not mender.mend_for(Failure(UNKNOWN_FIELD, None, 400))
+    assert mender.doubts_memory
+
+
+def test_starting_over_drops_what_this_request_has_learnt():
+    memory = memory_of("developer_role")
+    server = refusing('Unknown name "store"', UNKNOWN_FIELD)
+    script = talk(server, memory=memory, messages=DEVELOPER, store=False)
+    assert ["store" in body for body in script.asked] == [True, False, True]
+    assert remembered(memory) == set()
+
+
+def test_starting_over_drops_the_waiting_mends():
+    modes = policy_of().allowed_mends
+    request = ChatRequest({"messages": [*DEVELOPER, LATE_SYSTEM]})
+    mender = Mender(request, modes, {"developer_role": (), "system_first": ()})
+    assert mender.mend_for(Failure(UNKNOWN_FIELD, None, 500))
+    assert not mender.mend_for(Failure("No.", None, 400))
+
+
+def test_a_mend_that_is_needed_after_all_is_learnt_anew():
+    memory = memory_of("developer_role", "call_ids")
+    script = talk(refusing(UNKNOWN_FIELD, NO_ROLE), memory=memory, messages=DEVELOPER)
+    assert script.report.outcome == "ok"
+    assert remembered(memory) == {"developer_role"}
+
+
+def test_a_request_starts_over_only_once():
+    server = refusing(UNKNOWN_FIELD, NO_ROLE, UNKNOWN_FIELD)
+    script = talk(server, memory=memory_of("developer_role"), messages=DEVELOPER)
+    assert (len(script.asked), script.report.ending.message) == (3, UNKNOWN_FIELD)
+
+
+TIDE = tool("tide")
+CLOCK = tool("clock")
+NAMES_TIDE = {"type": "function", "function": {"name": "tide"}}
+
+
+def with_tool_choice(choice, tools=(TIDE, CLOCK)):
+    return mended("Invalid tool_choice type: 'object'.", tools=list(tools), tool_choice=choice)
+
+
+def test_a_named_tool_is_required_and_the_only_one_offered():
+    body = with_tool_choice(NAMES_TIDE, tools=[CLOCK, None, {"function": {"name": []}}, TIDE])
+    assert body == {"tools": [TIDE], "tool_choice": "required"}
+
+
+@pytest.mark.parametrize("is_nested", [True, False])
+@pytest.mark.parametrize(
+    ("mode", "sent"), [("auto", "auto"), ("required", "required"), (None, "required")]
+)
+def test_allowed_tools_keep_their_mode(is_nested, mode, sent):
+    allowed = {"mode": mode, "tools": [NAMES_TIDE]}
+    if is_nested:
+        allowed = {"allowed_tools": allowed}
+    body = with_tool_choice({"type": "allowed_tools", **allowed})
+    assert body == {"tools": [TIDE], "tool_choice": sent}
+
+
+@pytest.mark.parametrize("choice", ["auto", "none", "required", None, {}])
+def test_a_tool_choice_that_names_no_tool_stays(choice):
+    assert not with_tool_choice(choice)
+
+
+def test_a_choice_of_a_tool_that_is_not_offered_stays():
+    assert not with_tool_choice(NAMES_TIDE, tools=[CLOCK])
+
+
+PASS_BACK = "The `reasoning_content` in the thinking mode must be passed back to the API."
+IS_MISSING = "thinking is enabled but reasoning_content is missing in assistant tool call message"
+ANSWER = {"role": "assistant", "content": "Noon."}
+CALLER = {"role": "assistant", "tool_calls": [{"function": {"name": "tide", "arguments": "{}"}}]}
+
+
+def reasoning_sent(refusal, *messages):
+    body = mended(refusal, messages=list(messages))
+    return [message.get("reasoning_content") for message in body["messages"]]
+
+
+@pytest.mark.parametrize(
+    "refusal", [PASS_BACK, "This model requires reasoning_content", "Missing `reasoning_content`"]
+)
+def test_every_turn_of_the_assistant_gets_empty_reasoning(refusal):
+    assert reasoning_sent(refusal, ASK, ANSWER, CALLER) == [None, "", ""]
+
+
+def test_where_empty_reasoning_is_missing_only_a_turn_with_calls_gets_a_space():
+    empty = CALLER | {"reasoning_content": ""}
+    assert reasoning_sent(IS_MISSING, ASK, ANSWER, CALLER, empty) == [None, None, " ", " "]
+
+
+@pytest.mark.parametrize(("refusal", "filler"), [(PASS_BACK, ""), (IS_MISSING, " ")])
+def test_the_reasoning_that_a_turn_has_is_kept_or_copied(refusal, filler):
+    has_both = CALLER | {"reasoning_content": "Kept.", "reasoning": "Other."}
+    has_other_name = CALLER | {"reasoning": "Copied."}
+    has_no_text = CALLER | {"reasoning": {"effort": "low"}}
+    sent = reasoning_sent(refusal, has_both, has_other_name, has_no_text)
+    assert sent == ["Kept.", "Copied.", filler]
+
+
+def test_no_reasoning_is_added_for_another_refusal():
+    assert not mended("No.", messages=[CALLER])
+
+
+NO_LISTS = "Message content as a list is only supported for user messages."
+
+
+def text_parts(*texts):
+    return [{"type": "text", "text": text} for text in texts]
+
+
+@pytest.mark.parametrize("role", ["system", "assistant", "tool"])
+@pytest.mark.parametrize(("texts", "sent"), [([], ""), (["a"], "a"), (["a", "b"], "a\nb")])
+def test_text_parts_become_lines(role, texts, sent):
+    body = mended(NO_LISTS, messages=[{"role": role, "content": text_parts(*texts)}])
+    assert body["messages"] == [{"role": role, "content": sent}]
+
+
+def test_the_users_parts_stay():
+    assert not mended(NO_LISTS, messages=[{"role": "user", "content": text_parts("a")}])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        None,
+        "Noon.",
+        ["Noon."],
+        [{"type": "text", "text": 12}],
+        [{"type": "text", "text": "Noon.", "cache_control": {"type": "ephemeral"}}],
+        [*text_parts("Noon."), {"type": "image_url", "image_url": {"url": "chart.png"}}],
+    ],
+)
+def test_content_that_is_not_just_text_parts_stays(content):
+    assert not mended(NO_LISTS, messages=[{"role": "assistant", "content": content}])
+
+
+@pytest.mark.parametrize(
+    ("texts", "keeps_meaning"), [([], True), (["a"], True), (["a", "b"], False)]
+)
+def test_only_joining_several_parts_changes_the_meaning(texts, keeps_meaning):
+    messages = [
+        {"role": "user", "content": text_parts("These", "stay.")},
+        {"role": "assistant", "content": text_parts("One.")},
+        {"role": "assistant", "content": text_parts(*texts)},
+    ]
+    assert MENDS["content_parts"].keeps_meaning({"messages": messages}, ()) is keeps_meaning
