@@ -1,9 +1,15 @@
 """The less common paths of the mender and of single mends."""
 
+import json
+import re
+import time
+
 import pytest
 
 from proxy.core.mends import MENDS
+from proxy.core.mends.base import Mend
 from proxy.core.mends.mender import Mender
+from proxy.core.mends.refusal import Refusal
 from proxy.core.model.failure import Failure
 from proxy.core.model.request import ChatRequest
 from proxy.core.session.memory import Memory
@@ -238,3 +244,104 @@ def test_only_joining_several_parts_changes_the_meaning(texts, keeps_meaning):
         {"role": "assistant", "content": text_parts(*texts)},
     ]
     assert MENDS["content_parts"].keeps_meaning({"messages": messages}, ()) is keeps_meaning
+
+
+def refusal_of(message):
+    return Refusal(Failure(message, None))
+
+
+def recognises(message, **attributes):
+    mend = type("NewMend", (Mend,), attributes)()
+    return mend.read(refusal_of(message), {}) is not None
+
+
+PASTED = """Invalid 'messages[...].Role' (did you mean "user"?)"""
+ERROR = """400: Invalid 'messages[12].Role' (did you mean "user"?). See the manual."""
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        ERROR,
+        ERROR.upper(),
+        ERROR.replace("'", "`"),
+        ERROR.replace("'", r"\u0027"),
+        ERROR.replace(" ", "\n\t "),
+        json.dumps({"raw": json.dumps(ERROR.replace(" ", "\n"))}),
+    ],
+)
+def test_a_pasted_phrase_works_however_the_error_is_wrapped(message):
+    assert recognises(message, phrases=("Something else", PASTED))
+
+
+@pytest.mark.parametrize("phrase", [json.dumps(ERROR), ERROR.replace(" ", "\n  "), f" {ERROR}\n"])
+def test_a_phrase_may_be_pasted_from_a_log(phrase):
+    assert recognises(ERROR, phrases=(phrase,))
+
+
+@pytest.mark.parametrize("sign", "[].()?")
+def test_the_signs_in_a_phrase_stand_for_themselves(sign):
+    assert not recognises(ERROR.replace(sign, "x"), phrases=(PASTED,))
+    assert not recognises(ERROR.replace(sign, ""), phrases=(PASTED,))
+
+
+@pytest.mark.parametrize(
+    ("gap", "is_found"), [(" ", True), (" a.\nb ", True), ("x" * 60, True), ("x" * 61, False)]
+)
+def test_a_gap_is_any_short_text(gap, is_found):
+    assert recognises(f"Tool{gap}is unknown", phrases=("Tool ... is unknown",)) is is_found
+
+
+def test_a_phrase_with_dots_of_its_own_works():
+    message = "roles must be user/assistant/..."
+    assert recognises(message, phrases=(message,))
+
+
+@pytest.mark.parametrize("phrase", ["", "...", "' '"])
+def test_a_phrase_without_text_is_an_error(phrase):
+    with pytest.raises(ValueError, match="every refusal"):
+        recognises(ERROR, phrases=(phrase,))
+
+
+def test_a_mend_without_phrases_recognises_nothing():
+    assert not recognises(ERROR)
+
+
+def test_the_case_of_a_regex_does_not_matter():
+    assert recognises(ERROR, phrase_regex=r"INVALID Messages\[\d+\]")
+
+
+@pytest.mark.parametrize("mend", MENDS.values(), ids=MENDS)
+def test_each_phrase_finds_itself(mend):
+    assert isinstance(mend.phrases, tuple)  # and not a string, for want of a comma
+    for phrase in mend.phrases:
+        assert mend.recognises(refusal_of(phrase))
+
+
+@pytest.mark.parametrize("mend", MENDS.values(), ids=MENDS)
+def test_no_regex_has_a_quotation_mark(mend):
+    assert not re.search("[\"'`]", mend.phrase_regex)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("developer_role", "Invalid key. See the developer guide."),
+        ("history_arguments", "Too many arguments. The body must be valid JSON."),
+        ("tool_names", "The text is over the maximum length of 640."),
+    ],
+)
+def test_a_similar_error_about_something_else_is_not_recognised(name, message):
+    assert not MENDS[name].recognises(refusal_of(message))
+
+
+def test_a_line_break_ends_a_list_of_fields():
+    message = "Unrecognized request argument supplied: store\nSee the manual"
+    assert refusal_of(message).fields == {"store"}
+
+
+@pytest.mark.parametrize("piece", ["role", "invalid ", "arguments must be a ", "1", " "])
+def test_a_long_refusal_of_near_matches_is_read_quickly(piece):
+    started = time.process_time()
+    assert not mended(piece * 250_000, messages=DEVELOPER)
+    assert time.process_time() - started < 2

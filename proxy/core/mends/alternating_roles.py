@@ -17,7 +17,13 @@ class AlternatingRoles(Mend):
     """
 
     name = "alternating_roles"
-    phrases = r"(roles?|messages?) (must|should) alternate|does not support successive"
+    phrases = (
+        "role ... must alternate",
+        "role ... should alternate",
+        "message ... must alternate",
+        "message ... should alternate",
+        "does not support successive",
+    )
     example = MendExample(
         "Conversation roles must alternate user/assistant/user/assistant/...",
         {

@@ -1,10 +1,22 @@
-"""What a mend is: the phrases in which servers refuse a request, and a pure function from that request to another.
+"""What a mend is: the phrases in which servers refuse a request, and a pure function that turns
+that request into one that they take.
 
-A mend's docstring is its page in the manual: a one-line summary, then paragraphs that open with "Refusal:" and
-"Gives up:". Its `example` is run to make the before and after on that page.
+To write `phrases`, paste the telling part of each server's error as it stands:
+
+    phrases = ("Invalid 'messages[...].role'", "`tools` must not be an empty array")
+
+A phrase is plain text, and may stand anywhere in the error. One that is found is enough. Case,
+quotation marks, JSON escapes and the amount of white space do not matter. Write "..." for a part
+that varies: it stands for up to 60 characters of any text, or for none.
+
+Use `phrase_regex` only for what a phrase cannot say, such as "any number but 0". It is sought in
+`Refusal.text`, which has single spaces and no quotation marks or backslashes, so it must match
+none. Its case does not matter. It must take linear time, since an error may quote a whole request.
+
+A mend's docstring is its page in the manual: a one-line summary, then paragraphs that open with
+"Refusal:" and "Gives up:". Its `example` is run to make the before and after on that page.
 """
 
-import re
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple, TypeAlias
 
@@ -22,7 +34,8 @@ class MendExample(NamedTuple):
 
 class Mend(Documented):
     name: ClassVar[str]
-    phrases: ClassVar[str] = "(?!)"  # a pattern for `Refusal.text`
+    phrases: ClassVar[tuple[str, ...]] = ()
+    phrase_regex: ClassVar[str] = ""
     reads_fields: ClassVar[bool] = False  # it goes by `Refusal.fields`
     is_remembered: ClassVar[bool] = True  # else only a refusal in its own words brings it on
     when_set: ClassVar[str] = (
@@ -30,9 +43,14 @@ class Mend(Documented):
     )
     example: ClassVar[MendExample]
 
+    def recognises(self, refusal: Refusal) -> bool:
+        if self.phrase_regex and refusal.search(self.phrase_regex):
+            return True
+        return any(refusal.has_phrase(phrase) for phrase in self.phrases)
+
     def read(self, refusal: Refusal, body: Json) -> Details | None:
         """What `apply` must know of the refusal, or None if it is about something else."""
-        return () if re.search(self.phrases, refusal.text) else None
+        return () if self.recognises(refusal) else None
 
     def apply(self, body: Json, details: Details) -> Json:
         """Leaves `body` as it is. Without details, the config has asked for it. Applied twice, it does no more."""

@@ -18,7 +18,12 @@ class CallIds(Mend):
     """
 
     name = "call_ids"
-    phrases = r"a-z, a-z, 0-9, with a length of 9|alphanumeric strings with length 9|\.(tool_call_)?id: string too long"
+    phrases = (
+        "a-z, A-Z, 0-9, with a length of 9",
+        "alphanumeric strings with length 9",
+        ".id': string too long",
+        ".tool_call_id': string too long",
+    )
     example = MendExample(
         "Tool call IDs should be alphanumeric strings with length 9!",
         {

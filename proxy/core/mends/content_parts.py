@@ -14,7 +14,7 @@ class ContentParts(Mend):
     """
 
     name = "content_parts"
-    phrases = r"as a list is only supported for user"
+    phrases = ("as a list is only supported for user",)
     example = MendExample(
         "Message content as a list is only supported for user messages.",
         {"messages": [{"role": "assistant", "content": [{"type": "text", "text": "At noon."}]}]},

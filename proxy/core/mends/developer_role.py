@@ -12,10 +12,22 @@ class DeveloperRole(Mend):
 
     name = "developer_role"
     phrases = (
-        r"unexpected (message )?role|incorrect role information|developer is not one of|roles must alternate"
-        r"|(invalid|unknown|unsupported|input tag)[^.]{0,60}developer|(invalid|unknown|unsupported) (message )?role"
-        r"|roles are supported|does not support developer"
+        "Unexpected role",
+        "Unexpected message role",
+        "Invalid role",
+        "Invalid message role",
+        "Unknown role",
+        "Unknown message role",
+        "Unsupported role",
+        "Unsupported message role",
+        "Incorrect role information",
+        "'developer' is not one of",
+        "does not support 'developer'",
+        "roles must alternate",
+        "roles are supported",
     )
+    # Within one sentence, since "Invalid key. See the developer guide" is about something else.
+    phrase_regex = r"(invalid|unknown|unsupported|input tag)[^.]{0,60}developer"
     example = MendExample(
         "Unexpected message role.", {"messages": [{"role": "developer", "content": "Be brief."}]}
     )

@@ -13,7 +13,12 @@ class EmptyTools(Mend):
     """
 
     name = "empty_tools"
-    phrases = r"must not be an empty array|tools must be set|tools: empty array|only allowed when tools are specified"
+    phrases = (
+        "must not be an empty array",
+        "`tools` must be set",
+        "'tools': empty array",
+        "only allowed when 'tools' are specified",
+    )
     example = MendExample(
         "`tools` must not be an empty array.", {"tools": [], "tool_choice": "auto"}
     )

@@ -15,8 +15,13 @@ class HistoryArguments(Mend):
 
     name = "history_arguments"
     phrases = (
-        r"failed to parse tool call arguments|invalid tool call arguments|unterminated string starting at"
-        r"|: line \d+ column \d+ \(char \d+\)|arguments[^.]{0,60}(not a|must be (a |in |valid )*) ?json"
+        "Failed to parse tool call arguments",
+        "invalid tool call arguments",
+        "Unterminated string starting at",
+    )
+    phrase_regex = (
+        r": line \d+ column \d+ \(char \d+\)"  # how Python's JSON errors end
+        r"|arguments[^.]{0,60}(not a|must be (a |in |valid )*) ?JSON"  # within one sentence
     )
     example = MendExample(
         "Failed to parse tool call arguments as JSON",

@@ -11,7 +11,7 @@ class JsonObject(Mend):
     """
 
     name = "json_object"
-    phrases = r"response_format.type must be json_schema"
+    phrases = ("'response_format...type' must be 'json_schema'",)
     example = MendExample(
         "'response_format.type' must be 'json_schema'", {"response_format": {"type": "json_object"}}
     )

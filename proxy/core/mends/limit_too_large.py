@@ -1,16 +1,11 @@
-import re
-
 from proxy.core.mends.base import Details, Mend, MendExample, without
 from proxy.core.mends.refusal import Refusal
 from proxy.core.model.request import ChatRequest
 from proxy.core.text.jsonio import Json
 
 _LIMITS = ("max_tokens", "max_completion_tokens")
-_WINDOW = re.compile(r"maximum context length is (\d{1,12}) tokens")
-_BLAMES_LIMIT = re.compile(
-    r"requested [1-9]\d* output tokens|\b[1-9]\d* in the completion|_tokens is too large"
-)
-_PROMPT = re.compile(r"\b(\d{1,12}) (?:input tokens|in the messages)")
+_WINDOW_SIZE = r"maximum context length is (\d{1,12}) tokens"
+_PROMPT_SIZE = r"\b(\d{1,12}) (?:input tokens|in the messages)"
 
 
 class LimitTooLarge(Mend):
@@ -25,6 +20,9 @@ class LimitTooLarge(Mend):
     """
 
     name = "limit_too_large"
+    phrases = ("_tokens' is too large",)
+    # A count of 0 means that the request has no limit to blame.
+    phrase_regex = r"requested [1-9]\d* output tokens|\b[1-9]\d* in the completion"
     is_remembered = False
     when_set = "drops every request's token limit"
     example = MendExample(
@@ -33,12 +31,11 @@ class LimitTooLarge(Mend):
     )
 
     def read(self, refusal: Refusal, body: Json) -> Details | None:
-        window, prompt = _WINDOW.search(refusal.text), _PROMPT.search(refusal.text)
-        if (
-            not window
-            or not _BLAMES_LIMIT.search(refusal.text)
-            or (prompt and int(prompt[1]) >= int(window[1]))
-        ):
+        window = refusal.search(_WINDOW_SIZE)
+        if not window or not self.recognises(refusal):
+            return None
+        prompt = refusal.search(_PROMPT_SIZE)
+        if prompt and int(prompt[1]) >= int(window[1]):
             return None
         return ()
 

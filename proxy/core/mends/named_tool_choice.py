@@ -14,7 +14,7 @@ class NamedToolChoice(Mend):
     """
 
     name = "named_tool_choice"
-    phrases = r"invalid tool_choice type"
+    phrases = ("Invalid tool_choice type",)
     example = MendExample(
         "Invalid tool_choice type: 'object'.",
         {

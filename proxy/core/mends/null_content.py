@@ -11,7 +11,11 @@ class NullContent(Mend):
     """
 
     name = "null_content"
-    phrases = r"invalid message content type: <nil>|content to be a string or an array|must be a string or an array of"
+    phrases = (
+        "invalid message content type: <nil>",
+        "'content' to be a string or an array",
+        "must be a string or an array of",
+    )
     example = MendExample(
         "invalid message content type: <nil>", {"messages": [call_turn(content=None)]}
     )

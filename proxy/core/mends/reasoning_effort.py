@@ -5,9 +5,7 @@ from proxy.core.mends.refusal import Refusal
 from proxy.core.text.jsonio import Json, as_object
 
 _SCALE = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
-_PHRASE = re.compile(
-    r"(?:unexpected|unsupported|invalid) reasoning.(?:effort|value)(?=(.{0,250}))", re.DOTALL
-)
+_MAX_LIST_LENGTH = 250  # in characters: how far after its phrase a refusal may list efforts
 _WORD = re.compile(r"(?<![=\w-])[\w-]+")
 _NESTED = {"reasoning": "effort", "chat_template_kwargs": "reasoning_effort"}
 
@@ -24,6 +22,7 @@ class ReasoningEffort(Mend):
     """
 
     name = "reasoning_effort"
+    phrase_regex = r"(Unexpected|Unsupported|Invalid) reasoning.(effort|value)"
     is_remembered = False
     when_set = "drops every request's reasoning effort"
     example = MendExample(
@@ -32,10 +31,12 @@ class ReasoningEffort(Mend):
     )
 
     def read(self, refusal: Refusal, body: Json) -> Details | None:
-        # The last, since llama.cpp first prints a cut copy of the template's line.
-        if not (rests := _PHRASE.findall(refusal.text)):
+        matches = refusal.search_all(self.phrase_regex)
+        if not matches:
             return None
-        words = _WORD.findall(rests[-1])
+        # The last, since llama.cpp first prints a cut copy of the template's line.
+        start = matches[-1].end()
+        words = _WORD.findall(refusal.text[start : start + _MAX_LIST_LENGTH])
         asked = _efforts(body)
         # A refusal quotes the value that it does not take. Of several in one request, that is the first one named.
         refused = next((word for word in words if word in asked), None)

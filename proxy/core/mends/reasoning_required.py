@@ -1,5 +1,3 @@
-import re
-
 from proxy.core.mends.base import Details, Mend, MendExample, call_turn, with_messages
 from proxy.core.mends.refusal import Refusal
 from proxy.core.text.jsonio import Json, as_text
@@ -19,15 +17,19 @@ class ReasoningRequired(Mend):
     """
 
     name = "reasoning_required"
+    phrases = (
+        "must be passed back to the API",
+        "requires `reasoning_content`",
+        "Missing `reasoning_content`",
+    )
     example = MendExample(
         "The `reasoning_content` must be passed back to the API.", {"messages": [call_turn()]}
     )
 
     def read(self, refusal: Refusal, body: Json) -> Details | None:
-        if "reasoning_content is missing" in refusal.text:
+        if refusal.has_phrase("reasoning_content is missing"):
             return (_EMPTY_IS_MISSING,)
-        phrases = r"must be passed back to the api|(requires|missing) reasoning_content"
-        return () if re.search(phrases, refusal.text) else None
+        return super().read(refusal, body)
 
     def apply(self, body: Json, details: Details) -> Json:
         def filled(message: Json) -> Json:

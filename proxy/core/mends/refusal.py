@@ -1,7 +1,7 @@
 """A server's refusal, in a form that is the same however a gateway has quoted, escaped or wrapped it."""
 
 import re
-from functools import cached_property
+from functools import cache, cached_property
 
 from proxy.core.model.failure import Failure
 from proxy.core.text import jsonio
@@ -11,6 +11,8 @@ _MAX_SEARCHED = (
 )  # from each end, since a server may quote the whole request between its phrases
 _ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|(\\n)")
 _QUOTES = dict.fromkeys(b"\\\"'`")
+_GAP = "..."
+_MAX_GAP_LENGTH = 60
 _PATH = r"([\w.\[\]]{1,200})"
 _FORBIDDEN = r"(?:extra inputs are|extra fields) not permitted"
 # pydantic lists faults of all kinds together. A `loc` counts only if the member beside it says that it is forbidden.
@@ -35,17 +37,48 @@ class Refusal:
             if len(said) < 2 * _MAX_SEARCHED
             else f"{said[:_MAX_SEARCHED]} {said[-_MAX_SEARCHED:]}"
         )
-        said = _ESCAPE.sub(lambda found: " " if found[2] else chr(int(found[1], 16)), said)
-        self.text = said.translate(_QUOTES).lower()  # without quotation marks
+        self._lines = _unquoted(said)  # a line break may end a list of fields
+        self.text = _normalised(said)
+
+    def has_phrase(self, phrase: str) -> bool:
+        """`base.py` says how a phrase is written."""
+        return _compile_phrase(phrase).search(self.text) is not None
+
+    def search(self, regex: str) -> re.Match[str] | None:
+        return re.search(regex, self.text, re.IGNORECASE)
+
+    def search_all(self, regex: str) -> list[re.Match[str]]:
+        return list(re.finditer(regex, self.text, re.IGNORECASE))
 
     @cached_property
     def fields(self) -> set[str]:
         """Those that the server does not know. A member of a message is "messages.NAME"."""
-        paths = ["".join(groups) for groups in _NAMED.findall(self.text)]
-        paths += [name for names in _LISTED.findall(self.text) for name in names.split(",")]
-        paths += [f"messages.{name}" for name in _OF_A_MESSAGE.findall(self.text)]
-        paths += ["".join(groups) for groups in _FORBIDDEN_LOCATION.findall(self.text)]
+        paths = ["".join(groups) for groups in _NAMED.findall(self._lines)]
+        paths += [name for names in _LISTED.findall(self._lines) for name in names.split(",")]
+        paths += [f"messages.{name}" for name in _OF_A_MESSAGE.findall(self._lines)]
+        paths += ["".join(groups) for groups in _FORBIDDEN_LOCATION.findall(self._lines)]
         return {_field(path) for path in paths} - {""}
+
+
+def _unquoted(text: str) -> str:
+    """In lower case, and without escapes or quotation marks."""
+    text = _ESCAPE.sub(lambda found: " " if found[2] else chr(int(found[1], 16)), text)
+    return text.translate(_QUOTES).lower()
+
+
+def _normalised(text: str) -> str:
+    """The form in which a refusal and a phrase are compared."""
+    return " ".join(_unquoted(text).split())
+
+
+@cache
+def _compile_phrase(phrase: str) -> re.Pattern[str]:
+    pieces = [piece.strip() for piece in _normalised(phrase).split(_GAP)]
+    literals = [re.escape(piece) for piece in pieces if piece]
+    if not literals:
+        raise ValueError(f"the phrase {phrase!r} would match every refusal")
+    gap = f".{{0,{_MAX_GAP_LENGTH}}}"
+    return re.compile(gap.join(literals))
 
 
 def _field(path: str) -> str:

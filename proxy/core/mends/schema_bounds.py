@@ -17,7 +17,7 @@ class SchemaBounds(Mend):
     """
 
     name = "schema_bounds"
-    phrases = GRAMMAR_FAILS
+    phrases = (GRAMMAR_FAILS,)
     example = MendExample("failed to parse grammar", tool_with(type="string", maxLength=40000))
 
     def apply(self, body: Json, details: Details) -> Json:

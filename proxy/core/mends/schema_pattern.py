@@ -23,16 +23,19 @@ class SchemaPattern(Mend):
     """
 
     name = "schema_pattern"
+    phrases = ("Pattern must start with",)
     example = MendExample(
         "Pattern must start with '^' and end with '$'", tool_with(type="string", pattern="[A-Z]")
     )
 
     def read(self, refusal: Refusal, body: Json) -> Details | None:
-        if "pattern must start with" in refusal.text:
+        if self.recognises(refusal):
             return ()
         has_likelier_cause = SchemaBounds().apply(body, ()) != body
         return (
-            (_ALSO_ESCAPES,) if GRAMMAR_FAILS in refusal.text and not has_likelier_cause else None
+            (_ALSO_ESCAPES,)
+            if refusal.has_phrase(GRAMMAR_FAILS) and not has_likelier_cause
+            else None
         )
 
     def apply(self, body: Json, details: Details) -> Json:

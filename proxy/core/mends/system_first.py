@@ -19,9 +19,11 @@ class SystemFirst(Mend):
     """
 
     name = "system_first"
-    phrases = (
-        r"system messages? (must|can only|should) (be|appear) (at the (beginning|start)|(the )?first)"
-        r"|roles must alternate|unexpected role system after|roles are supported"
+    phrases = ("roles must alternate", "Unexpected role 'system' after", "roles are supported")
+    # "System message must be at the beginning", in its many wordings.
+    phrase_regex = (
+        r"System messages? (must|can only|should) (be|appear) "
+        r"(at the beginning|at the start|the first|first)"
     )
     example = MendExample(
         "System message must be at the beginning.",

@@ -15,7 +15,7 @@ class ThoughtSignature(Mend):
     """
 
     name = "thought_signature"
-    phrases = r"missing (a )?thought_signature"
+    phrases = ("missing a thought_signature", "missing `thought_signature`")
     example = MendExample(
         "Function call is missing a thought_signature.", {"messages": [call_turn()]}
     )

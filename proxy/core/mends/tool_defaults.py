@@ -15,7 +15,7 @@ class ToolDefaults(Mend):
     """
 
     name = "tool_defaults"
-    phrases = r"failed to parse tools"
+    phrases = ("Failed to parse tools",)
     example = MendExample(
         "Failed to parse tools: key 'description' not found",
         {"tools": [{"function": {"name": "clock"}}]},

@@ -18,7 +18,8 @@ class ToolNames(Mend):
     """
 
     name = "tool_names"
-    phrases = r"(maximum|max) length (of )?64\b|at most 64 characters"
+    phrases = ("at most 64 characters",)
+    phrase_regex = r"(maximum|max) length (of )?64\b"  # a phrase would also match 640
     example = MendExample(
         "Function name must be a-z, A-Z, 0-9, with a maximum length of 64.",
         {
