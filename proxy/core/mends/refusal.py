@@ -1,4 +1,4 @@
-"""A server's refusal, in a form that is the same however a gateway has quoted, escaped or wrapped it."""
+"""A server's refusal, in a form that stays the same however a gateway quotes or wraps it."""
 
 import re
 from functools import cache, cached_property
@@ -6,39 +6,51 @@ from functools import cache, cached_property
 from proxy.core.model.failure import Failure
 from proxy.core.text import jsonio
 
-_MAX_SEARCHED = (
-    2**17
-)  # from each end, since a server may quote the whole request between its phrases
-_ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|(\\n)")
-_QUOTES = dict.fromkeys(b"\\\"'`")
+# A server may quote the whole request between its phrases, so both ends of a long error are read.
+_MAX_END_LENGTH = 2**17
+
+_ESCAPE = re.compile(r"\\u(?P<code>[0-9a-fA-F]{4})|\\n")
+_DELETE_QUOTES = str.maketrans("", "", "\\\"'`")
+
 _GAP = "..."
 _MAX_GAP_LENGTH = 60
-_PATH = r"([\w.\[\]]{1,200})"
-_FORBIDDEN = r"(?:extra inputs are|extra fields) not permitted"
-# pydantic lists faults of all kinds together. A `loc` counts only if the member beside it says that it is forbidden.
-_LOCATION = r"loc: ?[\[(]([\w,\s]{1,300})[\])]"
-_VERDICT = rf"(?:type: ?(?:extra_forbidden|value_error\.extra)|(?:msg|message): ?{_FORBIDDEN})"
-_FORBIDDEN_LOCATION = re.compile(rf"\b{_VERDICT},\s*{_LOCATION}|\b{_LOCATION},\s*{_VERDICT}")
-_NAMED = re.compile(
-    rf"unknown (?:name|field|parameter):? {_PATH}|property {_PATH} is unsupported|unsupported parameter: {_PATH}"
-    rf"|(?<![\w.\[\]])(?!msg:|message:){_PATH}:\s+{_FORBIDDEN}"
+
+# The expressions below find unknown fields, in text that has been through `_unquoted`.
+_PATH = r"([\w.\[\]]{1,200})"  # such as messages[1].reasoning
+_NOT_PERMITTED = r"(?:extra inputs are|extra fields) not permitted"
+
+_ONE_PATH = re.compile(
+    rf"unknown (?:name|field|parameter):? {_PATH}"
+    rf"|property {_PATH} is unsupported"
+    rf"|unsupported parameter: {_PATH}"
+    # The whole path before the colon, unless that is only the key of an error's text.
+    rf"|(?<![\w.\[\]])(?!msg:|message:){_PATH}:\s+{_NOT_PERMITTED}"
 )
-_OF_A_MESSAGE = re.compile(r"messages\.\d+ ?: property (\w{1,200}) is unsupported")
-_LISTED = re.compile(
+_LIST_OF_NAMES = re.compile(
     r"(?:unrecognized request arguments? supplied: |extra parameters \[)([\w, ]{1,300})"
 )
+_MEMBER_OF_A_MESSAGE = re.compile(r"messages\.\d+ ?: property (\w{1,200}) is unsupported")
+
+# pydantic lists faults of all kinds together. So a `loc` counts only if the member before or after
+# it says that the field is forbidden.
+_LOCATION = r"loc: ?[\[(]([\w,\s]{1,300})[\])]"  # such as loc: [body, store]
+_VERDICT = rf"(?:type: ?(?:extra_forbidden|value_error\.extra)|(?:msg|message): ?{_NOT_PERMITTED})"
+_FORBIDDEN_LOCATION = re.compile(rf"\b{_VERDICT},\s*{_LOCATION}|\b{_LOCATION},\s*{_VERDICT}")
 
 
 class Refusal:
+    """A server's error, ready to be searched.
+
+    `text` is in lower case, with single spaces, and without escapes or quotation marks.
+    """
+
     def __init__(self, failure: Failure) -> None:
-        said = f"{failure.message} {jsonio.write_text(failure.members)}"
-        said = (
-            said
-            if len(said) < 2 * _MAX_SEARCHED
-            else f"{said[:_MAX_SEARCHED]} {said[-_MAX_SEARCHED:]}"
-        )
-        self._lines = _unquoted(said)  # a line break may end a list of fields
-        self.text = _normalised(said)
+        error = f"{failure.message} {jsonio.write_text(failure.members)}"
+        if len(error) >= 2 * _MAX_END_LENGTH:
+            error = f"{error[:_MAX_END_LENGTH]} {error[-_MAX_END_LENGTH:]}"
+        # Fields are sought with the line breaks in place, since one may end a list of names.
+        self._multiline_text = _unquoted(error)
+        self.text = _single_spaced(self._multiline_text)
 
     def has_phrase(self, phrase: str) -> bool:
         """`base.py` says how a phrase is written."""
@@ -52,28 +64,41 @@ class Refusal:
 
     @cached_property
     def fields(self) -> set[str]:
-        """Those that the server does not know. A member of a message is "messages.NAME"."""
-        paths = ["".join(groups) for groups in _NAMED.findall(self._lines)]
-        paths += [name for names in _LISTED.findall(self._lines) for name in names.split(",")]
-        paths += [f"messages.{name}" for name in _OF_A_MESSAGE.findall(self._lines)]
-        paths += ["".join(groups) for groups in _FORBIDDEN_LOCATION.findall(self._lines)]
-        return {_field(path) for path in paths} - {""}
+        """The fields that the server does not know. A member of a message is "messages.NAME"."""
+        text = self._multiline_text
+        paths = []
+        for groups in _ONE_PATH.findall(text) + _FORBIDDEN_LOCATION.findall(text):
+            paths.append("".join(groups))  # only the alternative that matched has text
+        for names in _LIST_OF_NAMES.findall(text):
+            paths.extend(names.split(","))
+        for name in _MEMBER_OF_A_MESSAGE.findall(text):
+            paths.append(f"messages.{name}")
+
+        fields = {_field_at(path) for path in paths}
+        fields.discard("")
+        return fields
 
 
 def _unquoted(text: str) -> str:
     """In lower case, and without escapes or quotation marks."""
-    text = _ESCAPE.sub(lambda found: " " if found[2] else chr(int(found[1], 16)), text)
-    return text.translate(_QUOTES).lower()
+    text = _ESCAPE.sub(_unescaped, text)
+    return text.translate(_DELETE_QUOTES).lower()
 
 
-def _normalised(text: str) -> str:
-    """The form in which a refusal and a phrase are compared."""
-    return " ".join(_unquoted(text).split())
+def _unescaped(escape: re.Match[str]) -> str:
+    if escape["code"]:
+        return chr(int(escape["code"], 16))
+    return " "
+
+
+def _single_spaced(text: str) -> str:
+    return " ".join(text.split())
 
 
 @cache
 def _compile_phrase(phrase: str) -> re.Pattern[str]:
-    pieces = [piece.strip() for piece in _normalised(phrase).split(_GAP)]
+    text = _single_spaced(_unquoted(phrase))
+    pieces = [piece.strip() for piece in text.split(_GAP)]
     literals = [re.escape(piece) for piece in pieces if piece]
     if not literals:
         raise ValueError(f"the phrase {phrase!r} would match every refusal")
@@ -81,11 +106,12 @@ def _compile_phrase(phrase: str) -> re.Pattern[str]:
     return re.compile(gap.join(literals))
 
 
-def _field(path: str) -> str:
+def _field_at(path: str) -> str:
     steps = [step for step in re.findall(r"\w+", path) if step != "body"]
-    is_in_a_messages_list = (
-        sum(step.isdigit() for step in steps) > 1
-    )  # such as its parts or its calls
-    if steps[:1] == ["messages"] and not is_in_a_messages_list:
+    if not steps:
+        return ""
+    # A second index leads into one of a message's lists, such as its parts or its calls.
+    indexes = [step for step in steps if step.isdigit()]
+    if steps[0] == "messages" and len(indexes) <= 1:
         return f"messages.{steps[-1]}"
     return ".".join(steps)
