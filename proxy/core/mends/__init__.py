@@ -25,7 +25,7 @@ from proxy.core.mends.tool_names import ToolNames
 from proxy.core.mends.unknown_fields import UnknownFields
 
 _ORDER: list[type[Mend]] = [
-    # Roles. Each may bring on the next one's refusal.
+    # Roles. The result of each may be refused in a way that the next one mends.
     DeveloperRole,
     SystemFirst,
     AlternatingRoles,

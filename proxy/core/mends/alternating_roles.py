@@ -1,8 +1,10 @@
 import itertools
 
 from proxy.core.mends.base import Details, Mend, MendExample, messages
-from proxy.core.mends.merging import merge
+from proxy.core.mends.merging import merge_messages
 from proxy.core.text.jsonio import Json
+
+_RESULT_ROLES = ("tool", "function")
 
 
 class AlternatingRoles(Mend):
@@ -10,8 +12,9 @@ class AlternatingRoles(Mend):
 
     Refusal: `Conversation roles must alternate`
 
-    Texts are joined by a blank line. Tool results stay apart. A conversation that opens with the assistant, or has a
-    user message straight after a tool result, would need an invented turn, and stays refused.
+    Texts are joined by a blank line. Tool results stay apart. A conversation that opens with the
+    assistant, or has a user message straight after a tool result, would need an invented turn, and
+    stays refused.
 
     Gives up: The boundary between the messages. A second speaker's `name` moves into the text.
     """
@@ -35,8 +38,11 @@ class AlternatingRoles(Mend):
     )
 
     def apply(self, body: Json, details: Details) -> Json:
-        result: list[Json] = []
-        for role, run in itertools.groupby(messages(body), lambda message: message.get("role")):
-            neighbours = list(run)
-            result += neighbours if role in ("tool", "function") else [merge(neighbours)]
-        return body | {"messages": result}
+        mended: list[Json] = []
+        runs = itertools.groupby(messages(body), key=lambda message: message.get("role"))
+        for role, neighbours in runs:
+            if role in _RESULT_ROLES:
+                mended.extend(neighbours)
+            else:
+                mended.append(merge_messages(list(neighbours)))
+        return body | {"messages": mended}

@@ -18,12 +18,13 @@ A mend's docstring is its page in the manual: a one-line summary, then paragraph
 """
 
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from proxy.core.mends.refusal import Refusal
 from proxy.core.model.documented import Documented
 from proxy.core.text.jsonio import Json, as_list, as_object
 
+# What a mend has read from a refusal and needs in order to work, such as the names of fields.
 Details: TypeAlias = tuple[str, ...]
 
 
@@ -33,15 +34,19 @@ class MendExample(NamedTuple):
 
 
 class Mend(Documented):
+    """One way to change a request that a server has refused."""
+
     name: ClassVar[str]
     phrases: ClassVar[tuple[str, ...]] = ()
     phrase_regex: ClassVar[str] = ""
-    reads_fields: ClassVar[bool] = False  # it goes by `Refusal.fields`
-    is_remembered: ClassVar[bool] = True  # else only a refusal in its own words brings it on
-    when_set: ClassVar[str] = (
-        "changes every request that has this shape"  # what `true` does, for the log
-    )
     example: ClassVar[MendExample]
+
+    # Whether it goes by `Refusal.fields` instead of phrases.
+    reads_fields: ClassVar[bool] = False
+    # If not, it runs only after a refusal that it recognises, never from memory.
+    is_remembered: ClassVar[bool] = True
+    # What setting it to `true` does, as the log puts it.
+    when_set: ClassVar[str] = "changes every request that has this shape"
 
     def recognises(self, refusal: Refusal) -> bool:
         if self.phrase_regex and refusal.search(self.phrase_regex):
@@ -50,16 +55,23 @@ class Mend(Documented):
 
     def read(self, refusal: Refusal, body: Json) -> Details | None:
         """What `apply` must know of the refusal, or None if it is about something else."""
-        return () if self.recognises(refusal) else None
+        if self.recognises(refusal):
+            return ()
+        return None
 
     def apply(self, body: Json, details: Details) -> Json:
-        """Leaves `body` as it is. Without details, the config has asked for it. Applied twice, it does no more."""
+        """Return the mended request, and leave `body` as it is.
+
+        Applying it a second time changes nothing more. It must also work without details, which
+        is how it is called when the config sets it to `true`.
+        """
         raise NotImplementedError
 
     def keeps_meaning(self, body: Json, details: Details) -> bool:
         """Whether `apply` only spells this request differently.
 
-        Only then may it run ahead of a refusal, from memory: what was learnt may come from another client's mistake.
+        Only then may it run from memory, ahead of a refusal, because what was learnt may come
+        from another client's mistake.
         """
         return False
 
@@ -68,25 +80,54 @@ def messages(body: Json) -> list[Json]:
     return as_list(body.get("messages"))
 
 
-def with_messages(body: Json, change: Callable[[Json], Json]) -> Json:
-    return body | {"messages": list(map(change, messages(body)))} if messages(body) else body
+def map_messages(body: Json, change: Callable[[Json], Json]) -> Json:
+    if not messages(body):
+        return body
+    return body | {"messages": [change(message) for message in messages(body)]}
 
 
-def with_calls(body: Json, change: Callable[[Json], Json]) -> Json:
-    def in_message(message: Json) -> Json:
-        calls = [
-            change(call) if as_object(call) else call for call in as_list(message.get("tool_calls"))
-        ]
-        return message | {"tool_calls": calls} if calls else message
+def map_calls(body: Json, change: Callable[[Json], Json]) -> Json:
+    """Change each tool call in the history."""
 
-    return with_messages(body, in_message)
+    def change_call(call: Any) -> Any:
+        if not as_object(call):
+            return call
+        return change(call)
+
+    def change_message(message: Json) -> Json:
+        calls = as_list(message.get("tool_calls"))
+        if not calls:
+            return message
+        return message | {"tool_calls": [change_call(call) for call in calls]}
+
+    return map_messages(body, change_message)
+
+
+def map_functions(body: Json, change: Callable[[Json], Json]) -> Json:
+    """Change the `function` of each tool that the request offers."""
+
+    def change_tool(tool: Any) -> Any:
+        function = function_of(tool)
+        if not function:
+            return tool
+        return tool | {"function": change(function)}
+
+    tools = as_list(body.get("tools"))
+    if not tools:
+        return body
+    return body | {"tools": [change_tool(tool) for tool in tools]}
+
+
+def function_of(tool_or_call: Any) -> Json:
+    """Empty if it is missing or malformed."""
+    return as_object(as_object(tool_or_call).get("function"))
 
 
 def without(members: Json, *keys: str) -> Json:
     return {key: value for key, value in members.items() if key not in keys}
 
 
-def call_turn(call_id: str = "a1b2c3d4e", arguments: str = "{}", **members: object) -> Json:
-    """For examples."""
+def message_with_call(call_id: str = "a1b2c3d4e", arguments: str = "{}", **members: object) -> Json:
+    """An assistant's message, for a mend's example."""
     call = {"id": call_id, "function": {"name": "tide", "arguments": arguments}}
     return {"role": "assistant", **members, "tool_calls": [call]}

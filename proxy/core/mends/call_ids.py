@@ -2,17 +2,26 @@ import hashlib
 import re
 import string
 
-from proxy.core.mends.base import Details, Mend, MendExample, call_turn, with_calls, with_messages
+from proxy.core.mends.base import (
+    Details,
+    Mend,
+    MendExample,
+    map_calls,
+    map_messages,
+    message_with_call,
+)
 from proxy.core.text.jsonio import Json
 
-_VALID = re.compile(r"[A-Za-z0-9]{9}")
+_ID_LENGTH = 9
+_VALID_ID = re.compile(rf"[A-Za-z0-9]{{{_ID_LENGTH}}}")
 _ALPHABET = string.ascii_letters + string.digits
 
 
 class CallIds(Mend):
     """Hashes each call id in the history to nine letters or digits, in the call and in its result.
 
-    Refusal: `must be a-z, A-Z, 0-9, with a length of 9`, `should be alphanumeric strings with length 9`
+    Refusal: `must be a-z, A-Z, 0-9, with a length of 9`,
+    `should be alphanumeric strings with length 9`
 
     Gives up: Nothing.
     """
@@ -28,7 +37,7 @@ class CallIds(Mend):
         "Tool call IDs should be alphanumeric strings with length 9!",
         {
             "messages": [
-                call_turn("call_1"),
+                message_with_call("call_1"),
                 {"role": "tool", "tool_call_id": "call_1", "content": "12:00"},
             ]
         },
@@ -38,12 +47,18 @@ class CallIds(Mend):
         return True
 
     def apply(self, body: Json, details: Details) -> Json:
-        body = with_calls(body, lambda call: _hashed(call, "id"))
-        return with_messages(body, lambda message: _hashed(message, "tool_call_id"))
+        body = map_calls(body, lambda call: _with_valid_id(call, "id"))
+        return map_messages(body, lambda message: _with_valid_id(message, "tool_call_id"))
 
 
-def _hashed(members: Json, key: str) -> Json:
-    if not isinstance(given := members.get(key), str) or _VALID.fullmatch(given):
+def _with_valid_id(members: Json, key: str) -> Json:
+    call_id = members.get(key)
+    if not isinstance(call_id, str) or _VALID_ID.fullmatch(call_id):
         return members
-    digest = hashlib.blake2s(given.encode(errors="surrogatepass"), digest_size=9).digest()
-    return members | {key: "".join(_ALPHABET[byte % len(_ALPHABET)] for byte in digest)}
+    return members | {key: _hash_id(call_id)}
+
+
+def _hash_id(call_id: str) -> str:
+    encoded = call_id.encode(errors="surrogatepass")
+    digest = hashlib.blake2s(encoded, digest_size=_ID_LENGTH).digest()
+    return "".join(_ALPHABET[byte % len(_ALPHABET)] for byte in digest)

@@ -1,5 +1,5 @@
-from proxy.core.mends.base import Details, Mend, MendExample, messages, with_messages
-from proxy.core.text.jsonio import Json, as_list, as_object, as_text
+from proxy.core.mends.base import Details, Mend, MendExample, map_messages, messages
+from proxy.core.text.jsonio import Json, as_object, as_text
 
 
 class ContentParts(Mend):
@@ -7,8 +7,8 @@ class ContentParts(Mend):
 
     Refusal: `Message content as a list is only supported for user messages`
 
-    Parts that have more than text, such as `cache_control`, stay. Some gateways blank such a list without a word; for
-    those, set this mend to `true`.
+    Parts that have more than text, such as `cache_control`, stay. Some gateways blank such a list
+    without a word; for those, set this mend to `true`.
 
     Gives up: The boundary between the parts, which becomes a line break. Of a single part, nothing.
     """
@@ -21,18 +21,29 @@ class ContentParts(Mend):
     )
 
     def keeps_meaning(self, body: Json, details: Details) -> bool:
-        changed = [message for message in messages(body) if _flattened(message) is not message]
-        return all(len(message["content"]) <= 1 for message in changed)
+        for message in messages(body):
+            if _needs_flattening(message) and len(message["content"]) > 1:
+                return False
+        return True
 
     def apply(self, body: Json, details: Details) -> Json:
-        return with_messages(body, _flattened)
+        return map_messages(body, _flatten)
 
 
-def _flattened(message: Json) -> Json:
-    texts = [as_text(as_object(part).get("text")) for part in as_list(message.get("content"))]
-    is_bare = message.get("content") == [{"type": "text", "text": text} for text in texts]
-    return (
-        message | {"content": "\n".join(texts)}
-        if is_bare and message.get("role") != "user"
-        else message
-    )
+def _flatten(message: Json) -> Json:
+    if not _needs_flattening(message):
+        return message
+    texts = [part["text"] for part in message["content"]]
+    return message | {"content": "\n".join(texts)}
+
+
+def _needs_flattening(message: Json) -> bool:
+    content = message.get("content")
+    if message.get("role") == "user" or not isinstance(content, list):
+        return False
+    return all(_is_only_text(part) for part in content)
+
+
+def _is_only_text(part: object) -> bool:
+    text = as_text(as_object(part).get("text"))
+    return part == {"type": "text", "text": text}

@@ -1,4 +1,4 @@
-from proxy.core.mends.base import Details, Mend, MendExample, with_messages
+from proxy.core.mends.base import Details, Mend, MendExample, map_messages
 from proxy.core.text.jsonio import Json
 
 
@@ -36,7 +36,10 @@ class DeveloperRole(Mend):
         return True
 
     def apply(self, body: Json, details: Details) -> Json:
-        return with_messages(
-            body,
-            lambda each: each | {"role": "system"} if each.get("role") == "developer" else each,
-        )
+        return map_messages(body, _rename_role)
+
+
+def _rename_role(message: Json) -> Json:
+    if message.get("role") != "developer":
+        return message
+    return message | {"role": "system"}

@@ -27,6 +27,7 @@ class EmptyTools(Mend):
         return True
 
     def apply(self, body: Json, details: Details) -> Json:
-        if body.get("tools") or body.get("tool_choice") not in (None, "auto", "none"):
+        demands_a_call = body.get("tool_choice") not in (None, "auto", "none")
+        if body.get("tools") or demands_a_call:
             return body
         return without(body, "tools", "tool_choice", "parallel_tool_calls")

@@ -1,6 +1,13 @@
-from proxy.core.mends.base import Details, Mend, MendExample, call_turn, with_calls
+from proxy.core.mends.base import (
+    Details,
+    Mend,
+    MendExample,
+    function_of,
+    map_calls,
+    message_with_call,
+)
 from proxy.core.text import jsonio
-from proxy.core.text.jsonio import Json, as_object
+from proxy.core.text.jsonio import Json
 
 
 class HistoryArguments(Mend):
@@ -25,19 +32,31 @@ class HistoryArguments(Mend):
     )
     example = MendExample(
         "Failed to parse tool call arguments as JSON",
-        {"messages": [call_turn(arguments='{"port":"Hu')]},
+        {"messages": [message_with_call(arguments='{"port":"Hu')]},
     )
 
     def apply(self, body: Json, details: Details) -> Json:
-        return with_calls(body, _wrapped)
+        return map_calls(body, _wrap_arguments)
 
 
-def _wrapped(call: Json) -> Json:
-    function = as_object(call.get("function"))
-    text = "" if function.get("arguments") is None else function["arguments"]
-    if not function or not isinstance(text, str):
+def _wrap_arguments(call: Json) -> Json:
+    function = function_of(call)
+    if not function:
         return call
-    if text.lstrip().startswith("{") and jsonio.is_valid(text.encode(errors="surrogatepass")):
+    text = function.get("arguments")
+    if text is None:
+        text = ""
+    if not isinstance(text, str) or _is_json_object(text):
         return call
-    arguments = {} if text.strip() in ("", "null") else {"invalid_arguments": text}
-    return call | {"function": function | {"arguments": jsonio.write_text(arguments)}}
+
+    if text.strip() in ("", "null"):
+        arguments = "{}"
+    else:
+        arguments = jsonio.write_text({"invalid_arguments": text})
+    return call | {"function": function | {"arguments": arguments}}
+
+
+def _is_json_object(text: str) -> bool:
+    if not text.lstrip().startswith("{"):
+        return False
+    return jsonio.is_valid(text.encode(errors="surrogatepass"))

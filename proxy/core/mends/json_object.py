@@ -20,7 +20,9 @@ class JsonObject(Mend):
         return True
 
     def apply(self, body: Json, details: Details) -> Json:
-        if (form := as_object(body.get("response_format"))).get("type") != "json_object":
+        response_format = as_object(body.get("response_format"))
+        if response_format.get("type") != "json_object":
             return body
-        schema = {"name": "object", "schema": form.get("schema") or {"type": "object"}}
-        return body | {"response_format": {"type": "json_schema", "json_schema": schema}}
+        schema = response_format.get("schema") or {"type": "object"}
+        json_schema = {"name": "object", "schema": schema}
+        return body | {"response_format": {"type": "json_schema", "json_schema": json_schema}}

@@ -13,8 +13,8 @@ class LimitTooLarge(Mend):
 
     Refusal: `maximum context length is N tokens. However, you requested M output tokens`
 
-    The room that is left is below the limit anyway. If the prompt alone is too long, the error stands. With `true`,
-    every limit is dropped.
+    The room that is left is below the limit anyway. If the prompt alone is too long, the error
+    stands. With `true`, every limit is dropped.
 
     Gives up: Nothing, on a server whose default limit is the room that is left, such as vLLM.
     """
@@ -26,7 +26,8 @@ class LimitTooLarge(Mend):
     is_remembered = False
     when_set = "drops every request's token limit"
     example = MendExample(
-        "This model's maximum context length is 8000 tokens. However, you requested 6000 output tokens.",
+        "This model's maximum context length is 8000 tokens. "
+        "However, you requested 6000 output tokens.",
         {"max_tokens": 6000},
     )
 
@@ -40,4 +41,6 @@ class LimitTooLarge(Mend):
         return ()
 
     def apply(self, body: Json, details: Details) -> Json:
-        return without(body, *_LIMITS) if ChatRequest(body).max_tokens else body
+        if not ChatRequest(body).max_tokens:
+            return body
+        return without(body, *_LIMITS)

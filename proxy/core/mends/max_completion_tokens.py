@@ -20,11 +20,17 @@ class MaxCompletionTokens(Mend):
     )
 
     def read(self, refusal: Refusal, body: Json) -> Details | None:
-        return () if self.name in refusal.fields else None
+        if "max_completion_tokens" in refusal.fields:
+            return ()
+        return None
 
     def keeps_meaning(self, body: Json, details: Details) -> bool:
-        return body.get("max_tokens") in (None, body.get(self.name))
+        old_limit = body.get("max_tokens")
+        return old_limit is None or old_limit == body.get("max_completion_tokens")
 
     def apply(self, body: Json, details: Details) -> Json:
-        limit = body.get(self.name)
-        return without(body, self.name) | ({} if limit is None else {"max_tokens": limit})
+        mended = without(body, "max_completion_tokens")
+        limit = body.get("max_completion_tokens")
+        if limit is not None:
+            mended["max_tokens"] = limit
+        return mended

@@ -1,50 +1,57 @@
 """Makes one message of several, and keeps all that they say."""
 
-import itertools
 from collections import defaultdict
 from typing import Any
 
+from proxy.core.mends.base import without
 from proxy.core.model.chunk import REASONING_KEYS
 from proxy.core.text.jsonio import Json, as_text
 
-_GAP = "\n\n"
+_SEPARATOR = "\n\n"
+_TEXT_KEYS = ("content", "refusal", *REASONING_KEYS)
 
 
-def merge(run: list[Json]) -> Json:
-    if len(run) == 1:
-        return run[0]
-    speaker, merged = run[0].get("name"), dict[str, Any]()
-    run = [each if each.get("name") in (None, speaker) else _signed(each) for each in run]
-    given: defaultdict[str, list[Any]] = defaultdict(list)
-    for message in run:
+def merge_messages(messages: list[Json]) -> Json:
+    if len(messages) == 1:
+        return messages[0]
+
+    first_speaker = messages[0].get("name")
+    values_by_key: defaultdict[str, list[Any]] = defaultdict(list)
+    for message in messages:
+        # The merged message has only one `name`, so another speaker's goes into the text.
+        if message.get("name") not in (None, first_speaker):
+            message = _with_name_in_content(message)
         for key, value in message.items():
-            given[key].append(value)
-    for key, all_values in given.items():
-        values = [value for value in all_values if value]
-        if not values:
-            merged[key] = all_values[0]
-        elif key in ("content", "refusal", *REASONING_KEYS) or isinstance(values[0], list):
-            merged[key] = _joined(values)
-        else:
-            merged[key] = values[0]
-    return merged
+            values_by_key[key].append(value)
+    return {key: _merge_values(key, values) for key, values in values_by_key.items()}
 
 
-def _signed(message: Json) -> Json:
-    """The merged message has the first one's name, so another speaker's goes into the text."""
-    content = _joined([f"{as_text(message['name'])}:", message.get("content") or ""])
-    return {key: value for key, value in message.items() if key != "name"} | {"content": content}
+def _with_name_in_content(message: Json) -> Json:
+    label = f"{as_text(message['name'])}:"
+    content = message.get("content") or ""
+    return without(message, "name") | {"content": _concatenate([label, content])}
 
 
-def _joined(values: list[Any]) -> str | list[Any]:
+def _merge_values(key: str, values: list[Any]) -> Any:
+    """Texts and lists are joined. Of other values, the first that is not empty stands."""
+    non_empty = [value for value in values if value]
+    if not non_empty:
+        return values[0]
+    if key in _TEXT_KEYS or isinstance(non_empty[0], list):
+        return _concatenate(non_empty)
+    return non_empty[0]
+
+
+def _concatenate(values: list[Any]) -> str | list[Any]:
+    """One string if all are strings, and else a list of parts."""
     if all(isinstance(value, str) for value in values):
-        return _GAP.join(values)
-    return list(itertools.chain.from_iterable(map(_parts, values)))
-
-
-def _parts(value: Any) -> list[Any]:
-    return (
-        value
-        if isinstance(value, list)
-        else [{"type": "text", "text": value} if isinstance(value, str) else value]
-    )
+        return _SEPARATOR.join(values)
+    parts = []
+    for value in values:
+        if isinstance(value, list):
+            parts.extend(value)
+        elif isinstance(value, str):
+            parts.append({"type": "text", "text": value})
+        else:
+            parts.append(value)
+    return parts

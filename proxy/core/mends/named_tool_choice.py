@@ -1,4 +1,4 @@
-from proxy.core.mends.base import Details, Mend, MendExample
+from proxy.core.mends.base import Details, Mend, MendExample, function_of
 from proxy.core.model.request import ChatRequest
 from proxy.core.text.jsonio import Json, as_object, as_text
 
@@ -24,13 +24,21 @@ class NamedToolChoice(Mend):
     )
 
     def apply(self, body: Json, details: Details) -> Json:
-        choice, named = as_object(body.get("tool_choice")), ChatRequest(body).callable_tools
-        if not choice or not named:
+        choice = as_object(body.get("tool_choice"))
+        chosen_names = ChatRequest(body).callable_tools
+        if not choice or not chosen_names:
             return body
-        tools = [
-            tool
-            for tool in body["tools"]
-            if as_text(as_object(as_object(tool).get("function")).get("name")) in named
-        ]
-        mode = (as_object(choice.get("allowed_tools")) or choice).get("mode")
-        return body | {"tools": tools, "tool_choice": "auto" if mode == "auto" else "required"}
+        tools = [tool for tool in body["tools"] if _name_of(tool) in chosen_names]
+        return body | {"tools": tools, "tool_choice": _mode_of(choice)}
+
+
+def _name_of(tool: object) -> str:
+    return as_text(function_of(tool).get("name"))
+
+
+def _mode_of(choice: Json) -> str:
+    # Clients put the mode inside `allowed_tools`, or on the choice itself.
+    allowed_tools = as_object(choice.get("allowed_tools")) or choice
+    if allowed_tools.get("mode") == "auto":
+        return "auto"
+    return "required"

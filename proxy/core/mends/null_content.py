@@ -1,4 +1,4 @@
-from proxy.core.mends.base import Details, Mend, MendExample, call_turn, with_messages
+from proxy.core.mends.base import Details, Mend, MendExample, map_messages, message_with_call
 from proxy.core.text.jsonio import Json
 
 
@@ -17,13 +17,17 @@ class NullContent(Mend):
         "must be a string or an array of",
     )
     example = MendExample(
-        "invalid message content type: <nil>", {"messages": [call_turn(content=None)]}
+        "invalid message content type: <nil>", {"messages": [message_with_call(content=None)]}
     )
 
     def keeps_meaning(self, body: Json, details: Details) -> bool:
         return True
 
     def apply(self, body: Json, details: Details) -> Json:
-        return with_messages(
-            body, lambda each: each | {"content": ""} if each.get("content") is None else each
-        )
+        return map_messages(body, _fill_content)
+
+
+def _fill_content(message: Json) -> Json:
+    if message.get("content") is not None:
+        return message
+    return message | {"content": ""}

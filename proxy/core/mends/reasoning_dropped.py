@@ -1,4 +1,4 @@
-from proxy.core.mends.base import Details, Mend, MendExample, with_messages, without
+from proxy.core.mends.base import Details, Mend, MendExample, map_messages, without
 from proxy.core.mends.refusal import Refusal
 from proxy.core.text.jsonio import Json
 
@@ -12,7 +12,8 @@ class ReasoningDropped(Mend):
 
     The same goes for `reasoning_details`.
 
-    Gives up: The model's earlier thoughts, for which such a server has no place. All that was said stays.
+    Gives up: The model's earlier thoughts, for which such a server has no place. All that was said
+    stays.
     """
 
     name = "reasoning_dropped"
@@ -23,10 +24,13 @@ class ReasoningDropped(Mend):
     )
 
     def read(self, refusal: Refusal, body: Json) -> Details | None:
-        return (
-            tuple(key for key in _KEYS if refusal.fields & ({key, f"messages.{key}"} - body.keys()))
-            or None
-        )
+        # A field that the request has at its top level is not a member of a message.
+        fields = refusal.fields - body.keys()
+        refused_keys = [key for key in _KEYS if key in fields or f"messages.{key}" in fields]
+        if not refused_keys:
+            return None
+        return tuple(refused_keys)
 
     def apply(self, body: Json, details: Details) -> Json:
-        return with_messages(body, lambda message: without(message, *details or _KEYS))
+        keys = details or _KEYS
+        return map_messages(body, lambda message: without(message, *keys))

@@ -6,8 +6,12 @@ from proxy.core.text.jsonio import Json, as_object
 
 _SCALE = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _MAX_LIST_LENGTH = 250  # in characters: how far after its phrase a refusal may list efforts
+
+# A whole word, with its hyphens, so that "x-high" is not "high". One after "=" does not count.
 _WORD = re.compile(r"(?<![=\w-])[\w-]+")
-_NESTED = {"reasoning": "effort", "chat_template_kwargs": "reasoning_effort"}
+
+# The objects in a request that may also hold an effort, each with its key for it.
+_NESTED_KEYS = {"reasoning": "effort", "chat_template_kwargs": "reasoning_effort"}
 
 
 class ReasoningEffort(Mend):
@@ -15,8 +19,8 @@ class ReasoningEffort(Mend):
 
     Refusal: `Unexpected reasoning effort`, `invalid reasoning value`
 
-    Of two that are as near, it takes the higher. If the server lists none, or the mend is set to `true`, the field is
-    dropped.
+    Of two that are as near, it takes the higher. If the server lists none, or the mend is set to
+    `true`, the field is dropped.
 
     Gives up: The exact effort.
     """
@@ -31,39 +35,49 @@ class ReasoningEffort(Mend):
     )
 
     def read(self, refusal: Refusal, body: Json) -> Details | None:
+        """The details are the efforts that the server takes."""
         matches = refusal.search_all(self.phrase_regex)
         if not matches:
             return None
-        # The last, since llama.cpp first prints a cut copy of the template's line.
+        # The last match counts, since llama.cpp first prints a cut copy of the template's line.
         start = matches[-1].end()
         words = _WORD.findall(refusal.text[start : start + _MAX_LIST_LENGTH])
-        asked = _efforts(body)
-        # A refusal quotes the value that it does not take. Of several in one request, that is the first one named.
-        refused = next((word for word in words if word in asked), None)
+        refused = _refused_effort(words, body)
         return tuple(effort for effort in _SCALE if effort in words and effort != refused)
 
     def apply(self, body: Json, details: Details) -> Json:
-        nested = {
-            name: _fitted(body[name], key, details)
-            for name, key in _NESTED.items()
-            if as_object(body.get(name))
-        }
-        return _fitted(body | nested, "reasoning_effort", details)
+        mended = dict(body)
+        for field, key in _NESTED_KEYS.items():
+            nested = as_object(body.get(field))
+            if nested:
+                mended[field] = _with_supported_effort(nested, key, details)
+        return _with_supported_effort(mended, "reasoning_effort", details)
 
 
-def _efforts(body: Json) -> list[object]:
-    nested = [as_object(body.get(name)).get(key) for name, key in _NESTED.items()]
-    return [body.get("reasoning_effort"), *nested]
+def _refused_effort(words: list[str], body: Json) -> str | None:
+    """A refusal quotes the effort that it refuses. Of a request's several, it names that first."""
+    requested = [body.get("reasoning_effort")]
+    for field, key in _NESTED_KEYS.items():
+        requested.append(as_object(body.get(field)).get(key))
+    for word in words:
+        if word in requested:
+            return word
+    return None
 
 
-def _fitted(members: Json, key: str, known: Details) -> Json:
-    if (effort := members.get(key)) is None or effort in known:
+def _with_supported_effort(members: Json, key: str, supported: Details) -> Json:
+    effort = members.get(key)
+    if effort is None or effort in supported:
         return members
-    if not known or effort not in _SCALE:
+    if not supported or effort not in _SCALE:
         return without(members, key)
-    return members | {
-        key: min(
-            (each for each in reversed(_SCALE) if each in known),
-            key=lambda each: abs(_SCALE.index(each) - _SCALE.index(effort)),
-        )
-    }
+    return members | {key: _nearest_effort(effort, supported)}
+
+
+def _nearest_effort(effort: str, supported: Details) -> str:
+    def distance(other: str) -> int:
+        return abs(_SCALE.index(other) - _SCALE.index(effort))
+
+    # Of two that are as near, `min` takes the first.
+    highest_first = [other for other in reversed(_SCALE) if other in supported]
+    return min(highest_first, key=distance)

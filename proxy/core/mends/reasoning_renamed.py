@@ -1,4 +1,4 @@
-from proxy.core.mends.base import Details, Mend, MendExample, with_messages, without
+from proxy.core.mends.base import Details, Mend, MendExample, map_messages, without
 from proxy.core.mends.refusal import Refusal
 from proxy.core.model.chunk import REASONING_KEYS
 from proxy.core.text.jsonio import Json, as_text
@@ -20,16 +20,25 @@ class ReasoningRenamed(Mend):
     )
 
     def read(self, refusal: Refusal, body: Json) -> Details | None:
-        return () if refusal.fields & {"reasoning_content", "messages.reasoning_content"} else None
+        if refusal.fields & {"reasoning_content", "messages.reasoning_content"}:
+            return ()
+        return None
 
     def apply(self, body: Json, details: Details) -> Json:
-        return with_messages(body, _renamed)
+        return map_messages(body, _rename_reasoning)
 
 
-def _renamed(message: Json) -> Json:
+def _rename_reasoning(message: Json) -> Json:
     if "reasoning_content" not in message:
         return message
-    texts = dict.fromkeys(text for key in REASONING_KEYS if (text := as_text(message.get(key))))
-    return without(message, "reasoning_content") | (
-        {"reasoning": "\n\n".join(texts)} if texts else {}
-    )
+    # A message may have reasoning under both names, and often the same text.
+    texts = []
+    for key in REASONING_KEYS:
+        text = as_text(message.get(key))
+        if text and text not in texts:
+            texts.append(text)
+
+    mended = without(message, "reasoning_content")
+    if texts:
+        mended["reasoning"] = "\n\n".join(texts)
+    return mended

@@ -1,7 +1,8 @@
-from proxy.core.mends.base import Details, Mend, MendExample, call_turn, with_messages
+from proxy.core.mends.base import Details, Mend, MendExample, map_messages, message_with_call
 from proxy.core.mends.refusal import Refusal
 from proxy.core.text.jsonio import Json, as_text
 
+# The detail for a server that counts empty reasoning as missing.
 _EMPTY_IS_MISSING = "empty is missing"
 
 
@@ -10,10 +11,11 @@ class ReasoningRequired(Mend):
 
     Refusal: `reasoning_content … must be passed back to the API`, `reasoning_content is missing`
 
-    It is a copy of the turn's `reasoning`, or else empty. Kimi counts that as missing, so there a turn with calls
-    gets one space.
+    It is a copy of the turn's `reasoning`, or else empty. Kimi counts that as missing, so there a
+    turn with calls gets one space.
 
-    Gives up: Nothing more. But reasoning that the client has dropped does not come back, and the model is without it.
+    Gives up: Nothing more. But reasoning that the client has dropped does not come back, and the
+    model is without it.
     """
 
     name = "reasoning_required"
@@ -23,7 +25,8 @@ class ReasoningRequired(Mend):
         "Missing `reasoning_content`",
     )
     example = MendExample(
-        "The `reasoning_content` must be passed back to the API.", {"messages": [call_turn()]}
+        "The `reasoning_content` must be passed back to the API.",
+        {"messages": [message_with_call()]},
     )
 
     def read(self, refusal: Refusal, body: Json) -> Details | None:
@@ -32,13 +35,19 @@ class ReasoningRequired(Mend):
         return super().read(refusal, body)
 
     def apply(self, body: Json, details: Details) -> Json:
-        def filled(message: Json) -> Json:
-            if message.get("role") != "assistant" or message.get("reasoning_content"):
-                return message
-            if details and not message.get("tool_calls"):
-                return message
-            return message | {
-                "reasoning_content": as_text(message.get("reasoning")) or (" " if details else "")
-            }
+        if details:
+            return map_messages(body, _fill_turn_with_calls)
+        return map_messages(body, _fill_turn)
 
-        return with_messages(body, filled)
+
+def _fill_turn(message: Json, placeholder: str = "") -> Json:
+    if message.get("role") != "assistant" or message.get("reasoning_content"):
+        return message
+    reasoning = as_text(message.get("reasoning")) or placeholder
+    return message | {"reasoning_content": reasoning}
+
+
+def _fill_turn_with_calls(message: Json) -> Json:
+    if not message.get("tool_calls"):
+        return message
+    return _fill_turn(message, placeholder=" ")

@@ -1,5 +1,5 @@
 from proxy.core.mends.base import Details, Mend, MendExample
-from proxy.core.mends.tool_schemas import GRAMMAR_FAILS, described, tool_with
+from proxy.core.mends.tool_schemas import GRAMMAR_FAILS, move_to_descriptions, request_with_property
 from proxy.core.text.jsonio import Json
 
 _BOUNDS = ("maxLength", "minLength", "maxItems", "minItems")
@@ -18,12 +18,13 @@ class SchemaBounds(Mend):
 
     name = "schema_bounds"
     phrases = (GRAMMAR_FAILS,)
-    example = MendExample("failed to parse grammar", tool_with(type="string", maxLength=40000))
+    example = MendExample(
+        "failed to parse grammar", request_with_property(type="string", maxLength=40000)
+    )
 
     def apply(self, body: Json, details: Details) -> Json:
-        return described(
-            body,
-            lambda key, value: (
-                key in _BOUNDS and isinstance(value, int | float) and value >= _TOO_LARGE
-            ),
-        )
+        return move_to_descriptions(body, _is_large_bound)
+
+
+def _is_large_bound(keyword: str, value: object) -> bool:
+    return keyword in _BOUNDS and isinstance(value, int | float) and value >= _TOO_LARGE

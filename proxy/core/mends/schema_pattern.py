@@ -1,14 +1,16 @@
 import re
-from typing import Any
 
 from proxy.core.mends.base import Details, Mend, MendExample
 from proxy.core.mends.refusal import Refusal
 from proxy.core.mends.schema_bounds import SchemaBounds
-from proxy.core.mends.tool_schemas import GRAMMAR_FAILS, described, tool_with
+from proxy.core.mends.tool_schemas import GRAMMAR_FAILS, move_to_descriptions, request_with_property
 from proxy.core.text.jsonio import Json
 
+# The detail for a server whose grammar also fails on some patterns that have their anchors.
 _ALSO_ESCAPES = "also escapes"
-_HARD = re.compile(r"\\[dswbpDSWBP]|\(\?")
+
+# An escape such as \d or \b, or a group that opens with "(?", as a lookaround does.
+_ADVANCED_SYNTAX = re.compile(r"\\[dswbpDSWBP]|\(\?")
 
 
 class SchemaPattern(Mend):
@@ -16,8 +18,9 @@ class SchemaPattern(Mend):
 
     Refusal: `Pattern must start with '^' and end with '$'`
 
-    If the server then says `failed to parse grammar`, so do patterns with classes such as `\\d`, or with lookarounds.
-    A schema in `response_format` is left alone, since the model is never shown its descriptions.
+    If the server then says `failed to parse grammar`, so do patterns with classes such as `\\d`, or
+    with lookarounds. A schema in `response_format` is left alone, since the model is never shown
+    its descriptions.
 
     Gives up: The model is still told the pattern, but is no longer forced to follow it.
     """
@@ -25,25 +28,28 @@ class SchemaPattern(Mend):
     name = "schema_pattern"
     phrases = ("Pattern must start with",)
     example = MendExample(
-        "Pattern must start with '^' and end with '$'", tool_with(type="string", pattern="[A-Z]")
+        "Pattern must start with '^' and end with '$'",
+        request_with_property(type="string", pattern="[A-Z]"),
     )
 
     def read(self, refusal: Refusal, body: Json) -> Details | None:
         if self.recognises(refusal):
             return ()
-        has_likelier_cause = SchemaBounds().apply(body, ()) != body
-        return (
-            (_ALSO_ESCAPES,)
-            if refusal.has_phrase(GRAMMAR_FAILS) and not has_likelier_cause
-            else None
-        )
+        if not refusal.has_phrase(GRAMMAR_FAILS):
+            return None
+        # A large bound is the likelier cause of that error.
+        has_large_bound = SchemaBounds().apply(body, ()) != body
+        if has_large_bound:
+            return None
+        return (_ALSO_ESCAPES,)
 
     def apply(self, body: Json, details: Details) -> Json:
-        def is_refused(key: str, value: Any) -> bool:
-            if key != "pattern" or not isinstance(value, str):
+        def is_refused(keyword: str, value: object) -> bool:
+            if keyword != "pattern" or not isinstance(value, str):
                 return False
-            return not (value.startswith("^") and value.endswith("$")) or bool(
-                details and _HARD.search(value)
-            )
+            if details and _ADVANCED_SYNTAX.search(value):
+                return True
+            has_anchors = value.startswith("^") and value.endswith("$")
+            return not has_anchors
 
-        return described(body, is_refused)
+        return move_to_descriptions(body, is_refused)

@@ -1,10 +1,10 @@
 import itertools
 
 from proxy.core.mends.base import Details, Mend, MendExample, messages
-from proxy.core.mends.merging import merge
+from proxy.core.mends.merging import merge_messages
 from proxy.core.text.jsonio import Json
 
-_SYSTEM = ("system", "developer")  # llama.cpp takes the one for the other
+_SYSTEM_ROLES = ("system", "developer")  # llama.cpp takes the one for the other
 
 
 class SystemFirst(Mend):
@@ -12,8 +12,8 @@ class SystemFirst(Mend):
 
     Refusal: `System message must be at the beginning`
 
-    A later one keeps its place, so that the start of the prompt stays the same. Only one that stands between a call
-    and its results moves behind them.
+    A later one keeps its place, so that the start of the prompt stays the same. Only one that
+    stands between a call and its results moves behind them.
 
     Gives up: A later message's role. The model may give its words less weight.
     """
@@ -36,17 +36,26 @@ class SystemFirst(Mend):
     )
 
     def apply(self, body: Json, details: Details) -> Json:
-        leading = list(
-            itertools.takewhile(lambda message: message.get("role") in _SYSTEM, messages(body))
-        )
-        result = [merge(leading)] if leading else []
-        waiting: list[Json] = []
-        for message in messages(body)[len(leading) :]:
-            if message.get("role") in _SYSTEM:
-                waiting.append(message | {"role": "user"})
+        leading = list(itertools.takewhile(_is_system, messages(body)))
+        rest = messages(body)[len(leading) :]
+
+        mended = []
+        if leading:
+            mended.append(merge_messages(leading))
+        # A later system message is held back while tool results follow it.
+        held = []
+        for message in rest:
+            if _is_system(message):
+                held.append(message | {"role": "user"})
             elif message.get("role") == "tool":
-                result.append(message)
+                mended.append(message)
             else:
-                result += [*waiting, message]
-                waiting = []
-        return body | {"messages": result + waiting}
+                mended.extend(held)
+                held.clear()
+                mended.append(message)
+        mended.extend(held)
+        return body | {"messages": mended}
+
+
+def _is_system(message: Json) -> bool:
+    return message.get("role") in _SYSTEM_ROLES

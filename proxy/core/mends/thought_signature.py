@@ -1,4 +1,4 @@
-from proxy.core.mends.base import Details, Mend, MendExample, call_turn, with_calls
+from proxy.core.mends.base import Details, Mend, MendExample, map_calls, message_with_call
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_object
 
@@ -10,21 +10,21 @@ class ThoughtSignature(Mend):
 
     Refusal: `Function call is missing a thought_signature`
 
-    Gives up: The signature is a stand-in, so the model goes on without its earlier reasoning. Google advises against
-    that. A client that sends `extra_content` back needs no mend.
+    Gives up: The signature is a stand-in, so the model goes on without its earlier reasoning.
+    Google advises against that. A client that sends `extra_content` back needs no mend.
     """
 
     name = "thought_signature"
     phrases = ("missing a thought_signature", "missing `thought_signature`")
     example = MendExample(
-        "Function call is missing a thought_signature.", {"messages": [call_turn()]}
+        "Function call is missing a thought_signature.", {"messages": [message_with_call()]}
     )
 
     def apply(self, body: Json, details: Details) -> Json:
-        return with_calls(body, _signed)
+        return map_calls(body, _with_signature)
 
 
-def _signed(call: Json) -> Json:
+def _with_signature(call: Json) -> Json:
     extra = as_object(call.get("extra_content"))
     if any(as_object(vendor).get("thought_signature") for vendor in extra.values()):
         return call

@@ -1,7 +1,5 @@
-from typing import Any
-
-from proxy.core.mends.base import Details, Mend, MendExample
-from proxy.core.text.jsonio import Json, as_list, as_object
+from proxy.core.mends.base import Details, Mend, MendExample, map_functions
+from proxy.core.text.jsonio import Json
 
 _DEFAULTS = {"description": "", "parameters": {"type": "object", "properties": {}}}
 
@@ -25,17 +23,9 @@ class ToolDefaults(Mend):
         return True
 
     def apply(self, body: Json, details: Details) -> Json:
-        return (
-            body | {"tools": list(map(_filled, tools))}
-            if (tools := as_list(body.get("tools")))
-            else body
-        )
+        return map_functions(body, _with_defaults)
 
 
-def _filled(tool: Any) -> Any:
-    if not (function := as_object(as_object(tool).get("function"))):
-        return tool
-    return tool | {
-        "function": function
-        | {key: value for key, value in _DEFAULTS.items() if function.get(key) is None}
-    }
+def _with_defaults(function: Json) -> Json:
+    missing = {key: value for key, value in _DEFAULTS.items() if function.get(key) is None}
+    return function | missing

@@ -1,15 +1,21 @@
 """Moves keywords of the tools' schemas into their descriptions."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
-from proxy.core.text.jsonio import Json, as_list, as_object, as_text
+from proxy.core.mends.base import map_functions
+from proxy.core.text.jsonio import Json, as_text
 
 GRAMMAR_FAILS = "failed to parse grammar"
 
 _MAX_DEPTH = 64
-_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
-_SCHEMAS = (
+
+# Keywords whose value is a table of schemas. Its keys are no keywords: a property may itself be
+# named "pattern".
+_SCHEMA_TABLES = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
+
+# Keywords whose value is a schema, or a list of schemas.
+_SUBSCHEMAS = (
     "items",
     "prefixItems",
     "additionalProperties",
@@ -20,47 +26,50 @@ _SCHEMAS = (
     "contains",
 )
 
+# Takes a keyword and its value.
+KeywordTest: TypeAlias = Callable[[str, Any], bool]
 
-def described(body: Json, is_refused: Callable[[str, Any], bool]) -> Json:
-    def in_schema(schema: Any, depth: int) -> Any:
-        if depth > _MAX_DEPTH or not isinstance(schema, dict | list):
-            return schema
-        if isinstance(schema, list):
-            return [in_schema(each, depth + 1) for each in schema]
-        kept = {
-            key: in_member(key, value, depth + 1)
-            for key, value in schema.items()
-            if not is_refused(key, value)
-        }
-        notes = [f"({key}: {value})" for key, value in schema.items() if key not in kept]
-        return (
-            kept | {"description": " ".join([as_text(kept.get("description")), *notes]).strip()}
-            if notes
-            else kept
-        )
 
-    def in_member(key: str, value: Any, depth: int) -> Any:
-        if key in _NAMED_SCHEMAS and isinstance(
-            value, dict
-        ):  # a property may itself be named "pattern"
-            return {name: in_schema(each, depth) for name, each in value.items()}
-        return in_schema(value, depth) if key in _SCHEMAS else value
-
-    def in_tool(tool: Any) -> Any:
-        function = as_object(as_object(tool).get("function"))
+def move_to_descriptions(body: Json, is_refused: KeywordTest) -> Json:
+    def mend_function(function: Json) -> Json:
         if "parameters" not in function:
-            return tool
-        return tool | {"function": function | {"parameters": in_schema(function["parameters"], 0)}}
+            return function
+        parameters = _mend_schema(function["parameters"], is_refused, depth=0)
+        return function | {"parameters": parameters}
 
-    return (
-        body | {"tools": list(map(in_tool, tools))}
-        if (tools := as_list(body.get("tools")))
-        else body
-    )
+    return map_functions(body, mend_function)
 
 
-def tool_with(**keywords: object) -> Json:
-    """For examples."""
-    return {
-        "tools": [{"function": {"name": "tide", "parameters": {"properties": {"port": keywords}}}}]
-    }
+def _mend_schema(schema: Any, is_refused: KeywordTest, depth: int) -> Any:
+    if depth > _MAX_DEPTH:
+        return schema
+    if isinstance(schema, list):
+        return [_mend_schema(item, is_refused, depth + 1) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+
+    mended = {}
+    notes = []
+    for keyword, value in schema.items():
+        if is_refused(keyword, value):
+            notes.append(f"({keyword}: {value})")
+        else:
+            mended[keyword] = _mend_value(keyword, value, is_refused, depth + 1)
+    if notes:
+        description = as_text(mended.get("description"))
+        mended["description"] = " ".join([description, *notes]).strip()
+    return mended
+
+
+def _mend_value(keyword: str, value: Any, is_refused: KeywordTest, depth: int) -> Any:
+    if keyword in _SCHEMA_TABLES and isinstance(value, dict):
+        return {name: _mend_schema(schema, is_refused, depth) for name, schema in value.items()}
+    if keyword in _SUBSCHEMAS:
+        return _mend_schema(value, is_refused, depth)
+    return value
+
+
+def request_with_property(**keywords: object) -> Json:
+    """For a mend's example: a request with one tool, whose one property has these keywords."""
+    function = {"name": "tide", "parameters": {"properties": {"port": keywords}}}
+    return {"tools": [{"function": function}]}

@@ -1,31 +1,32 @@
-from proxy.core.mends.base import Details, Mend, MendExample, with_messages, without
+from proxy.core.mends.base import Details, Mend, MendExample, map_messages, without
 from proxy.core.mends.refusal import Refusal
 from proxy.core.text.jsonio import Json
 
-_INERT = (
-    *(
-        "store",
-        "stream_options",
-        "metadata",
-        "client_metadata",
-        "user",
-        "safety_identifier",
-        "service_tier",
-    ),
-    *("prompt_cache_key", "prompt_cache_retention", "cache_prompt"),
+# Fields that cannot change the answer, whatever their value.
+_INERT_FIELDS = (
+    "store",
+    "stream_options",
+    "metadata",
+    "client_metadata",
+    "user",
+    "safety_identifier",
+    "service_tier",
+    "prompt_cache_key",
+    "prompt_cache_retention",
+    "cache_prompt",
 )
-_DEFAULTS = {
+_OPENAI_DEFAULTS = {
     "frequency_penalty": 0,
     "presence_penalty": 0,
     "n": 1,
     "logprobs": False,
     "parallel_tool_calls": True,
 }
-_SAME_EVERYWHERE = {
-    "store": False,
-    "n": 1,
-    "logprobs": False,
-}  # other defaults differ from server to server
+
+# The other defaults differ from server to server.
+_UNIVERSAL_DEFAULTS = {"store": False, "n": 1, "logprobs": False}
+
+# SDKs leave these on a message, mostly empty.
 _SDK_MEMBERS = (
     "annotations",
     "audio",
@@ -44,12 +45,13 @@ class UnknownFields(Mend):
 
     Refusal: `extra_forbidden`, `Unknown name "store"`, `property 'stream_options' is unsupported`
 
-    Those are `store`, `stream_options`, `metadata`, `user`, `service_tier` and the keys for caching and safety; any
-    field that is null, empty or at OpenAI's default; and the empty members that SDKs leave on a message. With `true`,
-    it drops those of the first kind.
+    Those are `store`, `stream_options`, `metadata`, `user`, `service_tier` and the keys for caching
+    and safety; any field that is null, empty or at OpenAI's default; and the empty members that
+    SDKs leave on a message. With `true`, it drops those of the first kind.
 
-    Gives up: Without `stream_options`, the server may send no usage. If it does, the client gets it where it asked.
-    Of a null, `store: false`, `n: 1`, `logprobs: false` and the empty members, nothing.
+    Gives up: Without `stream_options`, the server may send no usage. If it does, the client gets it
+    where it asked. Of a null, `store: false`, `n: 1`, `logprobs: false` and the empty members,
+    nothing.
     """
 
     name = "unknown_fields"
@@ -58,23 +60,37 @@ class UnknownFields(Mend):
     example = MendExample('Unknown name "store": Cannot find field.', {"store": False, "seed": 7})
 
     def read(self, refusal: Refusal, body: Json) -> Details | None:
-        in_messages = [
-            f"messages.{key}" for key in _SDK_MEMBERS if refusal.fields & {key, f"messages.{key}"}
-        ]
-        named = [key for key in body if key in refusal.fields and len(key) <= _MAX_NAME_LENGTH]
-        return (*(key for key in named if _is_inert(key, body[key])), *in_messages) or None
+        """The details are the fields to drop. A member of a message is "messages.NAME"."""
+        fields = []
+        for key, value in body.items():
+            if key in refusal.fields and len(key) <= _MAX_NAME_LENGTH and _is_inert(key, value):
+                fields.append(key)
+        for key in _SDK_MEMBERS:
+            if key in refusal.fields or f"messages.{key}" in refusal.fields:
+                fields.append(f"messages.{key}")
+        if not fields:
+            return None
+        return tuple(fields)
 
     def keeps_meaning(self, body: Json, details: Details) -> bool:
-        return all(body.get(key) in (None, _SAME_EVERYWHERE.get(key)) for key in details or _INERT)
+        fields = details or _INERT_FIELDS
+        return all(body.get(key) in (None, _UNIVERSAL_DEFAULTS.get(key)) for key in fields)
 
     def apply(self, body: Json, details: Details) -> Json:
-        def in_message(message: Json) -> Json:
-            return without(message, *(key for key in members if message.get(key) in _EMPTY))
+        fields = details or _INERT_FIELDS
+        inert_fields = [key for key in fields if _is_inert(key, body.get(key))]
+        body = without(body, *inert_fields)
 
         members = [key for key in _SDK_MEMBERS if f"messages.{key}" in details]
-        body = without(body, *(key for key in details or _INERT if _is_inert(key, body.get(key))))
-        return with_messages(body, in_message) if members else body
+        if not members:
+            return body
+        return map_messages(body, lambda message: _without_empty(message, members))
 
 
 def _is_inert(key: str, value: object) -> bool:
-    return key in _INERT or value in _EMPTY or value == _DEFAULTS.get(key)
+    return key in _INERT_FIELDS or value in _EMPTY or value == _OPENAI_DEFAULTS.get(key)
+
+
+def _without_empty(message: Json, keys: list[str]) -> Json:
+    empty_keys = [key for key in keys if message.get(key) in _EMPTY]
+    return without(message, *empty_keys)
