@@ -48,7 +48,7 @@ _ORDER: list[type[Rule]] = [
     ArgumentTypes,
     Usage,
     Role,
-    SplitContent,  # last, since an edit would make a lump a plain chunk again
+    SplitContent,  # last, since an edit would make a LargeDelta a plain chunk again
 ]
 
 RULES = {rule.name: rule for rule in _ORDER}

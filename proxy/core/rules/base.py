@@ -1,7 +1,7 @@
 """What a rule is: a small object that lives for one stream, with `feed` and `flush`.
 
-A rule's docstring is its page in the manual: a one-line summary, then paragraphs that open with "Symptom:" and
-"Can be wrong:". Its `example` is run to make the before and after on that page.
+A rule's docstring is its page in the manual: a summary, then paragraphs that open with "Symptom:"
+and "Can be wrong:". Its `example` is run to make the before and after on that page.
 """
 
 import re
@@ -16,12 +16,13 @@ from proxy.core.model.failure import Ending, over_limit
 from proxy.core.model.stream_state import StreamState
 from proxy.core.text.jsonio import Json
 
+# The triggers of a rule that must see every text, and of one that needs to see none.
 ALWAYS = re.compile("")
 NEVER = re.compile("(?!)")
 
 
 class Options(Struct, frozen=True):
-    pass
+    """What the config may set for a rule. A rule that has options subclasses it."""
 
 
 @dataclass(frozen=True)
@@ -34,45 +35,56 @@ class RuleExample:
 
 
 class Rule(Documented):
+    """Repairs one fault. A subclass overrides only the methods that it needs."""
+
     name: ClassVar[str]
-    default: ClassVar[bool]
-    default_options: ClassVar[Json] = {}  # in force when it is on by default, and not by name
     example: ClassVar[RuleExample]
     Options: ClassVar[type[Options]] = Options
-    per_choice: ClassVar[bool] = True  # else one instance sees every chunk of the stream
-    reads_text: ClassVar[bool] = True  # else, what it does with a chunk never depends on the text
-    outlives_attempt: ClassVar[bool] = False  # it keeps its state when the upstream is asked again
+
+    # Whether it runs when no setting names it, and with which options it then does.
+    default: ClassVar[bool]
+    default_options: ClassVar[Json] = {}
+    # If False, one instance sees every chunk of the stream.
+    per_choice: ClassVar[bool] = True
+    # If False, what it does with a chunk never depends on the text.
+    reads_text: ClassVar[bool] = True
+    # If True, it keeps its state when the upstream is asked again.
+    outlives_attempt: ClassVar[bool] = False
 
     def __init__(self, stream: StreamState, options: Any) -> None:
         self.stream = stream
-        self.retired = (
-            False  # set this once nothing is held or left to do, and the rule costs no more time
-        )
+        # A rule sets this once it holds nothing and has nothing left to do. It is then skipped.
+        self.retired = False
 
     def feed(self, chunk: Chunk) -> list[Chunk]:
-        """Return `[chunk]` to leave it alone, `[]` to hold or drop it, or what should stand in its place."""
+        """Return `[chunk]` to leave it alone, `[]` to hold or drop it, or what replaces it."""
         return [chunk]
 
     def flush(self, finish: str | None) -> list[Chunk]:
-        """Release what is held: the choice ends with this reason, or with None because the stream failed.
+        """Release what is held. `finish` is the choice's reason, or None if the stream failed.
 
         It is called once. All that the rule is fed afterwards is the chunk with that finish.
         """
         return []
 
     def trigger(self, chunk: Chunk) -> re.Pattern[str]:
-        """Optional, for speed. `chunk` has just been fed; one that differs only in its text would be treated alike,
-        unless this pattern is found in that text. Chunks that skip the rule for that reason are fed later, as one.
+        """Tell the fast path which texts this rule has to see. Overriding it is optional.
+
+        `chunk` has just been fed. The rule promises to treat alike a chunk that differs only in
+        its text, unless the pattern is found in that text. Such chunks skip the rule, and are fed
+        to it later, joined into one.
         """
-        return ALWAYS if self.reads_text else NEVER
+        if self.reads_text:
+            return ALWAYS
+        return NEVER
 
     def judge(self, ending: Ending) -> Ending:
         """For rules that see the whole stream: say how it really ended."""
         return ending
 
     def check_held(self, characters: int) -> None:
+        """Note how much text the rule holds, and fail the stream if that is over the limit."""
         self.stream.note_held(characters)
-        if characters > self.stream.limits.max_held_chars:
-            raise over_limit(
-                f"the text held by rule {self.name}", self.stream.limits, "max_held_chars"
-            )
+        limits = self.stream.limits
+        if characters > limits.max_held_chars:
+            raise over_limit(f"the text held by rule {self.name}", limits, "max_held_chars")

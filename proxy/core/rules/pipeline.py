@@ -1,12 +1,15 @@
-"""Runs chunks through the rules, and owns what each rule would otherwise have to remember.
+"""Runs chunks through the rules, and does the bookkeeping that each rule would otherwise repeat.
 
-That is: one instance of a per-choice rule for each choice, one flush for each instance, the usage so far, a verdict on
-how the stream ended, and the count of repairs, which follows from chunk identity alone.
+Each choice has a chain of rules: its own instances of the per-choice rules, among the rules that
+all choices share. The pipeline flushes each instance once, keeps the usage so far, and asks the
+rules how the stream ended. It also counts their repairs, for which chunk identity is enough: a rule
+that leaves a chunk alone returns that same object.
 """
 
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
 
 from proxy.core.mends.tool_names import with_client_names
 from proxy.core.model.answer import Answer
@@ -15,16 +18,24 @@ from proxy.core.model.failure import End, Ending, Failure
 from proxy.core.model.stream_state import MAX_CHOICES, StreamState
 from proxy.core.rules import RULES
 from proxy.core.rules.base import ALWAYS, NEVER, Options, Rule
+from proxy.core.rules.structure.envelope import Envelope
 from proxy.core.rules.structure.finish_reason import standard_reason
 from proxy.core.text.jsonio import Json, as_object
 
-_MAY_CHANGE = ("model", "system_fingerprint", "service_tier")
+_CHANGEABLE_ENVELOPE_KEYS = ("model", "system_fingerprint", "service_tier")
+_NO_CHOICE = -1  # the index of a chunk that has no choice
+
+# These two are made for every chunk, so they are plain tuples, which are the cheapest.
+# A rule, and what it returned in place of the chunk that it was fed.
+_Edit: TypeAlias = tuple[Rule, list[Chunk]]
+# A chunk's choice index, and for each edit the rule and the number of chunks that it returned.
+_Treatment: TypeAlias = tuple[int, list[tuple[Rule, int]]]
 
 
 class RuleObserver:
-    """Hears what the rules do with each chunk."""
+    """Is told what the rules do with each chunk."""
 
-    # Only with this does it hear anything. That rules out the fast path.
+    # It is told nothing unless it sets this, which turns the fast path off.
     needs_chunks = False
 
     def decoded(self, chunk: Chunk) -> None:
@@ -35,6 +46,8 @@ class RuleObserver:
 
 
 class Pipeline:
+    """The rules of one client's stream. Each chunk that has passed them all goes to `emit`."""
+
     def __init__(
         self,
         stream: StreamState,
@@ -45,171 +58,229 @@ class Pipeline:
         self._stream = stream
         self._emit = emit
         self._observers = [observer for observer in observers if observer.needs_chunks]
+
+        # Every chain has the selected rules at the same positions. The envelope rule is in no
+        # chain: it settles which choice a chunk belongs to, so it runs before one is picked.
         self._selected: list[tuple[type[Rule], Options]] = []
-        self._shared: dict[str, Rule] = {}
-        self._envelope: Rule | None = None
-        self._chains: dict[
-            int, list[Rule]
-        ] = {}  # by choice index; all have the same rules at the same positions
-        self._envelope_seen: Json = {}
-        self._finishes: dict[int, str] = {}
-        self._taken: dict[str, int] = {}  # by rule: the chunks that went in and have not come out
-        self._made: set[str] = set()  # the rules that have made a chunk
-        self._edits: list[tuple[Rule, list[Chunk]]] = []  # what became of the latest chunk
-        self._treatment: object = None  # of the latest chunk, in short
+        self._chains: dict[int, list[Rule]] = {}  # by choice index
+        self._shared: dict[str, Rule] = {}  # by name
+        self._envelope_rule: Rule | None = None
+
+        self._latest_envelope: Json = {}
+        self._finishes: dict[int, str] = {}  # by choice index
+
+        # For the count of repairs.
+        self._withheld: dict[str, int] = {}  # by rule: chunks that went in and have not come out
+        self._makers: set[str] = set()  # the rules that have made a chunk
+
+        # For the fast path: what became of the latest chunk.
+        self._edits: list[_Edit] = []
+        self._treatment: _Treatment | None = None
         self._is_steady = False  # the chunk before it was treated alike
 
     def start(self, selection: Mapping[str, Options]) -> None:
-        """Set the rules for a reply. Those that know what the client has already seen keep their state."""
-        self.flush(failed=True, only_choices=True)
-        self._shared = {name: rule for name, rule in self._shared.items() if rule.outlives_attempt}
-        self._taken = {name: count for name, count in self._taken.items() if name in self._shared}
-        self._made &= self._shared.keys()
-        selected = [(RULES[name], options) for name, options in selection.items()]
-        for kind, options in selected:
-            if not kind.per_choice and kind.name not in self._shared:
-                self._shared[kind.name] = kind(self._stream, options)
-        # The envelope settles which choice a chunk belongs to, so it runs before a chain is picked.
-        self._envelope = self._shared.get("envelope")
-        self._selected = [(kind, options) for kind, options in selected if kind.name != "envelope"]
-        self._chains, self._finishes, self._treatment = {}, {}, None
-        self._stream.all_finished, self._stream.usage = False, None
+        """Set the rules for a reply. Those that know what the client has seen keep their state."""
+        self._end_attempt()
+        self._selected = []
+        for name, options in selection.items():
+            rule_class = RULES[name]
+            if not rule_class.per_choice and name not in self._shared:
+                self._shared[name] = rule_class(self._stream, options)
+            if rule_class is not Envelope:
+                self._selected.append((rule_class, options))
+        self._envelope_rule = self._shared.get(Envelope.name)
 
     def feed(self, chunk: Chunk) -> None:
-        if usage := chunk.body.get("usage"):
+        usage = chunk.body.get("usage")
+        if usage:
             self._stream.usage = as_object(usage)
-        for key in _MAY_CHANGE:
-            if (value := chunk.body.get(key)) and value != self._envelope_seen.get(key):
-                chunk.changed_envelope_keys += (
-                    (key,) if key != "model" or key in self._envelope_seen else ()
-                )
-                self._envelope_seen[key] = value
+        for key in _CHANGEABLE_ENVELOPE_KEYS:
+            value = chunk.body.get(key)
+            if value and value != self._latest_envelope.get(key):
+                self._note_envelope_change(chunk, key)
         for observer in self._observers:
             observer.decoded(chunk)
+
         self._edits = []
-        result = self._envelope.feed(chunk) if self._envelope else [chunk]
-        if self._envelope and result != [chunk]:
-            self._account(self._envelope, chunk, result)
-        for each in result:
-            self._push(each, 0)
-        treatment = chunk.index, [(rule, len(result)) for rule, result in self._edits]
-        self._is_steady, self._treatment = treatment == self._treatment, treatment
+        if self._envelope_rule is None:
+            self._push(chunk, 0)
+        else:
+            result = self._envelope_rule.feed(chunk)
+            if result != [chunk]:
+                self._record_edit(self._envelope_rule, chunk, result)
+            for each in result:
+                self._push(each, 0)
+
+        treatment = (chunk.index, [(rule, len(result)) for rule, result in self._edits])
+        self._is_steady = treatment == self._treatment
+        self._treatment = treatment
 
     def judge(self, ending: Ending) -> Ending:
+        """Ask the shared rules in turn how the reply really ended."""
         for rule in self._shared.values():
             verdict = rule.judge(ending)
-            if (
-                verdict is End.DONE
-                and ending is not End.DONE
-                and self._chains.keys() - self._finishes.keys() - {-1}
-            ):
-                self._made.add(rule.name)  # it has called an unfinished answer whole
+            declares_done = verdict is End.DONE and ending is not End.DONE
+            if declares_done and self._choices() - self._finishes.keys():
+                # Calling an unfinished answer whole is a repair, though it changes no chunk.
+                self._makers.add(rule.name)
             ending = verdict
         return ending
 
     def flush(self, failed: bool, only_choices: bool = False) -> None:
+        """Release what the rules hold. With `only_choices`, the shared rules are left alone."""
+        # Position by position, so that a shared rule has been fed by every chain before its flush.
         for position in range(len(self._selected)):
+            # Released chunks may open new chains, hence the copy.
             for index, chain in tuple(self._chains.items()):
-                if not chain[position].retired and (chain[position].per_choice or not only_choices):
-                    self._flush(
-                        chain[position],
-                        position,
-                        None if failed else self._finishes.get(index, "stop"),
-                    )
+                rule = chain[position]
+                if rule.retired or (only_choices and not rule.per_choice):
+                    continue
+                finish = None if failed else self._finishes.get(index, "stop")
+                self._flush_rule(rule, position, finish)
 
     def repairs(self) -> Counter[str]:
         """For each rule, how many chunks did not come out as they went in."""
-        names = sorted(self._made | self._taken.keys(), key=list(RULES).index)
-        counts = ((name, max(self._taken.get(name, 0), int(name in self._made))) for name in names)
-        return Counter({name: count for name, count in counts if count})
+        repairs: Counter[str] = Counter()
+        for name in RULES:
+            count = self._withheld.get(name, 0)
+            if count > 0:
+                repairs[name] = count
+            elif name in self._makers:
+                repairs[name] = 1
+        return repairs
 
     def triggers(self, chunk: Chunk) -> list[re.Pattern[str]] | None:
-        """`chunk` has just been fed. Another like it is treated alike, unless one of these is found in its text."""
-        edits = dict(self._edits)
-        if (
-            not self._is_steady
-            or self._chains.keys() - {-1} != {0}
-            or any(len(made) != 1 for made in edits.values())
-        ):
+        """The patterns whose presence in its text keeps a chunk like this one off the fast path.
+
+        `chunk` has just been fed. Returns None if no chunk like it may skip the rules.
+        """
+        if not self._is_steady or self._choices() != {0}:
             return None
+        results = dict(self._edits)
+        if any(len(result) != 1 for result in results.values()):
+            return None
+
         patterns = []
-        for rule in self._first_chain():
+        for rule in self._rules_of_first_choice():
             if not rule.retired:
                 patterns.append(rule.trigger(chunk))
-            elif rule in edits:
-                return None
-            (chunk,) = edits.get(rule, [chunk])
-        return (
-            None
-            if ALWAYS in patterns
-            else [pattern for pattern in patterns if pattern is not NEVER]
-        )
+            elif rule in results:
+                return None  # it has edited this chunk, but will not edit the next
+            if rule in results:
+                chunk = results[rule][0]
+        if ALWAYS in patterns:
+            return None
+        return [pattern for pattern in patterns if pattern is not NEVER]
 
     def catch_up(self, chunk: Chunk) -> None:
-        """Tell the rules of text that has already been sent. The chunk stands for `weight` like the latest one."""
+        """Feed the rules text that the fast path has already sent.
+
+        The chunk stands for `chunk.weight` chunks, each treated like the latest one that was fed.
+        """
         for rule, _ in self._edits:
-            self._taken[rule.name] += chunk.weight
-        for rule in self._first_chain():
+            self._withheld[rule.name] += chunk.weight
+        for rule in self._rules_of_first_choice():
             if not rule.retired:
                 (chunk,) = rule.feed(chunk)
         self.answer.add(chunk)
 
-    def _first_chain(self) -> list[Rule]:
-        return [self._envelope, *self._chains[0]] if self._envelope else self._chains[0]
+    def _end_attempt(self) -> None:
+        """Forget the previous reply, except for the rules that outlive it."""
+        self.flush(failed=True, only_choices=True)
+        kept = {name: rule for name, rule in self._shared.items() if rule.outlives_attempt}
+        self._shared = kept
+        self._withheld = {name: count for name, count in self._withheld.items() if name in kept}
+        self._makers.intersection_update(kept)
+        self._chains = {}
+        self._finishes = {}
+        self._treatment = None
+        self._stream.all_finished = False
+        self._stream.usage = None
 
-    def _push(self, chunk: Chunk, position: int) -> None:
-        chain = self._chains.get(chunk.index) or self._new_chain(chunk.index)
-        finish = standard_reason(chunk.finish) if chunk.finish else None
-        if finish:
-            self._finishes[chunk.index] = finish
-        ends_choice = finish and not chunk.has_payload
-        for rule in chain[position:] if position else chain:
-            position += 1
-            if rule.retired:
-                continue
-            if ends_choice and rule.per_choice:
-                self._flush(rule, position - 1, finish)
-            result = rule.feed(chunk)
-            if len(result) != 1 or result[0] is not chunk:
-                self._account(rule, chunk, result)
-                for each in result:
-                    self._push(each, position)
-                return
-        self.answer.add(chunk)
-        self._emit(
-            with_client_names(chunk, names) if (names := self._stream.request.sent_names) else chunk
-        )
+    def _note_envelope_change(self, chunk: Chunk, key: str) -> None:
+        """Mark a new value, so that a rule which drops this chunk does not lose it."""
+        is_first_model = key == "model" and key not in self._latest_envelope
+        if not is_first_model:
+            chunk.changed_envelope_keys += (key,)
+        self._latest_envelope[key] = chunk.body[key]
 
-    def _flush(self, rule: Rule, position: int, finish: str | None) -> None:
-        rule.retired = True
-        if released := rule.flush(finish):
-            self._account(rule, None, released)
-            for chunk in released:
-                self._push(chunk, position + 1)
+    def _choices(self) -> set[int]:
+        """The indexes of the choices seen so far."""
+        return self._chains.keys() - {_NO_CHOICE}
 
-    def _account(self, rule: Rule, fed: Chunk | None, result: list[Chunk]) -> None:
-        for observer in self._observers:
-            observer.changed(rule.name, fed, result)
-        self._edits.append((rule, result))
-        taken = self._taken.get(rule.name, 0) + (fed is not None)
-        for chunk in result:
-            if chunk.made_by is None:
-                chunk.made_by = rule.name
-                self._made.add(rule.name)
-            else:
-                taken -= 1
-        self._taken[rule.name] = taken
+    def _rules_of_first_choice(self) -> list[Rule]:
+        if self._envelope_rule is None:
+            return self._chains[0]
+        return [self._envelope_rule, *self._chains[0]]
 
     def _new_chain(self, index: int) -> list[Rule]:
         if index >= max(MAX_CHOICES, self._stream.request.choices):
             raise Failure(f"the upstream sent a choice with index {index}", "bad_choice_index")
-        chain = [
-            self._shared.get(kind.name) or kind(self._stream, options)
-            for kind, options in self._selected
-        ]
-        for rule in chain:
-            rule.retired |= (
-                rule.per_choice and index < 0
-            )  # chunks without a choice are none of their business
+        chain = []
+        for rule_class, options in self._selected:
+            rule = self._shared.get(rule_class.name)
+            if rule is None:
+                rule = rule_class(self._stream, options)
+            if rule.per_choice and index == _NO_CHOICE:
+                rule.retired = True
+            chain.append(rule)
         self._chains[index] = chain
         return chain
+
+    def _push(self, chunk: Chunk, position: int) -> None:
+        """Run a chunk through its chain from `position` on, and emit what comes out."""
+        rules = self._chains.get(chunk.index)
+        if not rules:
+            rules = self._new_chain(chunk.index)
+        if position:
+            rules = rules[position:]
+
+        finish = None
+        if chunk.finish:
+            finish = standard_reason(chunk.finish)
+        if finish:
+            self._finishes[chunk.index] = finish
+        ends_choice = finish and not chunk.has_payload
+
+        for rule in rules:
+            if not rule.retired:
+                if ends_choice and rule.per_choice:
+                    self._flush_rule(rule, position, finish)
+                result = rule.feed(chunk)
+                if len(result) != 1 or result[0] is not chunk:
+                    self._record_edit(rule, chunk, result)
+                    for each in result:
+                        self._push(each, position + 1)
+                    return
+            position += 1
+
+        self.answer.add(chunk)
+        sent_names = self._stream.request.sent_names
+        if sent_names:
+            chunk = with_client_names(chunk, sent_names)
+        self._emit(chunk)
+
+    def _flush_rule(self, rule: Rule, position: int, finish: str | None) -> None:
+        rule.retired = True
+        released = rule.flush(finish)
+        if released:
+            self._record_edit(rule, None, released)
+            for chunk in released:
+                self._push(chunk, position + 1)
+
+    def _record_edit(self, rule: Rule, fed: Chunk | None, result: list[Chunk]) -> None:
+        """`fed` is None for a flush."""
+        for observer in self._observers:
+            observer.changed(rule.name, fed, result)
+        self._edits.append((rule, result))
+
+        withheld = self._withheld.get(rule.name, 0)
+        if fed is not None:
+            withheld += 1
+        for chunk in result:
+            if chunk.made_by is None:
+                chunk.made_by = rule.name
+                self._makers.add(rule.name)
+            else:
+                withheld -= 1  # it comes out as it went in
+        self._withheld[rule.name] = withheld
