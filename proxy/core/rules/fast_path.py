@@ -1,99 +1,35 @@
 """Lets most events skip parsing and the rules.
 
-Most events differ from the one before only in a few values: their text, and perhaps a time or some padding. Once the
-rules treat such events alike, the latest one and what became of it are a template. An event that fits it, and whose
-text triggers no rule, is sent as the template says. The rules hear of that text later, in one chunk.
+Most events differ from the one before only in a few values: their text, and perhaps a time or some
+padding. Once the rules treat such events alike, the latest one and what became of it are templates.
+An event that fits the first, and whose text triggers no rule, is sent as the second says. The rules
+catch up on the skipped text later, in one chunk.
 """
 
 import functools
 import re
+from typing import Self
 
 import orjson
 
-from proxy.core.model.chunk import ENVELOPE_KEYS, PAYLOAD_KEYS, REASONING_KEYS, Chunk, is_payload
+from proxy.core.model.chunk import ENVELOPE_KEYS, PAYLOAD_KEYS, Chunk, is_payload
+from proxy.core.rules.event_template import EventTemplate, EventWriter
 from proxy.core.rules.pipeline import Pipeline
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import as_list, as_object, as_text
 
 _MAX_EVENT_BYTES = 2048
-# The rules hear of skipped text after this many events or characters. Each time costs as much as ten events do.
+_CREATED_LIMIT = 10**15  # a template's number slot takes 15 digits
+# The rules catch up after this many events or characters. Each time costs as much as ten events do.
 _CATCH_UP_EVENTS = 256
 _CATCH_UP_CHARACTERS = 4096
 _BACKSLASH = ord("\\")
-_TEXT = b""  # the name of the slot that holds the text
-_TEXT_KEYS = {
-    key.encode()
-    for key in ("content", *REASONING_KEYS, "reasoning_text", "thinking", "text", "arguments")
-}
-_IN_STRING = rb'[^"\\]*+(?:\\.[^"\\]*+)*+'
-_MEMBER = re.compile(rb'"(%b)"(?:\s*:\s*("%b"|\d++(?![.eE]))?)?' % (_IN_STRING, _IN_STRING))
-_SLOT_PATTERNS = {
-    "text": rb'("(?!")[^"\\\0-\x1f]{0,400}+(?:\\.[^"\\]{0,40}+){0,32}+")',
-    "padding": rb'("[ !#-\[\]-~]{0,100}+")',
-    "number": rb"([1-9]\d{0,14}+)",
-}
-
-_Slot = tuple[bytes, str]  # its name and its kind
-
-
-class _Template:
-    """An event, cut at the values that may vary."""
-
-    def __init__(self, event: bytes, text: str, free: dict[bytes, object]) -> None:
-        """Raises ValueError unless it is certain where the text and the `free` top-level members stand."""
-        self.literals: list[bytes] = []
-        self.slots: list[_Slot] = []
-        at = 0
-        for member in _MEMBER.finditer(event):
-            key, spelled = member.groups()
-            if key in free:
-                if (
-                    event.count(b'"%b"' % key) > 1
-                    or not spelled
-                    or orjson.loads(spelled) != free[key]
-                ):
-                    raise ValueError(key)
-                self.slots.append((key, "padding" if spelled.startswith(b'"') else "number"))
-            elif key in _TEXT_KEYS and spelled and orjson.loads(spelled) == text:
-                self.slots.append((_TEXT, "text"))
-            elif spelled and b"\\" in key:
-                raise ValueError(key)
-            else:
-                continue
-            self.literals.append(event[at : member.start(2)])
-            at = member.end(2)
-        self.literals.append(event[at:])
-        if (_TEXT, "text") not in self.slots:
-            raise ValueError(text)
-
-    def filler(self, source: "_Template") -> tuple[bytes, list[int]]:
-        """A format string, and for each of its gaps the group of `source`'s pattern that fills it."""
-        groups = [2 + 2 * source.slots.index(slot) for slot in self.slots]
-        return b"%b".join(literal.replace(b"%", b"%%") for literal in self.literals), groups
-
-
-@functools.lru_cache(maxsize=256)
-def _pattern(lengths: tuple[int, ...], kinds: tuple[str, ...]) -> re.Pattern[bytes]:
-    """Compiling is slow, so the pattern knows only the literals' lengths, and serves every stream of a server."""
-    first_text = kinds.index("text")
-    slots = [
-        rb"(\%d)" % (2 + 2 * first_text)
-        if kind == "text" and position > first_text
-        else _SLOT_PATTERNS[kind]
-        for position, kind in enumerate(kinds)
-    ]
-    return re.compile(
-        b"".join(b"(.{%d})%b" % pair for pair in zip(lengths, [*slots, b""], strict=True)),
-        re.DOTALL,
-    )
-
-
-@functools.lru_cache(maxsize=256)
-def _any_of(patterns: tuple[re.Pattern[str], ...]) -> re.Pattern[str]:
-    return re.compile("|".join(pattern.pattern for pattern in patterns) or r"\A(?!)", re.DOTALL)
+_NO_TRIGGER = re.compile(r"\A(?!)")  # anchored, so that a search gives up at once
 
 
 class FastPath:
+    """Handles a run of events that are like one which has just passed the rules."""
+
     def __init__(
         self,
         event: bytes,
@@ -102,112 +38,142 @@ class FastPath:
         pipeline: Pipeline,
         triggers: list[re.Pattern[str]],
     ) -> None:
+        """Raises ValueError if the event cannot serve as a template."""
         text = _only_text(sent)
-        free: dict[bytes, object] = {
-            key.encode(): value for key, value in fed.body.items() if _is_free(key, value)
-        }
-        source, output = _Template(event, text, free), sent.encode()
-        self._match = _pattern(
-            tuple(map(len, source.literals)), tuple(kind for _, kind in source.slots)
-        ).match
-        self._literals = tuple(source.literals)
-        self._input = source.filler(source)
-        self._text_group = 2 + 2 * source.slots.index((_TEXT, "text"))
-        self._output = None if output == event else _Template(output, text, free).filler(source)
-        self._is_rewritten = (
-            sent.raw is None
-        )  # then the text is spelled anew, as the full way would
-        self._is_triggered = _any_of(tuple(triggers)).search
+        free = {key.encode(): value for key, value in fed.body.items() if _is_free(key, value)}
+        template = EventTemplate(event, text, free)
+        self._match = template.pattern().match
+        self._literals = template.literals
+        self._text_index = template.text_index
+        self._find_trigger = _any_of(tuple(triggers)).search
+
+        self._input_writer = EventWriter(template, template)
+        self._output_writer: EventWriter | None = None  # None if events leave as they came
+        output = sent.encode()
+        if output != event:
+            self._output_writer = EventWriter(EventTemplate(output, text, free), template)
+        # An edited chunk is encoded anew, which may spell the escapes in its text differently.
+        self._reencodes_text = sent.raw is None
+
         self._pipeline = pipeline
-        self._texts: list[str] = []
-        self._characters = 0  # of those texts
-        self._latest: tuple[bytes, ...] = ()
+        self._skipped_texts: list[str] = []
+        self._skipped_characters = 0
+        self._latest_groups: tuple[bytes, ...] = ()
 
     @classmethod
-    def after(cls, event: bytes, fed: Chunk, sent: Chunk, pipeline: Pipeline) -> "FastPath | None":
-        """`event` has just been read as `fed`, and left the rules as `sent`."""
-        if not fed.raw or len(event) > _MAX_EVENT_BYTES or event.count(b"{") != fed.raw.count(b"{"):
+    def after(cls, event: bytes, fed: Chunk, sent: Chunk, pipeline: Pipeline) -> Self | None:
+        """The fast path for events like this one, if there can be one.
+
+        `event` has just been read as `fed`, and has left the rules as `sent`.
+        """
+        if not fed.raw or len(event) > _MAX_EVENT_BYTES:
             return None
-        if event.count(b'"') != fed.raw.count(b'"') or (triggers := pipeline.triggers(fed)) is None:
+        # A brace or quote outside the JSON, as in a comment, would be mistaken for a part of it.
+        for mark in (b"{", b'"'):
+            if event.count(mark) != fed.raw.count(mark):
+                return None
+        triggers = pipeline.triggers(fed)
+        if triggers is None:
             return None
         try:
             return cls(event, fed, sent, pipeline, triggers)
         except ValueError:
             return None
 
-    def run(self, data: bytes, at: int = 0) -> tuple[bytes, int]:
-        """Take events from `at` for as long as they fit. Return what to send for them, and where they end."""
-        start = at
-        made: list[bytes] = []
-        while (found := self._match(data, at)) and (groups := found.groups())[
-            ::2
-        ] == self._literals:
-            spelled = groups[self._text_group - 1]
-            has_escapes = (
-                _BACKSLASH in spelled
-            )  # most tokens have none, and so need no JSON reader or writer
-            try:
-                text = orjson.loads(spelled) if has_escapes else spelled[1:-1].decode()
-            except ValueError:
-                break
-            if self._is_triggered(text):
-                break
-            at, self._latest = found.end(), groups
-            if self._output:
-                spelled_anew = orjson.dumps(text) if has_escapes and self._is_rewritten else None
-                made.append(self._fill(self._output, groups, spelled_anew))
-            self._texts.append(text)
-            self._characters += len(text)
-            if len(self._texts) == _CATCH_UP_EVENTS or self._characters >= _CATCH_UP_CHARACTERS:
-                self.catch_up()
-            if at == len(data):
-                break
-        return b"".join(made) if made else data[start:at], at
-
     @property
     def was_used(self) -> bool:
-        return bool(self._latest)
+        return bool(self._latest_groups)
+
+    def run(self, data: bytes, at: int = 0) -> tuple[bytes, int]:
+        """Take events from `at` for as long as they fit. Return what to send, and where they end.
+
+        This runs for every token, so it is one loop that calls as little as it can.
+        """
+        start = at
+        size = len(data)
+        written: list[bytes] = []
+        while at < size:
+            match = self._match(data, at)
+            if match is None:
+                break
+            groups = match.groups()
+            if groups[::2] != self._literals:
+                break
+
+            # Most tokens have no escapes, and so need no JSON reader or writer.
+            quoted = groups[self._text_index]
+            has_escapes = _BACKSLASH in quoted
+            try:
+                text = orjson.loads(quoted) if has_escapes else quoted[1:-1].decode()
+            except ValueError:
+                break
+            if self._find_trigger(text):
+                break
+
+            at = match.end()
+            if self._output_writer is not None:
+                reencoded = None
+                if has_escapes and self._reencodes_text:
+                    reencoded = orjson.dumps(text)
+                written.append(self._output_writer.write(groups, reencoded))
+
+            self._latest_groups = groups
+            self._skipped_texts.append(text)
+            self._skipped_characters += len(text)
+            has_enough_events = len(self._skipped_texts) == _CATCH_UP_EVENTS
+            if has_enough_events or self._skipped_characters >= _CATCH_UP_CHARACTERS:
+                self.catch_up()
+
+        if written:
+            return b"".join(written), at
+        return data[start:at], at
 
     def catch_up(self) -> None:
-        if self._texts:
-            event = self._fill(self._input, self._latest, orjson.dumps("".join(self._texts)))
-            raw = event[event.index(b"{") : event.rindex(b"}") + 1]
-            chunk = Chunk(jsonio.read(raw)[0], raw, "")
-            chunk.weight, self._texts = len(self._texts), []
-            self._characters = 0
-            self._pipeline.catch_up(chunk)
+        """Feed the rules the latest event, with all the text that they have skipped."""
+        if not self._skipped_texts:
+            return
+        text = "".join(self._skipped_texts)
+        event = self._input_writer.write(self._latest_groups, orjson.dumps(text))
+        raw = event[event.index(b"{") : event.rindex(b"}") + 1]
+        chunk = Chunk(jsonio.read(raw)[0], raw, made_by="")
+        chunk.weight = len(self._skipped_texts)
+        self._skipped_texts = []
+        self._skipped_characters = 0
+        self._pipeline.catch_up(chunk)
 
-    def _fill(
-        self, filler: tuple[bytes, list[int]], groups: tuple[bytes, ...], text: bytes | None
-    ) -> bytes:
-        form, wanted = filler
-        return form % tuple(
-            [text if text and group == self._text_group else groups[group - 1] for group in wanted]
-        )
+
+@functools.lru_cache(maxsize=256)
+def _any_of(patterns: tuple[re.Pattern[str], ...]) -> re.Pattern[str]:
+    alternatives = "|".join(pattern.pattern for pattern in patterns)
+    if not alternatives:
+        return _NO_TRIGGER
+    return re.compile(alternatives, re.DOTALL)
 
 
 def _is_free(key: str, value: object) -> bool:
-    """Whether no rule minds this top-level member's value."""
+    """Whether this top-level member may vary, because no rule looks at its value."""
     if key == "created":
-        return type(value) is int and 0 < value < 10**15
-    return (
-        type(value) in (str, int)
-        and key not in ENVELOPE_KEYS
-        and not key.startswith("error")
-        and key.isidentifier()
-    )
+        return type(value) is int and 0 < value < _CREATED_LIMIT
+    if key in ENVELOPE_KEYS or key.startswith("error"):
+        return False
+    return type(value) in (str, int) and key.isidentifier()
 
 
 def _only_text(chunk: Chunk) -> str:
     """The one text that is all of a chunk's payload. Raises ValueError if there is none."""
-    payload = [
-        value
-        for key, value in chunk.delta.items()
-        if key in PAYLOAD_KEYS and is_payload(key, value)
-    ]
+    if chunk.finish:
+        raise ValueError("the chunk has a finish")
+    payloads = []
+    for key, value in chunk.delta.items():
+        if key in PAYLOAD_KEYS and is_payload(key, value):
+            payloads.append(value)
+
     calls = as_list(chunk.delta.get("tool_calls"))
-    if len(calls) == 1 and len(payload) == 1:
-        payload = [as_object(as_object(calls[0]).get("function")).get("arguments")]
-    if chunk.finish or not as_text(payload[0]) or payload.count(payload[0]) != len(payload):
-        raise ValueError("no single text")
-    return as_text(payload[0])
+    if len(calls) == 1 and len(payloads) == 1:
+        function = as_object(as_object(calls[0]).get("function"))
+        payloads = [function.get("arguments")]
+
+    text = as_text(payloads[0])
+    if not text or payloads.count(text) != len(payloads):
+        raise ValueError("the chunk has no single text")
+    return text
