@@ -5,11 +5,13 @@ from proxy.core.rules.base import Rule, RuleExample
 class AssumeFinished(Rule):
     """Counts a clean end of the body as `stop`, for servers that send no end marker.
 
-    Symptom: Every answer is whole, yet ends in the error "the upstream's stream ended before the answer was finished".
+    Symptom: Every answer is whole, yet ends in the error "the upstream's stream ended before the
+    answer was finished".
 
     A broken connection or half an event is still an error.
 
-    Can be wrong: Ollama and OVAI end the body cleanly when they fail. With this rule, such half answers look whole.
+    Can be wrong: Ollama and OVAI end the body cleanly when they fail. With this rule, such half
+    answers look whole.
     """
 
     name = "assume_finished"
@@ -19,4 +21,6 @@ class AssumeFinished(Rule):
     example = RuleExample(["No", "on"], finish=None)
 
     def judge(self, ending: Ending) -> Ending:
-        return End.DONE if ending is End.CLOSED else ending
+        if ending is End.CLOSED:
+            return End.DONE
+        return ending
