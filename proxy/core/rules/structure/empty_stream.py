@@ -17,13 +17,15 @@ class EmptyStream(Rule):
 
     Symptom: The answer is blank when streamed, and fine when not.
 
-    It acts on a stream that ends in `stop` with no payload at all, three or more `content: ""` deltas, and no usage
-    showing that next to nothing was generated. From OVAI, one such delta is enough.
-    It asks through `/api/chat` where the server answers that in Ollama's
-    form, else unstreamed, inside the same response. If that is empty too, that is the answer. After two recoveries in
-    a row, the upstream and model keep the route for ten minutes, and the log names the setting that makes it permanent.
+    It acts on a stream that ends in `stop` with no payload at all, three or more `content: ""`
+    deltas, and no usage showing that next to nothing was generated. From OVAI, one such delta is
+    enough. It asks through `/api/chat` where the server answers that in Ollama's form, else
+    unstreamed, inside the same response. If that is empty too, that is the answer. After two
+    recoveries in a row, the upstream and model keep the route for ten minutes, and the log names
+    the setting that makes it permanent.
 
-    Can be wrong: A model that meant to say nothing is asked twice, which costs twice. Usage is that of the second try.
+    Can be wrong: A model that meant to say nothing is asked twice, which costs twice. Usage is that
+    of the second try.
     """
 
     name = "empty_stream"
@@ -35,34 +37,53 @@ class EmptyStream(Rule):
         super().__init__(stream, options)
         self.retired = not stream.request.stream
         self._empty_deltas = 0
-        self._stopped = False
-        self._is_ovai = False  # its deltas are batches, and it counts no end-of-turn mark
-        self._generated: int | None = None
+        self._has_finish = False
+        self._is_ovai = False
+        self._completion_tokens: int | None = None
 
     def feed(self, chunk: Chunk) -> list[Chunk]:
-        reason = standard_reason(chunk.finish)
-        says_something = chunk.has_payload or any(
-            value for key, value in chunk.delta.items() if key not in ("role", "function_call")
-        )
         self._is_ovai = self.stream.server is ServerKind.OVAI
-        self.retired = says_something or reason not in (
-            None,
-            "stop",
-            "length" if self._is_ovai else None,
-        )
-        self._stopped |= reason is not None
-        self._empty_deltas += chunk.delta.get("content") == ""
-        if isinstance(count := as_object(chunk.body.get("usage")).get("completion_tokens"), int):
-            self._generated = max(count, self._generated or 0)
+        reason = standard_reason(chunk.finish)
+        if _says_something(chunk) or not self._may_end_empty_stream(reason):
+            self.retired = True
+        if reason is not None:
+            self._has_finish = True
+        if chunk.delta.get("content") == "":
+            self._empty_deltas += 1
+        tokens = as_object(chunk.body.get("usage")).get("completion_tokens")
+        if isinstance(tokens, int):
+            self._completion_tokens = max(tokens, self._completion_tokens or 0)
         return [chunk]
 
     def judge(self, ending: Ending) -> Ending:
-        whole = ending is End.DONE or (
-            self._stopped and (not isinstance(ending, Failure) or ending.broke_off)
-        )
-        said_nothing = self._generated is not None and self._generated <= (
-            0 if self._is_ovai else _NEXT_TO_NOTHING
-        )
-        has_gaps = self._empty_deltas >= (1 if self._is_ovai else _MIN_EMPTY_DELTAS)
-        lost = whole and not self.retired and has_gaps and not said_nothing
-        return End.EMPTY if lost else ending
+        if not self.retired and self._is_whole(ending) and self._has_lost_text():
+            return End.EMPTY
+        return ending
+
+    def _may_end_empty_stream(self, reason: str | None) -> bool:
+        if reason == "length":
+            return self._is_ovai
+        return reason in (None, "stop")
+
+    def _is_whole(self, ending: Ending) -> bool:
+        if isinstance(ending, Failure):
+            return self._has_finish and ending.broke_off
+        return self._has_finish or ending is End.DONE
+
+    def _has_lost_text(self) -> bool:
+        min_deltas = _MIN_EMPTY_DELTAS
+        next_to_nothing = _NEXT_TO_NOTHING
+        if self._is_ovai:
+            # Its deltas are batches of tokens, and it counts no end-of-turn mark.
+            min_deltas = 1
+            next_to_nothing = 0
+        if self._empty_deltas < min_deltas:
+            return False
+        return self._completion_tokens is None or self._completion_tokens > next_to_nothing
+
+
+def _says_something(chunk: Chunk) -> bool:
+    """Delta members that ssefix does not know count too."""
+    if chunk.has_payload:
+        return True
+    return any(value for key, value in chunk.delta.items() if key not in ("role", "function_call"))

@@ -13,11 +13,12 @@ class Envelope(Rule):
 
     Symptom: A typed client rejects chunks, an SDK skips them, or `choices[0]` raises.
 
-    The first id that is not empty stands for the whole stream. `"error": null` goes. A chunk without a choice gets an
-    empty one, or hands its fields to the next chunk if it opens the stream without an id.
+    The first id that is not empty stands for the whole stream. `"error": null` goes. A chunk
+    without a choice gets an empty one, or hands its fields to the next chunk if it opens the stream
+    without an id.
 
-    Can be wrong: Unless the request asks for several choices, every choice counts as number 0. A server that sends
-    several unasked, in separate chunks, has them joined.
+    Can be wrong: Unless the request asks for several choices, every choice counts as number 0. A
+    server that sends several unasked, in separate chunks, has them joined.
     """
 
     name = "envelope"
@@ -34,47 +35,56 @@ class Envelope(Rule):
 
     def __init__(self, stream: StreamState, options: Any) -> None:
         super().__init__(stream, options)
-        self._pinned: Json = {}
+        self._pinned: Json = {}  # the stream's envelope, once a chunk has settled it
         self._id: object = object()  # equal to no id, until one is pinned
-        self._carried: Json = {}
-        self._one_choice = stream.request.choices == 1
+        self._carried: Json = {}  # members of dropped chunks, which the next chunk takes along
+        self._has_one_choice = stream.request.choices == 1
 
     def feed(self, chunk: Chunk) -> list[Chunk]:
-        body, choice = chunk.body, chunk.choice
-        if chunk.part_of or (
+        body = chunk.body
+        choice = chunk.choice
+        # Choices that came in one event, or in one whole reply, are really several.
+        is_later_choice_of_reply = (
             chunk.index > 0 and not self.stream.request.stream and chunk.raw is None
-        ):
-            self._one_choice = False
+        )
+        if chunk.part_of or is_later_choice_of_reply:
+            self._has_one_choice = False
+
         if not self._pinned:
             if choice is None and (not body.get("id") or body.get("usage")):
                 self._carried |= chunk.extras
                 return []
             self._pin(body)
-        if self._is_whole(body) and not self._carried:
+
+        if self._has_valid_envelope(body) and not self._carried:
             if choice is None and body.get("usage") and body.get("choices") == []:
                 return [chunk]
-            if choice is not None and self._is_whole_choice(choice):
+            if choice is not None and self._is_valid_choice(choice):
                 return [chunk]
-        return self._mended(chunk)
 
-    def _is_whole(self, body: Json) -> bool:
+        repaired = self._repaired(chunk)
+        if choice is None:
+            return repaired.unless_blank()
+        return [repaired]
+
+    def _has_valid_envelope(self, body: Json) -> bool:
+        model = body.get("model")
         return (
             body.get("id") == self._id
             and body.get("object") == _OBJECT
             and type(body.get("created")) is int
-            and type(model := body.get("model")) is str
+            and type(model) is str
             and model != ""
             and "error" not in body
         )
 
-    def _is_whole_choice(self, choice: Json) -> bool:
+    def _is_valid_choice(self, choice: Json) -> bool:
         index = choice.get("index")
-        return (
-            type(index) is int
-            and (index == 0 or (index > 0 and not self._one_choice))
-            and type(choice.get("delta")) is dict
-            and "finish_reason" in choice
-        )
+        if type(index) is not int or index < 0:
+            return False
+        if index > 0 and self._has_one_choice:
+            return False
+        return type(choice.get("delta")) is dict and "finish_reason" in choice
 
     def _pin(self, body: Json) -> None:
         self._pinned = self.stream.envelope()
@@ -84,6 +94,7 @@ class Envelope(Rule):
         self._id = self._pinned["id"]
 
     def _time_and_model(self, body: Json) -> Json:
+        """The body's own where they are usable, else the pinned ones."""
         try:
             created = int(float(body["created"]))
         except (KeyError, TypeError, ValueError, OverflowError):
@@ -93,18 +104,20 @@ class Envelope(Rule):
             "model": as_text(body.get("model")) or self._pinned["model"],
         }
 
-    def _mended(self, chunk: Chunk) -> list[Chunk]:
+    def _repaired(self, chunk: Chunk) -> Chunk:
         body = {**chunk.body, **self._pinned, **self._time_and_model(chunk.body)}
-        body |= {key: value for key, value in self._carried.items() if body.get(key) is None}
-        body.pop("error", None)
+        for key, value in self._carried.items():
+            if body.get(key) is None:
+                body[key] = value
         self._carried = {}
-        index = 0 if self._one_choice else max(chunk.index, 0)
-        choice = {
-            **(chunk.choice or {}),
-            "index": index,
-            "delta": chunk.delta,
-            "finish_reason": chunk.finish,
-        }
-        body["choices"] = [] if chunk.choice is None and body.get("usage") else [choice]
-        mended = chunk.with_body(body)
-        return mended.unless_blank() if chunk.choice is None else [mended]
+        body.pop("error", None)
+
+        if chunk.choice is None and body.get("usage"):
+            body["choices"] = []
+        else:
+            choice = dict(chunk.choice or {})
+            choice["index"] = 0 if self._has_one_choice else max(chunk.index, 0)
+            choice["delta"] = chunk.delta
+            choice["finish_reason"] = chunk.finish
+            body["choices"] = [choice]
+        return chunk.with_body(body)

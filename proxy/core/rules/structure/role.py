@@ -24,17 +24,21 @@ class Role(Rule):
 
     def __init__(self, stream: StreamState, options: Any) -> None:
         super().__init__(stream, options)
-        self._opened = 0
+        self._choices_opened = 0
 
     def feed(self, chunk: Chunk) -> list[Chunk]:
         role = chunk.delta.get("role")
-        if chunk.index < self._opened:
-            return [chunk] if role is None else [chunk.without("role")]
-        skipped = [
-            chunk.sibling({"role": "assistant"}, index=index)
-            for index in range(self._opened, chunk.index)
-        ]
-        self._opened = chunk.index + 1
+        if chunk.index < self._choices_opened:
+            if role is None:
+                return [chunk]
+            return [chunk.without("role")]
+
+        output = []
+        for skipped_index in range(self._choices_opened, chunk.index):
+            output.append(chunk.sibling({"role": "assistant"}, index=skipped_index))
+        self._choices_opened = chunk.index + 1
         if role != "assistant":
-            chunk = chunk.with_choice(delta={"role": "assistant"} | chunk.without("role").delta)
-        return [*skipped, chunk]
+            delta = {"role": "assistant"} | chunk.without("role").delta
+            chunk = chunk.with_choice(delta=delta)
+        output.append(chunk)
+        return output

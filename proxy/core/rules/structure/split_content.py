@@ -1,5 +1,6 @@
 import re
 from collections import defaultdict
+from dataclasses import dataclass
 from typing import Annotated
 
 from msgspec import Meta
@@ -11,31 +12,32 @@ from proxy.core.rules.base import NEVER, Rule, RuleExample
 from proxy.core.text import jsonio, pieces
 
 _MIN_WORDS = 4
-_MIN_LENGTH = 2 * _MIN_WORDS - 1
+_MIN_LENGTH = 2 * _MIN_WORDS - 1  # words of one letter, and the spaces between them
 _TIMES_THE_MEAN = 8
-# Long enough, and with three gaps or a script that has none.
-_MAYBE_A_LUMP = re.compile(r"\A(?=.{7})(?:\s*+(?:\S++\s++){3}\S|[\0-\u0dff]*+.)", re.DOTALL)
+
+_LONG_ENOUGH = rf"(?=.{{{_MIN_LENGTH}}})"
+_ENOUGH_WORDS = rf"\s*+(?:\S++\s++){{{_MIN_WORDS - 1}}}\S"
+_MAYBE_UNSPACED_SCRIPT = r"[\0-\u0dff]*+."  # the first script without spaces is Thai, at U+0E00
+_MAYBE_LARGE = re.compile(
+    rf"\A{_LONG_ENOUGH}(?:{_ENOUGH_WORDS}|{_MAYBE_UNSPACED_SCRIPT})", re.DOTALL
+)
+
+_TOKENIZER_HELP = (
+    '`"words"`, `"upstream"` (llama.cpp\'s `/tokenize`), or a `tokenizer.json` file or Hugging Face'
+    " name, which needs the `tokenizers` extra. If it fails, is slow or disagrees, words are used."
+)
+_MAX_LAG_HELP = "No piece is sent later than this after its lump."
+_EVERY_HELP = "Split every delta of four words or more, whatever came before."
 
 
 class SplitOptions(base.Options, frozen=True):
-    tokenizer: Annotated[
-        str,
-        Meta(
-            min_length=1,
-            description='`"words"`, `"upstream"` (llama.cpp\'s `/tokenize`), or a `tokenizer.json` file or Hugging Face'
-            " name, which needs the `tokenizers` extra. If it fails, is slow or disagrees, words are used.",
-        ),
-    ] = "words"
-    max_lag_ms: Annotated[
-        int, Meta(ge=0, le=60_000, description="No piece is sent later than this after its lump.")
-    ] = 500
-    every: Annotated[
-        bool, Meta(description="Split every delta of four words or more, whatever came before.")
-    ] = False
+    tokenizer: Annotated[str, Meta(min_length=1, description=_TOKENIZER_HELP)] = "words"
+    max_lag_ms: Annotated[int, Meta(ge=0, le=60_000, description=_MAX_LAG_HELP)] = 500
+    every: Annotated[bool, Meta(description=_EVERY_HELP)] = False
 
 
 class LargeDelta(Chunk):
-    """A chunk that should be sent in pieces. Cutting it may take I/O, so it leaves the core whole."""
+    """A chunk to be sent in pieces. Cutting it may take I/O, so it leaves the rules whole."""
 
     __slots__ = ("options", "pieces")
 
@@ -47,11 +49,22 @@ class LargeDelta(Chunk):
             self.content = jsonio.mend_surrogates(self.content)
 
     def split(self, tokens: list[bytes] | None = None) -> list[Chunk]:
-        texts = (tokens and pieces.by_tokens(self.content, tokens)) or pieces.by_words(self.content)
-        return [
-            self.with_delta(content=texts[0]),
-            *(self.sibling({"content": text}) for text in texts[1:]),
-        ]
+        """Cut it into `tokens` if they spell its content, else into words."""
+        texts = None
+        if tokens:
+            texts = pieces.by_tokens(self.content, tokens)
+        if not texts:
+            texts = pieces.by_words(self.content)
+        chunks = [self.with_delta(content=texts[0])]
+        for text in texts[1:]:
+            chunks.append(self.sibling({"content": text}))
+        return chunks
+
+
+@dataclass(slots=True)
+class _ContentSoFar:
+    deltas: int = 0
+    characters: int = 0
 
 
 class SplitContent(Rule):
@@ -59,17 +72,20 @@ class SplitContent(Rule):
 
     Symptom: Nothing happens, and then the whole answer appears at once.
 
-    A lump has four words or more (two characters count as a word in scripts without spaces), and is its choice's first
-    content or eight times the mean of the deltas before it. The pieces join to the lump exactly and never cut a
-    grapheme. They come 20 ms apart, or faster to keep within `max_lag_ms`. A tool call or an error sends the rest at
-    once. Logprobs stand once, on the first piece.
+    A lump has four words or more (two characters count as a word in scripts without spaces), and is
+    its choice's first content or eight times the mean of the deltas before it. The pieces join to
+    the lump exactly and never cut a grapheme. They come 20 ms apart, or faster to keep within
+    `max_lag_ms`. A tool call or an error sends the rest at once. Logprobs stand once, on the first
+    piece.
 
-    More content behind a lump shows that the server is streaming. What is left of the lump then goes at once and
-    whole, and a lump whose successor is already there leaves as it came; with `every`, both are split all the same. A
-    delta with members that ssefix does not know is never split, since they may say what its text is.
+    More content behind a lump shows that the server is streaming. What is left of the lump then
+    goes at once and whole, and a lump whose successor is already there leaves as it came; with
+    `every`, both are split all the same. A delta with members that ssefix does not know is never
+    split, since they may say what its text is.
 
-    Can be wrong: Splitting cannot make text arrive sooner: it delays the lump's end by up to `max_lag_ms`. For Granite
-    on llama.cpp, the `granite` profile can. Tokens from a tokenizer need not be those that the model sampled.
+    Can be wrong: Splitting cannot make text arrive sooner: it delays the lump's end by up to
+    `max_lag_ms`. For Granite on llama.cpp, the `granite` profile can. Tokens from a tokenizer need
+    not be those that the model sampled.
     """
 
     name = "split_content"
@@ -82,31 +98,35 @@ class SplitContent(Rule):
         super().__init__(stream, options)
         self.retired = not stream.request.stream
         self._options = options
-        self._seen: defaultdict[int, tuple[int, int]] = defaultdict(
-            lambda: (0, 0)
-        )  # deltas and characters, by choice
+        self._by_choice: defaultdict[int, _ContentSoFar] = defaultdict(_ContentSoFar)
 
     def feed(self, chunk: Chunk) -> list[Chunk]:
-        if not (text := chunk.content):
+        text = chunk.content
+        if not text:
             return [chunk]
-        deltas, characters = self._seen[chunk.index]
-        self._seen[chunk.index] = deltas + chunk.weight, characters + len(text)
-        stands_out = len(text) * deltas >= _TIMES_THE_MEAN * characters or self._options.every
-        is_one_long_delta = len(text) >= _MIN_LENGTH and chunk.weight == 1 and not chunk.finish
-        is_lump = (
-            stands_out
-            and is_one_long_delta
-            and _is_only_text(chunk)
-            and pieces.has_words(text, _MIN_WORDS)
-        )
-        return [LargeDelta(chunk, self._options) if is_lump else chunk]
+        length = len(text)
+        so_far = self._by_choice[chunk.index]
+        # Compared with the mean without dividing, so that a choice's first content stands out too.
+        stands_out = length * so_far.deltas >= _TIMES_THE_MEAN * so_far.characters
+        so_far.deltas += chunk.weight
+        so_far.characters += length
+
+        if not stands_out and not self._options.every:
+            return [chunk]
+        is_one_long_delta = length >= _MIN_LENGTH and chunk.weight == 1 and not chunk.finish
+        if is_one_long_delta and _is_only_text(chunk) and pieces.has_words(text, _MIN_WORDS):
+            return [LargeDelta(chunk, self._options)]
+        return [chunk]
 
     def trigger(self, chunk: Chunk) -> re.Pattern[str]:
-        return _MAYBE_A_LUMP if chunk.content else NEVER
+        if chunk.content:
+            return _MAYBE_LARGE
+        return NEVER
 
 
 def _is_only_text(chunk: Chunk) -> bool:
-    return all(
-        key in ("role", "content") or value in (None, "", [], {})
-        for key, value in chunk.delta.items()
-    )
+    for key, value in chunk.delta.items():
+        is_empty = value in (None, "", [], {})
+        if key not in ("role", "content") and not is_empty:
+            return False
+    return True
