@@ -7,19 +7,21 @@ from proxy.core.model.chunk import REASONING_KEYS, Chunk
 from proxy.core.model.stream_state import StreamState
 from proxy.core.rules import base
 from proxy.core.rules.base import ALWAYS, NEVER, Rule, RuleExample
-from proxy.core.text.jsonio import as_list, as_object, as_text
+from proxy.core.text.jsonio import Json, as_object
 
-_KEYS = ("content", *REASONING_KEYS)
-_TINY = 8  # characters; shorter text repeats itself by chance
+_TEXT_KEYS = ("content", *REASONING_KEYS)
+# A shorter text, or one that came in a single delta, may repeat itself by chance.
+_MIN_CHARACTERS = 8
+_MIN_DELTAS = 2
+_MAX_BLANK_PIECES = 8
+
+_LEFTOVERS_HELP = (
+    "Also drop what only restates the delta before: its text, or its calls. On with `ovai`."
+)
 
 
 class ReplayOptions(base.Options, frozen=True):
-    leftovers: Annotated[
-        bool,
-        Meta(
-            description="Also drop what only restates the delta before: its text, or its calls. On with `ovai`."
-        ),
-    ] = False
+    leftovers: Annotated[bool, Meta(description=_LEFTOVERS_HELP)] = False
 
 
 class FinalReplay(Rule):
@@ -27,12 +29,14 @@ class FinalReplay(Rule):
 
     Symptom: The answer, or the sentence before a tool call, appears twice.
 
-    On a finish chunk, the earlier text must have come in two or more deltas and have eight characters or more. Beside a
-    tool call, either is enough. A `message` member that only restates the text goes too. The chunk on which an
-    all-zero `usage` turns into real counts is taken for a finish chunk, since LocalAI's vLLM backend restates there.
+    On a finish chunk, the earlier text must have come in two or more deltas and have eight
+    characters or more. Beside a tool call, either is enough. A `message` member that only restates
+    the text goes too. The chunk on which an all-zero `usage` turns into real counts is taken for a
+    finish chunk, since LocalAI's vLLM backend restates there.
 
-    Can be wrong: A model that is asked to say something twice, if the server sends all of the repeat as its last delta.
-    With `leftovers`, an answer whose last two deltas, or two calls in a row, really are the same.
+    Can be wrong: A model that is asked to say something twice, if the server sends all of the
+    repeat as its last delta. With `leftovers`, an answer whose last two deltas, or two calls in a
+    row, really are the same.
     """
 
     name = "final_replay"
@@ -48,60 +52,101 @@ class FinalReplay(Rule):
 
     def __init__(self, stream: StreamState, options: ReplayOptions) -> None:
         super().__init__(stream, options)
-        self._said: dict[str, list[str]] = {key: [] for key in _KEYS}
-        self._deltas = dict.fromkeys(_KEYS, 0)
-        self._size = 0
         self._drops_leftovers = options.leftovers
-        self._last_calls: list[Any] = []
+        # The text so far, by delta key. The fast path joins many deltas into one piece.
+        self._pieces: dict[str, list[str]] = {key: [] for key in _TEXT_KEYS}
+        self._delta_counts = dict.fromkeys(_TEXT_KEYS, 0)
+        self._characters = 0
+        self._previous_calls: list[Any] = []
         self._had_zero_usage = False
 
     def feed(self, chunk: Chunk) -> list[Chunk]:
-        beside_call = chunk.split_from == "call" or bool(chunk.delta.get("tool_calls"))
-        closing = beside_call or chunk.split_from == "finish" or bool(chunk.finish)
-        if usage := as_object(chunk.body.get("usage")):
-            closing |= self._had_zero_usage and bool(usage.get("completion_tokens"))
-            self._had_zero_usage = not usage.get("completion_tokens")
-        replayed = []
-        if self._drops_leftovers and (calls := as_list(chunk.delta.get("tool_calls"))):
-            new, self._last_calls = [call for call in calls if call not in self._last_calls], calls
-            replayed = [] if new else ["tool_calls"]
-            chunk = chunk.with_delta(tool_calls=new) if 0 < len(new) < len(calls) else chunk
-        for key in _KEYS:
-            if not (text := as_text(chunk.delta.get(key))):
-                continue
-            is_leftover = self._drops_leftovers and self._said[key][-1:] == [text]
-            if closing and (is_leftover or self._is_replay(key, text, beside_call)):
-                replayed.append(key)
-            else:
-                self._said[key].append(text)
-                self._deltas[key] += chunk.weight
-                self._size += len(text)
-        if self._size > self.stream.limits.max_held_chars:
-            self.retired, self._said = True, {}
-        elif chunk.finish and self._restates(as_object(chunk.choice_extras.get("message"))):
-            choice = {key: value for key, value in (chunk.choice or {}).items() if key != "message"}
-            chunk = chunk.with_body({**chunk.body, "choices": [choice]})
-        return chunk.without(*replayed).unless_blank() if replayed else [chunk]
+        replayed_keys = self._replayed_text_keys(chunk)
+
+        calls = chunk.delta.get("tool_calls")
+        if self._drops_leftovers and calls and isinstance(calls, list):
+            new_calls = [call for call in calls if call not in self._previous_calls]
+            self._previous_calls = calls
+            if not new_calls:
+                replayed_keys.append("tool_calls")
+            elif len(new_calls) < len(calls):
+                chunk = chunk.with_delta(tool_calls=new_calls)
+
+        if self._characters > self.stream.limits.max_held_chars:
+            self.retired = True
+            self._pieces = {}
+        elif chunk.finish and self._only_restates(as_object(chunk.choice_extras.get("message"))):
+            chunk = _without_message(chunk)
+
+        if replayed_keys:
+            return chunk.without(*replayed_keys).unless_blank()
+        return [chunk]
 
     def trigger(self, chunk: Chunk) -> re.Pattern[str]:
-        is_beside_call = chunk.delta.get("tool_calls") and any(map(chunk.delta.get, _KEYS))
-        return ALWAYS if is_beside_call or self._drops_leftovers else NEVER
+        has_text = any(map(chunk.delta.get, _TEXT_KEYS))
+        is_beside_call = has_text and chunk.delta.get("tool_calls")
+        if is_beside_call or self._drops_leftovers:
+            return ALWAYS
+        return NEVER
 
-    def _is_replay(self, key: str, text: str, beside_call: bool) -> bool:
-        signs = (self._deltas[key] >= 2, len(text.strip()) >= _TINY)
-        return (
-            (any(signs) if beside_call else all(signs))
-            and bool(text.strip())
-            and _same(self._said[key], text)
-        )
+    def _replayed_text_keys(self, chunk: Chunk) -> list[str]:
+        """Return the keys whose text is a replay, and remember the other texts."""
+        is_beside_call = chunk.split_from == "call" or bool(chunk.delta.get("tool_calls"))
+        is_closing = is_beside_call or chunk.split_from == "finish" or bool(chunk.finish)
+        usage = as_object(chunk.body.get("usage"))
+        if usage:
+            has_real_counts = bool(usage.get("completion_tokens"))
+            if has_real_counts and self._had_zero_usage:
+                is_closing = True
+            self._had_zero_usage = not has_real_counts
 
-    def _restates(self, message: dict[str, Any]) -> bool:
+        replayed_keys = []
+        for key in _TEXT_KEYS:
+            text = chunk.delta.get(key)
+            if not text or not isinstance(text, str):
+                continue
+            if is_closing and self._is_replay(key, text, is_beside_call):
+                replayed_keys.append(key)
+            else:
+                self._pieces[key].append(text)
+                self._delta_counts[key] += chunk.weight
+                self._characters += len(text)
+        return replayed_keys
+
+    def _is_replay(self, key: str, text: str, is_beside_call: bool) -> bool:
+        pieces = self._pieces[key]
+        if self._drops_leftovers and pieces and pieces[-1] == text:
+            return True
+        if not text.strip():
+            return False
+        came_in_pieces = self._delta_counts[key] >= _MIN_DELTAS
+        is_long = len(text.strip()) >= _MIN_CHARACTERS
+        if is_beside_call:
+            is_beyond_chance = came_in_pieces or is_long
+        else:
+            is_beyond_chance = came_in_pieces and is_long
+        return is_beyond_chance and _is_joined_from(text, pieces)
+
+    def _only_restates(self, message: Json) -> bool:
         members = {key: value for key, value in message.items() if value and key != "role"}
-        return bool(members) and all(
-            _same(self._said.get(key, []), str(value)) for key, value in members.items()
-        )
+        if not members:
+            return False
+        for key, value in members.items():
+            pieces = self._pieces.get(key, [])
+            if not _is_joined_from(str(value), pieces):
+                return False
+        return True
 
 
-def _same(said: list[str], text: str) -> bool:
-    # Every piece but blank ones has a character, so a short text is ruled out without joining them.
-    return len(said) <= len(text) + _TINY and "".join(said).strip() == text.strip()
+def _is_joined_from(text: str, pieces: list[str]) -> bool:
+    """Whether the pieces make up the text, apart from whitespace at either end."""
+    # Every piece but the blank ones has a character, so a short text is ruled out without joining.
+    if len(pieces) > len(text) + _MAX_BLANK_PIECES:
+        return False
+    return "".join(pieces).strip() == text.strip()
+
+
+def _without_message(chunk: Chunk) -> Chunk:
+    choice = dict(chunk.choice or {})
+    del choice["message"]
+    return chunk.with_body({**chunk.body, "choices": [choice]})
