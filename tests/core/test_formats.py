@@ -200,6 +200,48 @@ def test_look_alikes_stay(said):
     assert is_untouched(ROLE + text(*cut_into(said, 4)) + END, tools=TOOLS)
 
 
+PORT = {"port": "Hull"}
+AROUND_AN_ENTRY = ["<tool_call>%s</tool_call>", "[TOOL_CALLS][%s]", "%s"]
+
+
+@pytest.mark.parametrize("around", AROUND_AN_ENTRY)
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"name": "tide", "arguments": PORT, "days": 2},
+        {"name": "tide", "parameters": PORT, "description": "A tool's definition."},
+        {"name": "tide", "arguments": PORT, "note": None},
+        {"name": "tide", "port": "Hull"},
+        {"name": "tide", "args": PORT},
+        {"name": "tide", "arguments": PORT, "parameters": {"days": 2}},
+        {"name": "tide", "tool_name": "clock", "arguments": PORT},
+    ],
+)
+def test_json_with_a_member_that_a_call_would_lose_stays_text(around, entry):
+    written = around % json.dumps(entry)
+    assert is_untouched(ROLE + text(*cut_into(written, 4)) + END, tools=TOOLS)
+
+
+@pytest.mark.parametrize("around", AROUND_AN_ENTRY)
+@pytest.mark.parametrize("label", [{"type": "function"}, {"id": "c1"}, {"tool_call_id": "0"}])
+def test_a_json_call_may_have_a_type_or_an_id(around, label):
+    written = around % json.dumps({"name": "tide", "arguments": PORT, **label})
+    for heard in heard_in_every_form({}, written, tools=TOOLS):
+        assert heard == ("", "", [HULL], "tool_calls")
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        '[TOOL_CALLS][{"name": "clock"}, {"name": "tide", "port": "Hull"}]',
+        '<|tools_prefix|>[{"tide": {"port": "Hull"}, "days": 2}]<|tools_suffix|>',
+        '<|tools_prefix|>[{"tide": {"port": "Hull"}, "clock": {}}]<|tools_suffix|>',
+    ],
+)
+def test_one_unknown_member_keeps_a_whole_list_as_text(written):
+    assert is_untouched(ROLE + text(*cut_into(written, 4)) + END, tools=TOOLS)
+
+
 def test_only_the_calls_that_end_the_reply_count():
     for content, _, calls, _ in heard_in_every_form({}, f"{HERMES} No. {QWEN}\n", tools=TOOLS):
         assert (content, calls) == (f"{HERMES} No. ", [HULL])
