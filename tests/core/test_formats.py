@@ -154,7 +154,8 @@ def test_work_grows_linearly(name, size):
             [("tide", {"port": "\\dA\n", "days": [1, -0.5]})],
         ),
         (
-            '<|open|>tools<|sep|><|open|>call tool="tide"<|sep|><|open|>json type="object"<|sep|>{"port":"Hull"}'
+            '<|open|>tools<|sep|><|open|>call tool="tide"<|sep|>'
+            '<|open|>json type="object"<|sep|>{"port":"Hull"}'
             "<|close|>json<|sep|><|close|>call<|sep|><|close|>tools<|sep|>",
             [HULL],
         ),
@@ -186,7 +187,8 @@ def test_the_ways_in_which_models_stray(said, calls):
         "I would begin with <tool_call>clock",
         QWEN.replace("</function>", "") + QWEN,
         "<function=tide><parameter=port>Hull<parameter=days>2</parameter></function>",
-        "<tool_call>tide<arg_key>port</arg_key><arg_value>Hull<arg_key>days</arg_key><arg_value>2</arg_value></tool_call>",
+        "<tool_call>tide<arg_key>port</arg_key><arg_value>Hull"
+        "<arg_key>days</arg_key><arg_value>2</arg_value></tool_call>",
         WRITERS["glm"]([HULL, HULL]).replace("</tool_call>", "", 1),
         WRITERS["minimax_m2"]([HULL, HULL]).replace("</parameter>", "", 1),
         f'```\nx = "```"\n{HERMES}',

@@ -1,7 +1,7 @@
 """What a format is made of. A call is a row of parts, and white space may stand before each.
 
-A part is a marker, or a function that reads on. It raises `NoCall` as soon as the text cannot be a call to a declared
-tool, so that prose is held no longer than it must be.
+A part is a marker, or a function that reads on. It raises `NoCall` as soon as the text cannot be a
+call to a declared tool, so that prose is held no longer than it must be.
 """
 
 import re
@@ -17,10 +17,13 @@ MAX_DEPTH = 64  # of a value that is not JSON
 
 _ID = re.compile(r"[\w\-]*")
 _ATTRIBUTES = re.compile(r'[\w\s="]*')
+_SEPARATORS = (",", ";")
+
+Part: TypeAlias = str | Callable[["BlockReader"], Step[None]]
 
 
 class NoCall(ValueError):
-    pass
+    """The text is not a call in this format."""
 
 
 @dataclass
@@ -31,38 +34,42 @@ class ParsedCall:
 
 
 @dataclass
-class Reading:
-    """One try at one block."""
+class BlockReader:
+    """One attempt to read a block of calls in one format. It collects the calls."""
 
     text: Scanner
     tools: Mapping[str, Json]
-    names: Markers
-    has_stopped: Callable[
-        [], bool
-    ]  # whether it was the model that ended the text, and not a limit or a failure
+    tool_names: Markers
+    # Whether it was the model that ended the text, and not a limit or a failure.
+    has_stopped: Callable[[], bool]
     calls: list[ParsedCall] = field(default_factory=list)
 
     @property
     def schema(self) -> Schema:
-        """Of the arguments of the latest call."""
+        """The schema of the latest call's arguments."""
         return Schema.of(self.tools[self.calls[-1].name])
 
-    def word(self, *words: str) -> Step[str | None]:
+    def accept(self, *words: str) -> Step[str | None]:
+        """Skip white space, and take one of the words if it stands there."""
         yield from self.text.span()
         return (yield from self.text.accept(markers(words)))
 
     def expect(self, *words: str) -> Step[str]:
-        if found := (yield from self.word(*words)):
-            return found
-        raise NoCall
+        """Like `accept`, but one of the words must stand there."""
+        found = yield from self.accept(*words)
+        if not found:
+            raise NoCall
+        return found
 
     def sees(self, *words: str) -> Step[bool]:
+        """Like `accept`, but it takes nothing."""
         self.text.mark()
-        found = yield from self.word(*words)
+        found = yield from self.accept(*words)
         self.text.rewind()
         return bool(found)
 
     def is_at_end(self) -> Step[bool]:
+        """Whether only white space is left."""
         self.text.mark()
         yield from self.text.span()
         following = yield from self.text.peek()
@@ -70,131 +77,157 @@ class Reading:
         return not following
 
     def up_to(self, marker: str) -> Step[str]:
+        """Take the text through the marker, and return what stood before it."""
         pieces: list[str] = []
-        if not (yield from self.text.until(markers((marker,)), pieces.append)):
+        found = yield from self.text.until(markers((marker,)), pieces.append)
+        if not found:
             raise NoCall
         return "".join(pieces)
 
-    def read(self, parts: Sequence["Part"]) -> Step[None]:
+    def read(self, parts: Sequence[Part]) -> Step[None]:
         for part in parts:
-            yield from self.expect(part) if isinstance(part, str) else part(self)
-
-
-Part: TypeAlias = str | Callable[[Reading], Step[None]]
+            if isinstance(part, str):
+                yield from self.expect(part)
+            else:
+                yield from part(self)
 
 
 @dataclass(frozen=True)
 class Format:
+    """How some families of models write a block of calls."""
+
     families: str
     call: tuple[Part, ...]
-    wrappers: Mapping[str, str] = field(
-        default_factory=dict
-    )  # what opens a block of calls, and what then closes it
+    # What opens a block of calls, and what then closes it.
+    wrappers: Mapping[str, str] = field(default_factory=dict)
     needs_wrapper: bool = False  # else a call that opens with a marker may stand alone
-    bare: str = ""  # how a call that has no marker opens, if it may stand alone
+    bare_opener: str = ""  # how a call that has no marker opens, if it may stand alone
     is_list: bool = False  # the calls may stand in brackets
     trailer: str = ""  # may follow the block
 
     @property
-    def marker(self) -> str:
-        return self.call[0] if isinstance(self.call[0], str) else self.bare
+    def call_opener(self) -> str:
+        first = self.call[0]
+        if isinstance(first, str):
+            return first
+        return self.bare_opener
 
     @property
     def openers(self) -> tuple[str, ...]:
-        return (
-            (*self.wrappers, self.marker)
-            if self.marker and not self.needs_wrapper
-            else tuple(self.wrappers)
-        )
+        """All that a block may begin with."""
+        if self.call_opener and not self.needs_wrapper:
+            return (*self.wrappers, self.call_opener)
+        return tuple(self.wrappers)
 
-    def read(self, reading: Reading) -> Step[None]:
+    def read(self, reader: BlockReader) -> Step[None]:
         """Read one block, from its opener."""
-        closer = self.wrappers.get((yield from reading.word(*self.wrappers)) or "")
-        in_list = self.is_list and (yield from reading.word("["))
-        yield from reading.read(self.call)
-        while (yield from self._goes_on(reading, closer, "]" if in_list else closer)):
-            yield from reading.read(self.call)
-        if in_list:
-            yield from reading.expect("]")
-        closers = [closer] if closer else [each for each in self.wrappers.values() if each]
-        if (yield from reading.sees(*closers)):
-            yield from reading.expect(*closers)
-        elif (
-            closer
-            and (yield from reading.is_at_end())
-            and not (reading.has_stopped() and closer != "]")
-        ):
-            raise NoCall
+        wrapper = yield from reader.accept(*self.wrappers)
+        closer = self.wrappers[wrapper] if wrapper else ""
+        if self.is_list and (yield from reader.accept("[")):
+            yield from self._read_calls(reader, closer, end="]")
+            yield from reader.expect("]")
+        else:
+            yield from self._read_calls(reader, closer, end=closer)
+        yield from self._read_closer(reader, closer)
         if self.trailer:
-            yield from maybe(self.trailer)(reading)
+            yield from reader.read([maybe(self.trailer)])
 
-    def _goes_on(self, reading: Reading, closer: str | None, end: str | None) -> Step[bool]:
-        if not (closer or self.bare):
+    def _read_calls(self, reader: BlockReader, closer: str, end: str) -> Step[None]:
+        yield from reader.read(self.call)
+        may_have_several = closer or self.bare_opener
+        if not may_have_several:
+            return
+        while (yield from self._has_another_call(reader, end)):
+            yield from reader.read(self.call)
+
+    def _has_another_call(self, reader: BlockReader, end: str) -> Step[bool]:
+        may_have_separators = not isinstance(self.call[0], str)
+        if may_have_separators and (yield from reader.sees(*_SEPARATORS)):
+            yield from reader.expect(*_SEPARATORS)
+        if self.call_opener:
+            return (yield from reader.sees(self.call_opener))
+        if (yield from reader.sees(end, *self.wrappers)):
             return False
-        if not isinstance(self.call[0], str) and (yield from reading.sees(",", ";")):
-            yield from reading.expect(",", ";")
-        if self.marker:
-            return (yield from reading.sees(self.marker))
-        return not (
-            (yield from reading.sees(end or "", *self.wrappers)) or (yield from reading.is_at_end())
-        )
+        return not (yield from reader.is_at_end())
+
+    def _read_closer(self, reader: BlockReader, closer: str) -> Step[None]:
+        if closer:
+            closers = [closer]
+        else:
+            # A block that lacks its wrapper's opener may still have the closer.
+            closers = [each for each in self.wrappers.values() if each]
+        if (yield from reader.sees(*closers)):
+            yield from reader.expect(*closers)
+        elif closer and (yield from reader.is_at_end()):
+            # A server may have taken a closing tag as its stop string, but not a bracket.
+            may_be_missing = reader.has_stopped() and closer != "]"
+            if not may_be_missing:
+                raise NoCall
 
 
-def name(reading: Reading) -> Step[None]:
-    yield from reading.text.span()
-    if not (found := (yield from reading.text.accept(reading.names))):
+def tool_name(reader: BlockReader) -> Step[None]:
+    """The name of a declared tool. It begins a new call."""
+    yield from reader.text.span()
+    name = yield from reader.text.accept(reader.tool_names)
+    if not name:
         raise NoCall
-    reading.calls.append(ParsedCall(found))
+    reader.calls.append(ParsedCall(name))
 
 
 def call_id(keep_as: str = "") -> Part:
-    """Kimi's template names a past call only by its id, so that one is kept."""
+    """An id, which is dropped unless `keep_as` gives a template for it.
 
-    def read(reading: Reading) -> Step[None]:
-        call, found = reading.calls[-1], (yield from reading.text.span(_ID))
-        call.id = keep_as.format(name=call.name, id=found) or None
+    Kimi's chat template names a past call only by its id, so that one is kept.
+    """
+
+    def read(reader: BlockReader) -> Step[None]:
+        call = reader.calls[-1]
+        written_id = yield from reader.text.span(_ID)
+        if keep_as:
+            call.id = keep_as.format(name=call.name, id=written_id)
 
     return read
 
 
-def maybe(
-    first: Part, *rest: Part, otherwise: Part | None = None
-) -> Callable[[Reading], Step[None]]:
-    """If the first part stands here, all must."""
+def maybe(first: Part, *rest: Part, otherwise: Part | None = None) -> Part:
+    """If the first part stands here, all must. If it does not, `otherwise` must."""
 
-    def read(reading: Reading) -> Step[None]:
-        reading.text.mark()
+    def read(reader: BlockReader) -> Step[None]:
+        reader.text.mark()
         try:
-            yield from reading.read([first])
+            yield from reader.read([first])
         except NoCall:
-            reading.text.rewind()
-            yield from reading.read([otherwise] if otherwise else [])
+            reader.text.rewind()
+            if otherwise:
+                yield from reader.read([otherwise])
         else:
-            reading.text.unmark()
-            yield from reading.read(rest)
+            reader.text.unmark()
+            yield from reader.read(rest)
 
     return read
 
 
 def closing(tag: str) -> Part:
-    """A server that has the tag as a stop string never sends it. But a mere name does not make a call."""
+    """A tag that may be missing at the end: a server that has it as a stop string drops it."""
 
-    def read(reading: Reading) -> Step[None]:
-        if (yield from reading.word(tag)):
+    def read(reader: BlockReader) -> Step[None]:
+        if (yield from reader.accept(tag)):
             return
-        if (yield from reading.text.peek()) or not (
-            reading.has_stopped() and reading.calls[-1].arguments
-        ):
+        following = yield from reader.text.peek()
+        if following or not reader.has_stopped():
+            raise NoCall
+        # A name with neither arguments nor the tag may well be prose.
+        if not reader.calls[-1].arguments:
             raise NoCall
 
     return read
 
 
 def skip_to(marker: str) -> Part:
-    """Attributes that say nothing new."""
+    """Attributes that the call does not need, and then the marker."""
 
-    def read(reading: Reading) -> Step[None]:
-        yield from reading.text.span(_ATTRIBUTES)
-        yield from reading.expect(marker)
+    def read(reader: BlockReader) -> Step[None]:
+        yield from reader.text.span(_ATTRIBUTES)
+        yield from reader.expect(marker)
 
     return read

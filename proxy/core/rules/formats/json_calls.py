@@ -2,74 +2,103 @@
 
 from typing import Any
 
-from proxy.core.rules.formats.grammar import NoCall, ParsedCall, Reading
+from proxy.core.rules.formats.grammar import BlockReader, NoCall, ParsedCall
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_object
 from proxy.core.text.scanner import Step
 
 _NAME_KEYS = ("name", "tool_name")
 _ARGUMENT_KEYS = ("arguments", "parameters")
-_LABELS = {"type", "id", "tool_call_id"}
+_IGNORED_KEYS = {"type", "id", "tool_call_id"}
 
 
-def arguments(reading: Reading) -> Step[None]:
+def arguments(reader: BlockReader) -> Step[None]:
     """`{…}`, after a name."""
-    reading.calls[-1].arguments = _arguments((yield from _json(reading)))
+    value = yield from _read_json(reader)
+    reader.calls[-1].arguments = _as_arguments(value)
 
 
-def entries(reading: Reading) -> Step[None]:
+def entries(reader: BlockReader) -> Step[None]:
     """`{"name": …, "arguments": {…}}`, or a list of those."""
-    reading.calls += [_call(reading, entry) for entry in (yield from _objects(reading))]
+    objects = yield from _read_objects(reader)
+    calls = [_as_call(reader, entry) for entry in objects]
+    reader.calls.extend(calls)
 
 
-def keyed_entries(reading: Reading) -> Step[None]:
+def keyed_entries(reader: BlockReader) -> Step[None]:
     """`{NAME: {…}}`, or a list of those."""
-    for entry in (yield from _objects(reading)):
-        ((name, value),) = entry.items()
-        reading.calls.append(_call(reading, {"name": name, "arguments": value}))
+    objects = yield from _read_objects(reader)
+    for entry in objects:
+        if len(entry) != 1:
+            raise NoCall
+        (name,) = entry
+        reader.calls.append(_as_call(reader, {"name": name, "arguments": entry[name]}))
 
 
-def bare_entry(reading: Reading) -> Step[None]:
-    """An entry with no marker. It is given up at its first member, so that an ordinary JSON answer streams on."""
-    reading.text.mark()
+def bare_entry(reader: BlockReader) -> Step[None]:
+    """An entry with no marker before it."""
+    # The first member is checked ahead, so that an ordinary JSON answer is not held to its end.
+    reader.text.mark()
     try:
-        yield from reading.expect("{")
-        key = yield from reading.expect('"name"', '"type"', '"parameters"', '"arguments"')
-        yield from reading.read([":", '"function"'] if key == '"type"' else [])
-        if key == '"name"':
-            yield from reading.read([":", '"'])
-            if not (yield from reading.text.accept(reading.names)):
-                raise NoCall
-            yield from reading.expect('"')
+        yield from _expect_start_of_entry(reader)
     finally:
-        reading.text.rewind()
-    entry = as_object((yield from _json(reading)))
+        reader.text.rewind()
+    value = yield from _read_json(reader)
+    entry = as_object(value)
     if entry.keys().isdisjoint(_ARGUMENT_KEYS):
         raise NoCall
-    reading.calls.append(_call(reading, entry))
+    reader.calls.append(_as_call(reader, entry))
 
 
-def _json(reading: Reading) -> Step[Any]:
-    yield from reading.text.span()
-    return jsonio.read_exactly((yield from reading.text.json()) or "")
+def _expect_start_of_entry(reader: BlockReader) -> Step[None]:
+    yield from reader.expect("{")
+    key = yield from reader.expect('"name"', '"type"', '"parameters"', '"arguments"')
+    if key == '"type"':
+        yield from reader.read([":", '"function"'])
+    elif key == '"name"':
+        yield from reader.read([":", '"'])
+        name = yield from reader.text.accept(reader.tool_names)
+        if not name:
+            raise NoCall
+        yield from reader.expect('"')
 
 
-def _objects(reading: Reading) -> Step[list[Json]]:
-    value = yield from _json(reading)
-    return [as_object(each) for each in (value if value and isinstance(value, list) else [value])]
+def _read_json(reader: BlockReader) -> Step[Any]:
+    """Raises ValueError unless an object or an array stands here."""
+    yield from reader.text.span()
+    source = yield from reader.text.json()
+    return jsonio.read_exactly(source or "")
 
 
-def _call(reading: Reading, entry: Json) -> ParsedCall:
-    name_key = next((key for key in _NAME_KEYS if key in entry), "")
-    arguments_key = next((key for key in _ARGUMENT_KEYS if key in entry), "")
-    name, would_be_lost = entry.get(name_key), entry.keys() - _LABELS - {name_key, arguments_key}
-    if not isinstance(name, str) or name not in reading.tools or would_be_lost:
+def _read_objects(reader: BlockReader) -> Step[list[Json]]:
+    value = yield from _read_json(reader)
+    if isinstance(value, list) and value:
+        return [as_object(item) for item in value]
+    return [as_object(value)]
+
+
+def _as_call(reader: BlockReader, entry: Json) -> ParsedCall:
+    name_key = _first_key(entry, _NAME_KEYS)
+    name = entry.get(name_key)
+    if not isinstance(name, str) or name not in reader.tools:
         raise NoCall
-    return ParsedCall(name, _arguments(entry.get(arguments_key, {})))
+    arguments_key = _first_key(entry, _ARGUMENT_KEYS)
+    unknown_keys = entry.keys() - _IGNORED_KEYS - {name_key, arguments_key}
+    if unknown_keys:  # a call has no place for them, so they would be lost
+        raise NoCall
+    return ParsedCall(name, _as_arguments(entry.get(arguments_key, {})))
 
 
-def _arguments(value: Any) -> Json:
-    value = jsonio.read_object(value) if isinstance(value, str) else value
+def _first_key(entry: Json, keys: tuple[str, ...]) -> str:
+    for key in keys:
+        if key in entry:
+            return key
+    return ""
+
+
+def _as_arguments(value: Any) -> Json:
+    if isinstance(value, str):
+        value = jsonio.read_object(value)
     if not isinstance(value, dict):
         raise NoCall
     return value

@@ -1,4 +1,7 @@
-"""The parts of formats that write values in Python's notation or Gemma's. They are parsed, and never evaluated."""
+"""The parts of formats that write values in Python's notation or Gemma's.
+
+The values are parsed, and never evaluated.
+"""
 
 import codecs
 import re
@@ -6,16 +9,18 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from proxy.core.rules.formats.grammar import MAX_DEPTH, NoCall, Reading
+from proxy.core.rules.formats.grammar import MAX_DEPTH, BlockReader, NoCall
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json
 from proxy.core.text.scanner import Markers, Scanner, Step, markers
 
-_WORD = re.compile(r"[\w.+\-]*")
+_SCALAR = re.compile(r"[\w.+\-]*")
+# A key without quotes runs up to the next punctuation or the end of its line.
 _BARE_KEY = re.compile(r"""[^:=,(){}\[\]<"'\n]*""")
+_JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
+# These also match what JSON forbids, such as +1, 007, 1. and .5
 _INTEGER = re.compile(r"[+-]?\d+")
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,2})?")
-_JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 _CONSTANTS = {
     "true": True,
     "True": True,
@@ -25,60 +30,82 @@ _CONSTANTS = {
     "None": None,
 }
 _PYTHON_ESCAPE = re.compile(
-    r"""\\([\n\\'"abfnrtv]|[0-3]?[0-7]{1,2}|x[0-9a-fA-F]{2}|(u|U00[01][0-9a-fA-F])[0-9a-fA-F]{4})"""
+    r"""
+    \\(
+        [\n\\'"abfnrtv]                          # one character, or a continued line
+        | [0-3]?[0-7]{1,2}                       # octal
+        | x[0-9a-fA-F]{2}                        # hexadecimal
+        | (u|U00[01][0-9a-fA-F])[0-9a-fA-F]{4}   # a code point
+    )
+    """,
+    re.VERBOSE,
 )
 _BRACKETS = {"[": "]", "(": ")", "{": "}"}
 
 
 @dataclass(frozen=True)
 class _Notation:
-    quotes: Mapping[
-        str, Callable[[str], str] | None
-    ]  # how to undo the escapes between them, if they have any
+    """Reads literals. Notations differ only in how they quote strings."""
 
-    def value(self, reading: Reading, depth: int) -> Step[Any]:
-        opener = yield from reading.word(*self.quotes, *_BRACKETS)
+    # For each quote, how to undo the escapes in its strings; None if they are raw.
+    quotes: Mapping[str, Callable[[str], str] | None]
+
+    def read_value(self, reader: BlockReader, depth: int) -> Step[Any]:
+        opener = yield from reader.accept(*self.quotes, *_BRACKETS)
         if opener is None:
-            return _scalar((yield from reading.text.span(_WORD)))
+            word = yield from reader.text.span(_SCALAR)
+            return _scalar(word)
         if opener in self.quotes:
-            return (yield from self._string(reading, opener))
+            return (yield from self._read_string(reader, opener))
         if depth >= MAX_DEPTH:
             raise NoCall
         if opener == "{":
-            return (yield from self.members(reading, ":", "}", depth + 1))
-        items: list[Any] = []
-        while (yield from _has_more(reading, _BRACKETS[opener], items)):
-            items.append((yield from self.value(reading, depth + 1)))
-            if (
-                opener == "(" and len(items) == 1 and (yield from reading.word(")"))
-            ):  # no comma, so no tuple
-                return items[0]
-        return items
+            return (yield from self.read_members(reader, ":", "}", depth + 1))
+        return (yield from self._read_items(reader, opener, depth + 1))
 
-    def members(self, reading: Reading, sign: str, end: str, depth: int = 0) -> Step[Json]:
+    def read_members(self, reader: BlockReader, sign: str, end: str, depth: int = 0) -> Step[Json]:
+        """`sign` stands between a key and its value."""
         members: Json = {}
-        while (yield from _has_more(reading, end, members)):
-            if quote := (yield from reading.word(*self.quotes)):
-                key = yield from self._string(reading, quote)
-            elif not (key := (yield from reading.text.span(_BARE_KEY)).strip()) or key.startswith(
-                "*"
-            ):
-                raise NoCall
-            yield from reading.expect(sign)
-            members[key] = yield from self.value(reading, depth)
+        while (yield from _has_more(reader, end, is_first=not members)):
+            key = yield from self._read_key(reader)
+            yield from reader.expect(sign)
+            members[key] = yield from self.read_value(reader, depth)
         return members
 
-    def _string(self, reading: Reading, quote: str) -> Step[str]:
-        if not (unescape := self.quotes[quote]):
-            return (yield from reading.up_to(quote))
+    def _read_items(self, reader: BlockReader, opener: str, depth: int) -> Step[Any]:
+        items: list[Any] = []
+        while (yield from _has_more(reader, _BRACKETS[opener], is_first=not items)):
+            item = yield from self.read_value(reader, depth)
+            # One value in parentheses, with no comma, is not a tuple.
+            if opener == "(" and not items and (yield from reader.accept(")")):
+                return item
+            items.append(item)
+        return items
+
+    def _read_key(self, reader: BlockReader) -> Step[str]:
+        quote = yield from reader.accept(*self.quotes)
+        if quote:
+            return (yield from self._read_string(reader, quote))
+        written = yield from reader.text.span(_BARE_KEY)
+        key = written.strip()
+        if not key or key.startswith("*"):  # a star unpacks, as in `**options`
+            raise NoCall
+        return key
+
+    def _read_string(self, reader: BlockReader, quote: str) -> Step[str]:
+        unescape = self.quotes[quote]
+        if unescape is None:
+            return (yield from reader.up_to(quote))
+        quote_or_backslash = markers((quote, "\\"))
         pieces: list[str] = []
-        while (
-            found := (yield from reading.text.until(markers((quote, "\\")), pieces.append))
-        ) != quote:
-            if not found or not (yield from reading.text.peek()):
+        while True:
+            found = yield from reader.text.until(quote_or_backslash, pieces.append)
+            if found == quote:
+                return unescape("".join(pieces))
+            if not found or not (yield from reader.text.peek()):
                 raise NoCall
-            pieces += [found, reading.text.take(1)]
-        return unescape("".join(pieces))
+            escaped = reader.text.take(1)
+            pieces.append(found + escaped)
 
 
 def _unescape_python(text: str) -> str:
@@ -92,38 +119,44 @@ def _unescape_json(text: str) -> str:
 _PYTHON = _Notation(dict.fromkeys(['"', "'", '"""', "'''"], _unescape_python))
 
 
-def python_arguments(reading: Reading) -> Step[None]:
+def python_arguments(reader: BlockReader) -> Step[None]:
     """`(KEY=VALUE, …)`"""
-    yield from reading.expect("(")
-    reading.calls[-1].arguments = yield from _PYTHON.members(reading, "=", ")")
+    yield from reader.expect("(")
+    reader.calls[-1].arguments = yield from _PYTHON.read_members(reader, "=", ")")
 
 
 def python_literal(text: str) -> Any:
-    """Raises ValueError unless all of the text is one."""
+    """Raises ValueError unless all of the text is one literal."""
     scanner = Scanner.of(text)
+    reader = BlockReader(scanner, tools={}, tool_names=Markers([]), has_stopped=lambda: True)
     try:
-        next(_PYTHON.value(Reading(scanner, {}, Markers([]), lambda: True), 0))
+        # The scanner is closed, so the parser runs to its end without a pause.
+        next(_PYTHON.read_value(reader, depth=0))
     except StopIteration as done:
-        if not scanner.take():
+        rest = scanner.take()
+        if not rest:
             return done.value
     raise NoCall
 
 
-class Gemma:
+class GemmaArguments:
     """`{KEY:VALUE,…}`, where a string stands raw between two quotes."""
 
     def __init__(self, quote: str) -> None:
         self._notation = _Notation({quote: None, '"': _unescape_json, "'": _unescape_python})
 
-    def __call__(self, reading: Reading) -> Step[None]:
-        yield from reading.expect("{")
-        reading.calls[-1].arguments = yield from self._notation.members(reading, ":", "}")
+    def __call__(self, reader: BlockReader) -> Step[None]:
+        yield from reader.expect("{")
+        reader.calls[-1].arguments = yield from self._notation.read_members(reader, ":", "}")
 
 
-def _has_more(reading: Reading, end: str, so_far: object) -> Step[bool]:
-    if so_far and (yield from reading.expect(",", end)) == end:
-        return False
-    return not (yield from reading.word(end))
+def _has_more(reader: BlockReader, end: str, is_first: bool) -> Step[bool]:
+    """Take the comma before the next item, or else the end. A trailing comma is allowed."""
+    if not is_first:
+        found = yield from reader.expect(",", end)
+        if found == end:
+            return False
+    return not (yield from reader.accept(end))
 
 
 def _scalar(word: str) -> Any:
@@ -131,6 +164,8 @@ def _scalar(word: str) -> Any:
         return _CONSTANTS[word]
     if _JSON_NUMBER.fullmatch(word):
         return jsonio.read_exactly(word)
-    if not _NUMBER.fullmatch(word):
-        raise NoCall
-    return int(word) if _INTEGER.fullmatch(word) else float(word)
+    if _INTEGER.fullmatch(word):
+        return int(word)
+    if _NUMBER.fullmatch(word):
+        return float(word)
+    raise NoCall

@@ -1,182 +1,227 @@
-"""The parts of formats that put tags around raw values. Such a value is only text, so something must give its type."""
+"""The parts of formats that put tags around raw values.
+
+Such a value is only text, so its type must come from its tag or from the tool's schema.
+"""
 
 import contextlib
 import html
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from proxy.core.rules.formats.grammar import MAX_DEPTH, NoCall, Reading
+from proxy.core.rules.formats.grammar import MAX_DEPTH, BlockReader, NoCall
 from proxy.core.rules.formats.literals import python_literal
 from proxy.core.rules.formats.schema import Schema
 from proxy.core.text import jsonio
 from proxy.core.text.scanner import Step, markers
 
-_LAYOUT = re.compile(r"[ \t]*(\r?\n)")
+_BLANK_LINE = re.compile(r"[ \t]*(?P<newline>\r?\n)")
 _CALL_TAGS = ("<tool_call>", "</tool_call>", "<function=", "<invoke ")
 _KEY = re.compile(r"[^<>\n]*")
+# A constant, or a number with at most 100 digits before its point.
 _JSON_SCALAR = re.compile(r"true|false|null|-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 _CONSTANTS = {"true": True, "false": False, "null": None, "none": None}
+_LONGEST_CONSTANT = max(map(len, _CONSTANTS))
 
 
 @dataclass(frozen=True)
-class Parameters:
-    """`opener` HEADER `header_end` VALUE `closer`, for each, until `end`."""
+class TaggedParameters:
+    """`opener` HEADER `header_end` VALUE `closer`, for each parameter, until `end`."""
 
     opener: str
     header_end: str
     closer: str
     end: str
-    header: str = r"(?P<key>[^<>\n]*)"  # a group named `string` or `json` states the type; else the schema does
+    # A pattern for HEADER. A group named `string` or `json` states the type; else the schema does.
+    header: str = r"(?P<key>[^<>\n]*)"
     has_newlines: bool = False  # one on each side of a value is layout
     has_escaped_keys: bool = False
     may_be_unclosed: bool = False  # these models forget `closer`
 
-    def __call__(self, reading: Reading) -> Step[None]:
-        arguments, schema = reading.calls[-1].arguments, reading.schema
-        while (yield from reading.word(self.opener)):
-            if not (
-                found := re.fullmatch(self.header, (yield from reading.up_to(self.header_end)))
-            ):
-                raise NoCall
-            header = found.groupdict()
-            key = (
-                html.unescape(header["key"])
-                if self.has_escaped_keys
-                else header["key"].strip(" \t\"'")
-            )
-            arguments[key] = None  # it counts as given from here on
-            value = yield from self._value(reading)
+    def __call__(self, reader: BlockReader) -> Step[None]:
+        arguments = reader.calls[-1].arguments
+        schema = reader.schema
+        while (yield from reader.accept(self.opener)):
+            header = yield from self._read_header(reader)
+            key = self._key_of(header)
+            arguments[key] = None  # so that it counts as given while its value is read
+            text = yield from self._read_value(reader)
             if self.has_newlines:
-                layout = _LAYOUT.match(value)
-                value = value[layout.end() if layout else 0 :].removesuffix(
-                    layout[1] if layout else "\n"
-                )
+                text = _without_layout(text)
             if header.get("json"):
-                arguments[key] = _parsed(value)
+                arguments[key] = _parsed(text)
+            elif header.get("string"):
+                arguments[key] = text
             else:
-                arguments[key] = (
-                    value if header.get("string") else _typed(value, schema.member(key))
-                )
+                arguments[key] = _typed(text, schema.member(key))
 
-    def _value(self, reading: Reading) -> Step[str]:
-        next_line, last_lines = f"\n{self.opener}", f"\n{self.end}\n</tool_call>"
-        ends = markers(
-            (self.closer, next_line, last_lines) if self.may_be_unclosed else (self.closer,)
-        )
+    def _read_header(self, reader: BlockReader) -> Step[dict[str, str]]:
+        """Return the named groups of the `header` pattern."""
+        text = yield from reader.up_to(self.header_end)
+        found = re.fullmatch(self.header, text)
+        if not found:
+            raise NoCall
+        return found.groupdict()
+
+    def _key_of(self, header: dict[str, str]) -> str:
+        if self.has_escaped_keys:
+            return html.unescape(header["key"])
+        return header["key"].strip(" \t\"'")
+
+    def _read_value(self, reader: BlockReader) -> Step[str]:
+        """A tag ends the value only if what follows fits. Else the tag is part of the value."""
+        next_parameter = f"\n{self.opener}"
+        end_of_call = f"\n{self.end}\n</tool_call>"
+        if self.may_be_unclosed:
+            tags = markers((self.closer, next_parameter, end_of_call))
+        else:
+            tags = markers((self.closer,))
         pieces: list[str] = []
-        while end := (yield from reading.text.until(ends, pieces.append)):
-            if end == self.closer:
-                if (yield from reading.sees(self.opener, self.end)) or (
-                    yield from reading.is_at_end()
-                ):
-                    self._check_for_lost_tag(value := "".join(pieces), reading)
+        while True:
+            tag = yield from reader.text.until(tags, pieces.append)
+            if not tag:
+                raise NoCall
+            if tag == self.closer:
+                if (yield from self._is_after_parameter(reader)):
+                    value = "".join(pieces)
+                    self._check_for_lost_closer(value, reader)
                     return value
             else:
-                reading.text.unread(end)
-                if end == last_lines or (yield from self._opens_another(reading)):
+                reader.text.unread(tag)
+                if tag == end_of_call or (yield from self._sees_missing_parameter(reader)):
                     return "".join(pieces)
-                reading.text.take(len(end))
-            pieces.append(end)  # the tag was part of the value
-        raise NoCall
+                reader.text.take(len(tag))
+            pieces.append(tag)
 
-    def _check_for_lost_tag(self, value: str, reading: Reading) -> None:
-        """Where a closer is missing, a value runs on to that of a later parameter, and must not be taken as it is."""
-        before, opener, rest = value.rpartition(self.opener)
-        header, header_end, rest = rest.partition(self.header_end)
-        if not (
-            opener
-            and header_end
-            and self.closer not in rest
-            and (found := re.fullmatch(self.header, header))
-        ):
+    def _is_after_parameter(self, reader: BlockReader) -> Step[bool]:
+        if (yield from reader.sees(self.opener, self.end)):
+            return True
+        return (yield from reader.is_at_end())
+
+    def _sees_missing_parameter(self, reader: BlockReader) -> Step[bool]:
+        reader.text.mark()
+        yield from reader.accept(self.opener)
+        key = yield from reader.text.span(_KEY)
+        following = yield from reader.text.peek()
+        reader.text.rewind()
+        return following == self.header_end and _is_missing(key, reader)
+
+    def _check_for_lost_closer(self, value: str, reader: BlockReader) -> None:
+        """Refuse a value that lacks its closer, and so has run on to that of a later parameter."""
+        before, opener, after_opener = value.rpartition(self.opener)
+        header, header_end, later_value = after_opener.partition(self.header_end)
+        if not opener or not header_end or self.closer in later_value:
             return
-        is_awaited = (
-            reading.schema.declares(found["key"])
-            and found["key"] not in reading.calls[-1].arguments
-        )
-        if is_awaited or any(tag in before for tag in (self.closer, self.end, *_CALL_TAGS)):
+        found = re.fullmatch(self.header, header)
+        if not found:
+            return
+        if _is_missing(found["key"], reader):
+            raise NoCall
+        if any(tag in before for tag in (self.closer, self.end, *_CALL_TAGS)):
             raise NoCall
 
-    def _opens_another(self, reading: Reading) -> Step[bool]:
-        reading.text.mark()
-        yield from reading.word(self.opener)
-        key = yield from reading.text.span(_KEY)
-        is_tag = (yield from reading.text.peek()) == self.header_end
-        reading.text.rewind()
-        return is_tag and reading.schema.declares(key) and key not in reading.calls[-1].arguments
+
+class _Element(NamedTuple):
+    """What stands between two tags: either text, or the keys and values of other elements."""
+
+    text: str
+    children: list[tuple[str, Any]]
 
 
 @dataclass(frozen=True)
-class Elements:
-    """`<KEY>VALUE</KEY>`, nested, with `<item>` in lists, up to the end of `parent`. Each tag follows a `prefix`."""
+class NestedElements:
+    """`<KEY>VALUE</KEY>`, nested, with `<item>` in lists, up to the end of `parent`."""
 
-    prefix: str
+    prefix: str  # stands before each tag
     parent: str
 
-    def __call__(self, reading: Reading) -> Step[None]:
-        text, children = yield from self._content(reading, self.parent, reading.schema, 0)
-        if text.strip():
+    def __call__(self, reader: BlockReader) -> Step[None]:
+        element = yield from self._read_element(reader, self.parent, reader.schema, depth=0)
+        if element.text.strip():
             raise NoCall
-        reading.calls[-1].arguments = dict(children)
+        reader.calls[-1].arguments = dict(element.children)
 
-    def _content(
-        self, reading: Reading, tag: str, schema: Schema, depth: int
-    ) -> Step[tuple[str, list[Any]]]:
+    def _read_element(
+        self, reader: BlockReader, name: str, schema: Schema, depth: int
+    ) -> Step[_Element]:
+        """Read from after the opening tag through the closing one."""
+        if depth >= MAX_DEPTH:
+            raise NoCall
         children: list[tuple[str, Any]] = []
-        while depth < MAX_DEPTH:
-            text, key = (
-                (yield from reading.up_to(f"{self.prefix}<")),
-                (yield from reading.up_to(">")),
-            )
-            if text.strip() and (children or key != f"/{tag}"):
-                break
-            if key == f"/{tag}":
-                return text, children
-            if not _KEY.fullmatch(key) or key.startswith("/"):
-                break
-            inner = (
-                schema.item if key == "item" and not schema.declares(key) else schema.member(key)
-            )
-            children.append(
-                (
-                    key,
-                    self._value(*(yield from self._content(reading, key, inner, depth + 1)), inner),
-                )
-            )
-        raise NoCall
+        while True:
+            text = yield from reader.up_to(f"{self.prefix}<")
+            tag = yield from reader.up_to(">")
+            if tag == f"/{name}":
+                if text.strip() and children:
+                    raise NoCall
+                return _Element(text, children)
+            if text.strip() or tag.startswith("/") or not _KEY.fullmatch(tag):
+                raise NoCall
+            if tag == "item" and not schema.declares("item"):
+                child_schema = schema.item
+            else:
+                child_schema = schema.member(tag)
+            child = yield from self._read_element(reader, tag, child_schema, depth + 1)
+            children.append((tag, _element_value(child, child_schema)))
 
-    def _value(self, text: str, children: list[tuple[str, Any]], schema: Schema) -> Any:
-        if not children and not schema.types:  # the only sign of a type is how it is spelled
-            return (
-                jsonio.read_exactly(text) if _JSON_SCALAR.fullmatch(text) else _typed(text, schema)
-            )
-        if not children:
-            is_empty = not text.strip() and schema.wants_container
-            return ([] if "array" in schema.types else {}) if is_empty else _typed(text, schema)
-        if all(key == "item" for key, _ in children) and not schema.declares("item"):
-            return [value for _, value in children]
-        if len(members := dict(children)) < len(children):
-            raise NoCall
-        return members
+
+def _element_value(element: _Element, schema: Schema) -> Any:
+    if not element.children:
+        return _leaf_value(element.text, schema)
+    has_only_items = all(key == "item" for key, _ in element.children)
+    if has_only_items and not schema.declares("item"):
+        return [value for _, value in element.children]
+    members = dict(element.children)
+    if len(members) < len(element.children):  # a repeated key would lose a value
+        raise NoCall
+    return members
+
+
+def _leaf_value(text: str, schema: Schema) -> Any:
+    # Where the schema gives no type, the spelling is the only sign of one.
+    if not schema.types and _JSON_SCALAR.fullmatch(text):
+        return jsonio.read_exactly(text)
+    if schema.wants_container and not text.strip():
+        return [] if "array" in schema.types else {}
+    return _typed(text, schema)
+
+
+def _is_missing(key: str, reader: BlockReader) -> bool:
+    """Whether the tool has this parameter, and the latest call has not given it yet."""
+    return reader.schema.declares(key) and key not in reader.calls[-1].arguments
+
+
+def _without_layout(text: str) -> str:
+    """Remove one newline from each end."""
+    first_line = _BLANK_LINE.match(text)
+    if not first_line:
+        return text.removesuffix("\n")
+    return text[first_line.end() :].removesuffix(first_line["newline"])
 
 
 def _typed(text: str, schema: Schema) -> Any:
+    """The value that the text spells, if the schema asks for such a one; else the text."""
     if "string" in schema.types:
-        return None if text.strip() == "null" and "null" in schema.types else text
-    return value if schema.options and schema.allows(value := _parsed(text)) else text
+        if "null" in schema.types and text.strip() == "null":
+            return None
+        return text
+    if not schema.options:
+        return text
+    value = _parsed(text)
+    if schema.allows(value):
+        return value
+    return text
 
 
 def _parsed(text: str) -> Any:
-    """As JSON, or as Python; else it stays text."""
+    """Read the text as JSON, or as Python; else it stays text."""
     spelled = text.strip()
-    if spelled[:6].lower() in _CONSTANTS:
+    if len(spelled) <= _LONGEST_CONSTANT and spelled.lower() in _CONSTANTS:
         return _CONSTANTS[spelled.lower()]
-    for read in (
-        (jsonio.read_exactly, python_literal)
-        if spelled.lstrip("-") not in ("NaN", "Infinity")
-        else ()
-    ):
-        with contextlib.suppress(ValueError):
-            return read(spelled)
+    if spelled.lstrip("-") in ("NaN", "Infinity"):  # JSON has no such numbers
+        return text
+    with contextlib.suppress(ValueError):
+        return jsonio.read_exactly(spelled)
+    with contextlib.suppress(ValueError):
+        return python_literal(spelled)
     return text
