@@ -1,4 +1,8 @@
-"""The base of the rules that look for markers in content. A subclass writes one parser; this does the chunks."""
+"""The base of the rules that look for markers in content.
+
+A subclass writes one parser over the text, and this class turns its output back into chunks. The
+code here runs for every chunk, so it avoids function calls where it can.
+"""
 
 import re
 from typing import Any, ClassVar
@@ -9,180 +13,260 @@ from proxy.core.rules.base import ALWAYS, NEVER, Rule
 from proxy.core.text.jsonio import Json, as_object, as_text
 from proxy.core.text.scanner import Scanner, Step
 
-MAX_WAITING_CHUNKS = 8192  # beyond this only their text is kept, and it leaves cut in other places
-_STRIDE = 2**12  # one search keeps every other thread waiting
+MAX_WAITING_CHUNKS = 8192  # beyond this only their text is kept, and it is cut into new chunks
+_STRIDE = 2**12  # text is parsed in pieces, since a long search keeps other threads waiting
 
 
 class TextRule(Rule):
-    """A chunk waits whole until all of its text has been said, and then leaves as it came. Only an edit cuts anew."""
+    """A chunk waits until the parser has passed on all of its text, and then leaves as it came.
 
-    reads_reasoning: ClassVar[bool] = (
-        False  # as a text of its own, which `say` then passes on as reasoning
-    )
+    Only when the parser edits the text are the waiting chunks rebuilt.
+    """
+
+    # Reasoning is then parsed too, as a text of its own, which `say` passes on as reasoning.
+    reads_reasoning: ClassVar[bool] = False
 
     def __init__(self, stream: StreamState, options: Any) -> None:
         super().__init__(stream, options)
         self.finish: str | None = None  # why the text ended, once it has
         self.field = "content"  # where the text comes from
-        self.saw_reasoning = self.saw_call = False
-        self._scanner: Scanner | None = None
-        self._parser: Step[None] | None = None
-        self._parts: list[
-            tuple[str, list[Any]]
-        ] = []  # what the parser has made of the waiting chunks' text
+        self.saw_reasoning = False
+        self.saw_call = False
+        self._scanner: Scanner | None = None  # None until a text begins
+        self._parser: Step[None] | None = None  # None also once it has returned
         self._waiting: list[Chunk] = []
-        self._has_discarded = self._has_edited = False
-        self._last: Chunk | None = None
-        self._last_key = ""
-        self._held = 0
+        # What the parser has made of the waiting chunks' text: delta keys, each with its pieces.
+        self._output: list[tuple[str, list[Any]]] = []
+        self._has_discarded = False
+        self._has_edited = False
+        self._latest_chunk: Chunk | None = None
+        self._latest_output_key = ""
+        self._held_chars = 0  # read since the parser's latest output
 
     def parse(self, text: Scanner) -> Step[None]:
-        """Read from `text`, and call `say`, `think` and `call`. Whatever follows its return passes untouched."""
+        """Read from `text`, and call `say`, `think`, `call` and `discard`.
+
+        Once this returns, the rest of the text passes untouched.
+        """
         raise NotImplementedError
 
     def say(self, text: str) -> None:
-        self._add(self.field, text)
+        """Pass text on in the field that it came from."""
+        self._add_output(self.field, text)
 
     def think(self, text: str) -> None:
-        self._add("reasoning_content", text)
+        """Pass text on as reasoning."""
+        self._add_output("reasoning_content", text)
 
     def call(self, name: str, arguments: str, call_id: str | None = None) -> None:
-        # Without an index: the tool_calls rule numbers these together with any that the server parsed itself.
+        """Pass on a whole tool call."""
+        if not call_id:
+            call_id = self.stream.new_call_id()
         function = {"name": name, "arguments": arguments}
-        self._add(
-            "tool_calls",
-            {"id": call_id or self.stream.new_call_id(), "type": "function", "function": function},
-        )
+        # It has no index: the tool_calls rule numbers it together with the server's own calls.
+        self._add_output("tool_calls", {"id": call_id, "type": "function", "function": function})
 
     def discard(self, text: str) -> None:
-        self._held, self._has_discarded = 0, True
+        self._held_chars = 0
+        self._has_discarded = True
 
     def has_stopped(self) -> bool:
         """Whether it was the model that ended the text, and not a limit or a failure."""
         return self.finish in ("stop", "tool_calls") and not self.stream.out_of_budget
 
     def feed(self, chunk: Chunk) -> list[Chunk]:
-        delta = chunk.delta
-        self.saw_reasoning = self.saw_reasoning or bool(chunk.reasoning)
-        self.saw_call = self.saw_call or bool(
-            delta.get("tool_calls") or as_object(delta.get("function_call")).get("name")
-        )
-        if self.reads_reasoning and (field := self._field_of(chunk)) != self.field:
-            released, self.field = self._end_text(None), field
-            return released + self._feed(chunk)
+        if not self.saw_reasoning and chunk.reasoning:
+            self.saw_reasoning = True
+        if not self.saw_call:
+            delta = chunk.delta
+            if delta.get("tool_calls") or as_object(delta.get("function_call")).get("name"):
+                self.saw_call = True
+        if self.reads_reasoning:
+            field = self._field_of(chunk)
+            if field != self.field:
+                released = self._end_text(None)
+                self.field = field
+                return released + self._feed(chunk)
         return self._feed(chunk)
 
     def flush(self, finish: str | None) -> list[Chunk]:
         return self._end_text(finish)
 
     def trigger(self, chunk: Chunk) -> re.Pattern[str]:
-        if not self._text_of(chunk) or (self._scanner and not self._parser):
+        parser_has_returned = self._scanner and not self._parser
+        if not self._text_of(chunk) or parser_has_returned:
             return NEVER
-        if self._waiting or not (self._scanner and self._scanner.searching):
+        if self._waiting or not self._scanner or not self._scanner.searching:
             return ALWAYS
+        # The next chunk is treated alike only if its text would go where the latest text went.
         markers, sink = self._scanner.searching
-        passes_text = sink == (self.say if self._last_key == self.field else self.think)
-        return markers.beginning if passes_text else ALWAYS
+        latest_sink = self.say if self._latest_output_key == self.field else self.think
+        if sink == latest_sink:
+            return markers.beginning
+        return ALWAYS
 
     def _field_of(self, chunk: Chunk) -> str:
-        if chunk.content and not (
-            self._waiting and chunk.content.isspace()
-        ):  # white space is no answer
+        # White space is no answer, so it does not end reasoning that is being held.
+        is_only_space = self._waiting and chunk.content.isspace()
+        if chunk.content and not is_only_space:
             return "content"
-        return next((key for key in REASONING_KEYS if as_text(chunk.delta.get(key))), self.field)
+        for key in REASONING_KEYS:
+            if as_text(chunk.delta.get(key)):
+                return key
+        return self.field
 
     def _text_of(self, chunk: Chunk) -> str:
-        return chunk.content if self.field == "content" else as_text(chunk.delta.get(self.field))
+        if self.field == "content":
+            return chunk.content
+        return as_text(chunk.delta.get(self.field))
 
     def _feed(self, chunk: Chunk) -> list[Chunk]:
-        is_read = self._text_of(chunk) and (self._parser or not self._scanner)
-        if is_read:
-            said = self._read(chunk)
-        if chunk.delta.get("tool_calls"):  # text after a call is read afresh
-            return self._end_text("tool_calls") + ([] if is_read else [chunk])
-        if is_read:
-            return (
-                self._release_decided() if said or len(self._waiting) >= MAX_WAITING_CHUNKS else []
-            )
-        if not self._waiting:
-            return [chunk]
+        # A tool call ends the text. What follows it is parsed anew.
+        has_calls = chunk.delta.get("tool_calls")
+        parser_has_returned = self._scanner and not self._parser
+        if self._text_of(chunk) and not parser_has_returned:
+            has_decided = self._read(chunk)
+            if has_calls:
+                return self._end_text("tool_calls")
+            if has_decided or len(self._waiting) >= MAX_WAITING_CHUNKS:
+                return self._release_decided()
+            return []
+        if has_calls:
+            return [*self._end_text("tool_calls"), chunk]
+        if self._waiting:
+            return self._feed_behind_waiting(chunk)
+        return [chunk]
+
+    def _feed_behind_waiting(self, chunk: Chunk) -> list[Chunk]:
+        """Take a chunk that has nothing for the parser, while earlier chunks wait."""
         if not chunk.without("content").has_payload:
             self._waiting.append(chunk)
-            return self._release_anew() if len(self._waiting) >= MAX_WAITING_CHUNKS else []
-        # Other payload must not overtake healthy text. Once there is an edit, what is held has no place yet.
-        return [*(self._release_anew() if self._has_edited else self._end_text(None)), chunk]
+            if len(self._waiting) >= MAX_WAITING_CHUNKS:
+                return self._release_rebuilt()
+            return []
+        if self._has_edited:
+            # After an edit it is not yet known where the held text belongs, so it stays held.
+            return [*self._release_rebuilt(), chunk]
+        # Other payload must not overtake healthy text.
+        return [*self._end_text(None), chunk]
 
     def _read(self, chunk: Chunk) -> bool:
-        """Whether anything has been decided."""
+        """Give the chunk's text to the parser, and return whether it has decided anything."""
         if self._scanner is None:
             self._scanner = Scanner()
             self._parser = self.parse(self._scanner)
-        self._last = chunk
+        self._latest_chunk = chunk
         self._waiting.append(chunk)
-        for start in range(0, len(whole := self._text_of(chunk)), _STRIDE):
-            self._held += len(text := whole[start : start + _STRIDE])
-            held = self._held
-            self._scanner.push(text)
-            self._resume(self._scanner)
-            self.check_held(self._held)
-        return self._held < held or not self._parser
+        text = self._text_of(chunk)
+        for start in range(0, len(text), _STRIDE):
+            piece = text[start : start + _STRIDE]
+            self._held_chars += len(piece)
+            held_before = self._held_chars
+            self._scanner.push(piece)
+            self._resume_parser(self._scanner)
+            self.check_held(self._held_chars)
+        return self._held_chars < held_before or not self._parser
 
-    def _resume(self, scanner: Scanner) -> None:
-        if self._parser is None or next(self._parser, "returned"):
+    def _resume_parser(self, scanner: Scanner) -> None:
+        if self._parser is not None:
+            has_returned = next(self._parser, True)  # a parser that pauses yields None
+            if not has_returned:
+                return
             self._parser = None
-            self.say(scanner.take())
+        self.say(scanner.take())
 
     def _end_text(self, finish: str | None) -> list[Chunk]:
         if self._scanner:
             self.finish = finish
             self._scanner.close()
-            self._resume(self._scanner)
-            self._scanner = self._parser = self.finish = None
+            self._resume_parser(self._scanner)
+            self._scanner = None
+            self._parser = None
+            self.finish = None
         return self._release_decided()
 
-    def _add(self, key: str, value: Any) -> None:
-        if not value:
+    def _add_output(self, key: str, piece: Any) -> None:
+        if not piece:
             return
-        self._held, self._last_key = 0, key
-        if self._parts and self._parts[-1][0] == key:
-            self._parts[-1][1].append(value)
-        else:
-            self._parts.append((key, [value]))
+        self._held_chars = 0
+        self._latest_output_key = key
+        if self._output:
+            last_key, pieces = self._output[-1]
+            if last_key == key:
+                pieces.append(piece)
+                return
+        self._output.append((key, [piece]))
 
     def _release_decided(self) -> list[Chunk]:
-        """The chunks whose text has been said as it was; or, after an edit, all that has been made."""
-        if [key for key, _ in self._parts] != [self.field] or self._has_discarded:
-            return self._release_anew()
-        said, at, count = "".join(self._parts[0][1]), 0, 0
-        while count < len(self._waiting) and said.startswith(
-            text := self._text_of(self._waiting[count]), at
-        ):
-            at, count = at + len(text), count + 1
-        rest, undecided = said[at:], self._waiting[count:]
-        may_be_innocent = (
-            self._parser and undecided and self._text_of(undecided[0]).startswith(rest)
-        )
-        if (rest or undecided) and not (may_be_innocent and len(undecided) < MAX_WAITING_CHUNKS):
-            return self._release_anew()
-        released, self._waiting, self._parts = (
-            self._waiting[:count],
-            undecided,
-            [(self.field, [rest])] if rest else [],
-        )
+        """Release the chunks whose text has passed unchanged; or, after an edit, all output."""
+        if len(self._output) != 1 or self._has_discarded:
+            return self._release_rebuilt()
+        key, pieces = self._output[0]
+        if key != self.field:
+            return self._release_rebuilt()
+
+        output = "".join(pieces)
+        matched_chars = 0
+        matched_chunks = 0
+        for chunk in self._waiting:
+            text = self._text_of(chunk)
+            if not output.startswith(text, matched_chars):
+                break
+            matched_chars += len(text)
+            matched_chunks += 1
+        rest = output[matched_chars:]
+        undecided = self._waiting[matched_chunks:]
+        if (rest or undecided) and not self._may_yet_pass(undecided, rest):
+            return self._release_rebuilt()
+
+        released = self._waiting[:matched_chunks]
+        self._waiting = undecided
+        self._output = []
+        if rest:
+            self._output.append((key, [rest]))
         return released
 
-    def _release_anew(self) -> list[Chunk]:
-        waiting, self._waiting, self._has_discarded = self._waiting, [], False
-        self._has_edited = self._has_edited or bool(waiting)
-        deltas: list[Json] = [
-            {key: part if key == "tool_calls" else "".join(part)} for key, part in self._parts
-        ]
-        self._parts = []
-        # Logprobs and unknown fields stand once: on what is left of their chunk, or with the text that replaces it.
-        keys = ("content",) if self.field == "content" else REASONING_KEYS
-        rests = [chunk.without(*keys) for chunk in waiting]
-        made = [self._last.sibling(delta) for delta in deltas if self._last]
-        if rests and deltas and not rests[-1].has_payload:
-            made[0] = rests.pop().with_delta(**deltas[0])
-        calls = [rest for rest in rests if rest.delta.get("tool_calls")]
-        return [rest for rest in rests if not rest.is_blank and rest not in calls] + made + calls
+    def _may_yet_pass(self, chunks: list[Chunk], output: str) -> bool:
+        """Whether these chunks may still leave unchanged, given the output of their text so far."""
+        if not self._parser or not chunks or len(chunks) >= MAX_WAITING_CHUNKS:
+            return False
+        return self._text_of(chunks[0]).startswith(output)
+
+    def _release_rebuilt(self) -> list[Chunk]:
+        """Release the output in new chunks, and the waiting chunks without their text."""
+        remnants = self._take_waiting_without_text()
+        deltas = self._take_output()
+        made = []
+        if self._latest_chunk:
+            made = [self._latest_chunk.sibling(delta) for delta in deltas]
+        # Logprobs and unknown fields are sent once: on what is left of their chunk, or with the
+        # text that replaces it.
+        if remnants and deltas and not remnants[-1].has_payload:
+            made[0] = remnants.pop().with_delta(**deltas[0])
+        before = []
+        after = []
+        for remnant in remnants:
+            if remnant.delta.get("tool_calls"):
+                after.append(remnant)
+            elif not remnant.is_blank:
+                before.append(remnant)
+        return before + made + after
+
+    def _take_waiting_without_text(self) -> list[Chunk]:
+        text_keys = ("content",) if self.field == "content" else REASONING_KEYS
+        remnants = [chunk.without(*text_keys) for chunk in self._waiting]
+        if remnants:
+            self._has_edited = True
+        self._waiting = []
+        return remnants
+
+    def _take_output(self) -> list[Json]:
+        deltas: list[Json] = []
+        for key, pieces in self._output:
+            if key == "tool_calls":
+                deltas.append({key: pieces})
+            else:
+                deltas.append({key: "".join(pieces)})
+        self._output = []
+        self._has_discarded = False
+        return deltas
