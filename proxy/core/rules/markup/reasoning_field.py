@@ -9,13 +9,16 @@ from proxy.core.rules.base import Rule, RuleExample
 from proxy.core.text.jsonio import as_text
 
 _KNOWN_KEYS = (*REASONING_KEYS, "reasoning_text", "thinking")
+_BLOCK_START = "<think>\n"
+_BLOCK_END = "\n</think>\n\n"
 
 
 class ReasoningOptions(base.Options, frozen=True):
     name: Annotated[
         Literal["reasoning_content", "reasoning", "reasoning_text", "thinking", "content"],
         Meta(
-            description="The key: `reasoning_content`, `reasoning`, `reasoning_text`, `thinking` or `content`."
+            description="The key: `reasoning_content`, `reasoning`, `reasoning_text`, `thinking` "
+            "or `content`."
         ),
     ] = "reasoning_content"
 
@@ -25,10 +28,12 @@ class ReasoningField(Rule):
 
     Symptom: The model's thinking is not shown, or is shown twice.
 
-    The same text under two keys counts once. `reasoning_details` is left alone, since clients send it back.
-    For a client that shows only content, `name = "content"` puts the reasoning there, in a `<think>` block.
+    The same text under two keys counts once. `reasoning_details` is left alone, since clients send
+    it back. For a client that shows only content, `name = "content"` puts the reasoning there, in a
+    `<think>` block.
 
-    Can be wrong: All clients of an upstream get the same key. Clients that differ need an upstream each.
+    Can be wrong: All clients of an upstream get the same key. Clients that differ need an upstream
+    each.
     """
 
     name = "reasoning_field"
@@ -42,29 +47,50 @@ class ReasoningField(Rule):
     def __init__(self, stream: StreamState, options: ReasoningOptions) -> None:
         super().__init__(stream, options)
         self._key: str = options.name
-        self._open_block: Chunk | None = None  # the latest chunk in it
+        self._latest_in_block: Chunk | None = None  # None unless a think block is open
 
     def feed(self, chunk: Chunk) -> list[Chunk]:
-        texts = {key: text for key in _KNOWN_KEYS if (text := as_text(chunk.delta.get(key)))}
-        thought = "".join(dict.fromkeys(texts.values()))
+        texts = {}
+        for key in _KNOWN_KEYS:
+            text = as_text(chunk.delta.get(key))
+            if text:
+                texts[key] = text
+        distinct_texts = dict.fromkeys(texts.values())
+        reasoning = "".join(distinct_texts)
         if self._key == "content":
-            return self._in_content(chunk.without(*texts) if texts else chunk, thought)
+            if texts:
+                chunk = chunk.without(*texts)
+            return self._move_into_content(chunk, reasoning)
         if texts.keys() <= {self._key}:
             return [chunk]
-        return [chunk.without(*texts).with_delta(**{self._key: thought})]
+        return [chunk.without(*texts).with_delta(**{self._key: reasoning})]
 
     def flush(self, finish: str | None) -> list[Chunk]:
-        return self._close_block() if finish else []
+        if finish is None:
+            return []
+        return self._close_block()
 
-    def _in_content(self, chunk: Chunk, thought: str) -> list[Chunk]:
-        if not thought:
-            return [*self._close_block(), chunk] if chunk.has_payload else [chunk]
-        opening = [] if self._open_block else [chunk.sibling({"content": "<think>\n"})]
-        self._open_block = chunk
+    def _move_into_content(self, chunk: Chunk, reasoning: str) -> list[Chunk]:
+        """`reasoning` has been taken out of `chunk`. Any other payload closes the block."""
+        if not reasoning:
+            if chunk.has_payload:
+                return [*self._close_block(), chunk]
+            return [chunk]
+        output = []
+        if self._latest_in_block is None:
+            output.append(chunk.sibling({"content": _BLOCK_START}))
+        self._latest_in_block = chunk
         if chunk.has_payload:
-            return [*opening, chunk.sibling({"content": thought}), *self._close_block(), chunk]
-        return [*opening, chunk.with_delta(content=thought)]
+            output.append(chunk.sibling({"content": reasoning}))
+            output.extend(self._close_block())
+            output.append(chunk)
+        else:
+            output.append(chunk.with_delta(content=reasoning))
+        return output
 
     def _close_block(self) -> list[Chunk]:
-        latest, self._open_block = self._open_block, None
-        return [latest.sibling({"content": "\n</think>\n\n"})] if latest else []
+        latest = self._latest_in_block
+        if latest is None:
+            return []
+        self._latest_in_block = None
+        return [latest.sibling({"content": _BLOCK_END})]

@@ -9,27 +9,25 @@ from proxy.core.rules.markup.text_rule import TextRule
 from proxy.core.text.scanner import Scanner, Step, markers
 
 _END_OF_TURN = (
-    *(
-        "<|im_end|>",
-        "<|endoftext|>",
-        "<|end_of_text|>",
-        "<|eot_id|>",
-        "<|eom_id|>",
-        "<|eot|>",
-        "<|end|>",
-        "<|return|>",
-    ),
-    *(
-        "<end_of_turn>",
-        "<eos>",
-        "</s>",
-        "<｜end▁of▁sentence｜>",
-        "<|END_OF_TURN_TOKEN|>",
-        "<|user|>",
-        "<|observation|>",
-    ),
+    "<|im_end|>",
+    "<|endoftext|>",
+    "<|end_of_text|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|eot|>",
+    "<|end|>",
+    "<|return|>",
+    "<end_of_turn>",
+    "<eos>",
+    "</s>",
+    "<｜end▁of▁sentence｜>",
+    "<|END_OF_TURN_TOKEN|>",
+    "<|user|>",
+    "<|observation|>",
 )
 _STRIKETHROUGH = "<s>"
+_STRIKETHROUGH_END = "</s>"
+_TAIL_LENGTH = len(_STRIKETHROUGH) - 1
 
 
 class SpecialOptions(base.Options, frozen=True):
@@ -57,23 +55,36 @@ class SpecialTokens(TextRule):
     def __init__(self, stream: StreamState, options: SpecialOptions) -> None:
         super().__init__(stream, options)
         self._tokens = markers(options.tokens)
-        self._tail = ""
-        self._struck = False
+        self._tail = ""  # of the text so far, since a `<s>` may be cut in two
+        self._in_strikethrough = False
 
     def parse(self, text: Scanner) -> Step[None]:
-        while token := (yield from text.until(self._tokens, self.say)):
-            if token == "</s>" and self._struck:
-                self._struck = False
+        while True:
+            token = yield from text.until(self._tokens, self.say)
+            if not token:
+                return
+            if token == _STRIKETHROUGH_END and self._in_strikethrough:
+                self._in_strikethrough = False
                 self.say(token)
                 continue
-            run = []
-            while token:
-                run += [token, (yield from text.span())]
-                token = yield from text.accept(self._tokens)
-            if (yield from text.peek()) or self.finish is None:
-                self.say("".join(run))
+            run = yield from self._read_run(text, token)
+            following = yield from text.peek()
+            ends_answer = not following and self.finish is not None
+            if not ends_answer:
+                self.say(run)
 
     def say(self, text: str) -> None:
-        self._struck |= _STRIKETHROUGH in self._tail + text
-        self._tail = (self._tail + text)[-2:]
+        recent = self._tail + text
+        if _STRIKETHROUGH in recent:
+            self._in_strikethrough = True
+        self._tail = recent[-_TAIL_LENGTH:]
         super().say(text)
+
+    def _read_run(self, text: Scanner, token: str | None) -> Step[str]:
+        """Return this token with the white space and the other tokens that follow it."""
+        pieces = []
+        while token:
+            blank = yield from text.span()
+            pieces.append(token + blank)
+            token = yield from text.accept(self._tokens)
+        return "".join(pieces)

@@ -8,7 +8,7 @@ from proxy.core.text.scanner import Markers, Scanner, Step
 
 _MAX_STRINGS = 64
 _MAX_LENGTH = 256
-_NOTHING = Markers([])
+_END_OF_TEXT = Markers([])  # with nothing to find, a search runs to the end
 
 
 class StopStrings(TextRule):
@@ -16,11 +16,13 @@ class StopStrings(TextRule):
 
     Symptom: The request's `stop` text, and what follows it, is in the answer.
 
-    Only a whole stop string counts: an answer that ends with the start of one keeps it. The finish becomes `stop`.
-    Reasoning is not searched. The first 64 stop strings of up to 256 characters are watched.
+    Only a whole stop string counts: an answer that ends with the start of one keeps it. The finish
+    becomes `stop`. Reasoning is not searched. The first 64 stop strings of up to 256 characters are
+    watched.
 
-    Can be wrong: A client that asks the server to include the stop string in another way than vLLM's
-    `include_stop_str_in_output`, which turns the rule off. The server goes on generating until its own end.
+    Can be wrong: A client that asks the server to include the stop string in another way than
+    vLLM's `include_stop_str_in_output`, which turns the rule off. The server goes on generating
+    until its own end.
     """
 
     name = "stop_strings"
@@ -30,17 +32,20 @@ class StopStrings(TextRule):
     def __init__(self, stream: StreamState, options: Any) -> None:
         super().__init__(stream, options)
         request = stream.request
-        self._stops = Markers(
-            [stop for stop in request.stop_strings if len(stop) <= _MAX_LENGTH][:_MAX_STRINGS]
-        )
-        self.retired = not self._stops.all or bool(request.body.get("include_stop_str_in_output"))
-        self._stopped = False
+        stops = [stop for stop in request.stop_strings if len(stop) <= _MAX_LENGTH]
+        self._stops = Markers(stops[:_MAX_STRINGS])
+        self._saw_stop = False
+        if not self._stops.all or request.body.get("include_stop_str_in_output"):
+            self.retired = True
 
     def feed(self, chunk: Chunk) -> list[Chunk]:
-        if self._stopped and chunk.finish == "length":
+        if self._saw_stop and chunk.finish == "length":
             chunk = chunk.with_choice(finish_reason="stop")
         return super().feed(chunk)
 
     def parse(self, text: Scanner) -> Step[None]:
-        self._stopped = self._stopped or bool((yield from text.until(self._stops, self.say)))
-        yield from text.until(_NOTHING, self.discard)
+        # Text after a tool call is parsed anew, and an earlier stop string still holds for it.
+        if not self._saw_stop:
+            stop = yield from text.until(self._stops, self.say)
+            self._saw_stop = stop is not None
+        yield from text.until(_END_OF_TEXT, self.discard)

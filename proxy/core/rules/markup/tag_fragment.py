@@ -13,8 +13,9 @@ class TagFragment(Rule):
 
     Symptom: The answer starts with `<think`.
 
-    llama.cpp's Granite parser sends the tag's first tokens as content before it knows what they are. The prefix is
-    held until the next text: more content releases it untouched, so an answer that opens with `<th>` is safe.
+    llama.cpp's Granite parser sends the tag's first tokens as content before it knows what they
+    are. The prefix is held until the next text: more content releases it untouched, so an answer
+    that opens with `<th>` is safe.
 
     Can be wrong: Only if a model really answers "<" or "<t" and starts to reason after that.
     """
@@ -34,24 +35,31 @@ class TagFragment(Rule):
         self._text += chunk.content
         self._held.append(chunk)
         could_be_tag = self._text and _TAG.startswith(self._text)
-        if could_be_tag and chunk.reasoning:
-            self._held = [rest for held in self._held for rest in _without_content(held)]
-        elif (
-            could_be_tag
-            and not chunk.without("content").has_payload
-            and len(self._held) < _MAX_HELD_CHUNKS
-        ):
-            return []
+        if could_be_tag:
+            if chunk.reasoning:
+                self._drop_held_content()
+            elif self._can_wait_after(chunk):
+                return []
         self.retired = True
-        return self._take()
+        return self._release()
 
     def flush(self, finish: str | None) -> list[Chunk]:
-        return self._take()
+        return self._release()
 
-    def _take(self) -> list[Chunk]:
-        held, self._held = self._held, []
+    def _can_wait_after(self, chunk: Chunk) -> bool:
+        has_other_payload = chunk.without("content").has_payload
+        return not has_other_payload and len(self._held) < _MAX_HELD_CHUNKS
+
+    def _drop_held_content(self) -> None:
+        kept = []
+        for chunk in self._held:
+            if chunk.content:
+                kept.extend(chunk.without("content").unless_blank())
+            else:
+                kept.append(chunk)
+        self._held = kept
+
+    def _release(self) -> list[Chunk]:
+        held = self._held
+        self._held = []
         return held
-
-
-def _without_content(chunk: Chunk) -> list[Chunk]:
-    return chunk.without("content").unless_blank() if chunk.content else [chunk]

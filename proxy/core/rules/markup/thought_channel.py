@@ -2,8 +2,9 @@ from proxy.core.rules.base import RuleExample
 from proxy.core.rules.markup.think_tags import ThinkBlock
 from proxy.core.text.scanner import NEWLINES, Markers, Scanner, Step
 
-_CLOSE = "<channel|>"
-_OPEN = Markers(["<|channel>thought\n", "<|channel>thought" + _CLOSE])
+_CLOSER = "<channel|>"
+_EMPTY_BLOCK = "<|channel>thought" + _CLOSER
+_OPENERS = Markers(["<|channel>thought\n", _EMPTY_BLOCK])
 
 
 class ThoughtChannel(ThinkBlock):
@@ -11,8 +12,8 @@ class ThoughtChannel(ThinkBlock):
 
     Symptom: The answer starts with `<|channel>thought`.
 
-    It acts only on content that opens with the channel. The block may be empty. A stray `<channel|>` at the very end
-    of the answer goes too.
+    It acts only on content that opens with the channel. The block may be empty. A stray
+    `<channel|>` at the very end of the answer goes too.
 
     Can be wrong: An answer that really opens with these control tokens.
     """
@@ -22,14 +23,16 @@ class ThoughtChannel(ThinkBlock):
     example = RuleExample(["<|channel>", "thought\n", "Check.", "<channel|>", "Noon."])
 
     def parse(self, text: Scanner) -> Step[None]:
-        blank = (
-            "" if self.saw_reasoning else (yield from text.span())
-        )  # many answers open with newlines after it
-        if not (opener := (yield from text.accept(_OPEN))):
+        blank = ""
+        # Many healthy answers open with newlines after their reasoning, and those must not wait.
+        if not self.saw_reasoning:
+            blank = yield from text.span()
+        opener = yield from text.accept(_OPENERS)
+        if not opener:
             self.say(blank)
             return
-        if opener.endswith(_CLOSE):
-            text.unread(_CLOSE)
+        if opener == _EMPTY_BLOCK:
+            text.unread(_CLOSER)
         yield from text.span(NEWLINES)
-        yield from self.read_reasoning(text, _CLOSE)
-        yield from self.read_answer(text, _CLOSE)
+        yield from self.read_reasoning(text, _CLOSER)
+        yield from self.read_answer(text, _CLOSER)
