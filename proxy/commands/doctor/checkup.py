@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from proxy.commands.asking import ask, upstream_at
 from proxy.commands.display import shortened
-from proxy.commands.doctor import refusals
+from proxy.commands.doctor import identity, refusals
 from proxy.commands.doctor.diagnosis import diagnose
 from proxy.commands.doctor.findings import Diagnosis
 from proxy.commands.doctor.probes import PROBES, RISKY, TOPICS, Probe
@@ -17,8 +17,8 @@ from proxy.config.loading import build
 from proxy.config.schema import Upstream
 from proxy.core.mends.mender import MAX_ROUNDS
 from proxy.core.model.request import ChatRequest
-from proxy.core.text import jsonio
-from proxy.core.text.jsonio import Json, as_text
+from proxy.core.model.server_kind import ServerKind
+from proxy.core.text.jsonio import Json
 from proxy.recording.exchange import Capture, Exchange
 from proxy.serving.http.upstream import UpstreamClient
 from proxy.serving.routes import headers
@@ -43,7 +43,7 @@ class Checkup:
     model: str
     timeout: float
     say: Callable[[str], None]
-    server: str = "a server of unknown make"
+    server: str = ServerKind.UNKNOWN.value
     diagnosis: Diagnosis = field(default_factory=Diagnosis)
     _models: list[str] = field(default_factory=list)
 
@@ -136,20 +136,8 @@ class Checkup:
             raise ConfigError(
                 f"the server at {self._upstream.endpoint.base} lists no chat model; name one with --model"
             )
-        paths = ("/v1/models", "/api/version", "/version")
-        models, ollama, other = await asyncio.gather(*(self._look_up(path) for path in paths))
-        if models.server.startswith("llama.cpp"):
-            self.server = "llama.cpp"
-        elif version := _version(ollama):
-            self.server = f"Ollama {version}"
-        elif ollama.body.strip() == b"Ollama is running":  # its answer on every unknown path
-            self.server = "OVAI"
-        elif version := _version(other):
-            self.server = (
-                f"LocalAI {version}"
-                if re.fullmatch(r"v\d\S* \(.*\)", version)
-                else f"a server with version {version}"
-            )
+        pages = await asyncio.gather(*map(self._look_up, identity.PAGES))
+        self.server = identity.name_server(dict(zip(identity.PAGES, pages, strict=True)))
 
     async def _look_up(self, path: str) -> Capture:
         return await ask(self._client, self._upstream, path, None, _LOOKUP_SECONDS)
@@ -222,10 +210,3 @@ class Checkup:
 
 def _about_the_server(message: str) -> str:
     return shortened(message.replace("upstream 'server'", "the server"), 300)
-
-
-def _version(capture: Capture) -> str:
-    return shortened(
-        as_text((jsonio.read_object(capture.body.decode(errors="replace")) or {}).get("version")),
-        80,
-    )
