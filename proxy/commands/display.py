@@ -13,8 +13,8 @@ from rich.text import Text
 from proxy.core.model.chunk import Chunk
 from proxy.core.model.failure import End, Failure
 from proxy.core.text import jsonio
-from proxy.core.text.jsonio import as_object
 from proxy.core.text.printable import printable
+from proxy.recording import parts
 from proxy.recording.transcript import Transcript
 
 BOUNDARY = "│"
@@ -64,11 +64,7 @@ def timeline(rows: Sequence[tuple[str, Transcript]]) -> Table:
 
 
 def shortened(text: str, limit: int = _MAX_DELTA_LENGTH) -> str:
-    if len(text) <= limit + limit // 4:  # leaving out a few characters would save nothing
-        return printable(text)
-    return printable(
-        f"{text[: limit // 2]} …{len(text) - limit // 2 * 2} more… {text[-(limit // 2) :]}"
-    )
+    return printable(parts.shortened(text, limit))
 
 
 def essence(chunk: Chunk, with_envelope: bool = False) -> str:
@@ -80,10 +76,10 @@ def essence(chunk: Chunk, with_envelope: bool = False) -> str:
         for key, value in (chunk.choice_extras | chunk.extras).items()
         if value is not None
     }
-    parts = [jsonio.write_text(chunk.delta) if chunk.choice else "choices=[]"]
-    parts += [f"choice={chunk.index}"] if chunk.index > 0 else []
-    parts += [f"finish={jsonio.write_text(chunk.finish)}"] if chunk.finish is not None else []
-    return " ".join(parts + [f"{key}={jsonio.write_text(value)}" for key, value in rest.items()])
+    words = [jsonio.write_text(chunk.delta) if chunk.choice else "choices=[]"]
+    words += [f"choice={chunk.index}"] if chunk.index > 0 else []
+    words += [f"finish={jsonio.write_text(chunk.finish)}"] if chunk.finish is not None else []
+    return " ".join(words + [f"{key}={jsonio.write_text(value)}" for key, value in rest.items()])
 
 
 def _deltas(transcript: Transcript) -> RenderableType:
@@ -95,10 +91,10 @@ def _deltas(transcript: Transcript) -> RenderableType:
         if _has_choices(transcript)
         else transcript.chunks
     )
-    parts = [part for chunk in by_choice for part in _parts(chunk)]
+    all_parts = [part for chunk in by_choice for part in parts.parts_of(chunk)]
     runs = [
-        (kind, [text for _, text in run])
-        for kind, run in itertools.groupby(parts, key=lambda part: part[0])
+        (kind, [part.text for part in run])
+        for kind, run in itertools.groupby(all_parts, key=lambda part: part.kind)
     ]
     for kind, texts in runs[:_MAX_RUNS]:
         table.add_row(kind, _joined(texts, _STYLES.get(kind, "")))
@@ -113,21 +109,6 @@ def _deltas(transcript: Transcript) -> RenderableType:
 
 def _has_choices(transcript: Transcript) -> bool:
     return any(chunk.index > 0 for chunk in transcript.chunks)
-
-
-def _parts(chunk: Chunk) -> list[tuple[str, str]]:
-    parts = [("reasoning", chunk.reasoning)] if chunk.reasoning else []
-    content, calls = chunk.delta.get("content"), chunk.delta.get("tool_calls") or []
-    if content or (content == "" and not chunk.has_payload):
-        parts.append(
-            ("content", content if isinstance(content, str) else jsonio.write_text(content))
-        )
-    for call in calls if isinstance(calls, list) else [calls]:
-        function = as_object(as_object(call).get("function"))
-        name, arguments = function.get("name"), function.get("arguments") or ""
-        arguments = arguments if isinstance(arguments, str) else jsonio.write_text(arguments)
-        parts.append(("call", f"{name} {arguments}" if name else arguments))
-    return [*parts, ("finish", str(chunk.finish))] if chunk.finish else parts
 
 
 def _joined(texts: list[str], style: str) -> Text:

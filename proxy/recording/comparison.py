@@ -8,8 +8,9 @@ from proxy.core.mends import MENDS
 from proxy.core.model.chunk import Chunk
 from proxy.core.rules import RULES
 from proxy.core.text import jsonio
-from proxy.core.text.jsonio import Json, as_list, as_object, as_text
+from proxy.core.text.jsonio import Json, as_list, as_text
 from proxy.recording.exchange import NOT_RECORDED, Exchange
+from proxy.recording.parts import parts_of, shortened
 from proxy.recording.replay import Outcome, replay
 
 _MAX_STRING = 2000  # in a request; its recording has the rest
@@ -79,24 +80,11 @@ def _marks(outcome: Outcome) -> tuple[dict[Chunk, set[str]], dict[Chunk, set[str
 
 
 def _parts(chunk: Chunk) -> list[tuple[str, str]]:
-    content = chunk.delta.get("content")
-    parts = [
-        ("reasoning", chunk.reasoning),
-        ("content", chunk.content or (jsonio.write_text(content) if content else "")),
+    return [
+        (part.kind.value, shortened(part.text, _MAX_DELTA_CHARS))
+        for part in parts_of(chunk)
+        if part.text
     ]
-    parts += [("refusal", as_text(chunk.delta.get("refusal")))]
-    for entry in as_list(chunk.delta.get("tool_calls")):
-        function = as_object(as_object(entry).get("function"))
-        name, arguments = as_text(function.get("name")), function.get("arguments") or ""
-        parts += [
-            (
-                "call",
-                f"{name} " * bool(name)
-                + (arguments if isinstance(arguments, str) else jsonio.write_text(arguments)),
-            )
-        ]
-    parts += [("finish", str(chunk.finish or ""))]
-    return [(kind, _shortened(text, _MAX_DELTA_CHARS)) for kind, text in parts if text]
 
 
 def _difference(body: Json, other: Json, keys: list[str]) -> Json:
@@ -115,14 +103,6 @@ def _shown(body: Json) -> str:
             return dict(zip(value, map(short, value.values()), strict=True))
         if isinstance(value, list):
             return list(map(short, value))
-        return _shortened(value, _MAX_STRING) if isinstance(value, str) else value
+        return shortened(value, _MAX_STRING) if isinstance(value, str) else value
 
-    return _shortened(json.dumps(short(body), ensure_ascii=False, indent=2), _MAX_REQUEST_CHARS)
-
-
-def _shortened(text: str, limit: int) -> str:
-    return (
-        text
-        if len(text) <= limit
-        else f"{text[: limit // 2]} …{len(text) - limit:,} more… {text[-limit // 2 :]}"
-    )
+    return shortened(json.dumps(short(body), ensure_ascii=False, indent=2), _MAX_REQUEST_CHARS)
