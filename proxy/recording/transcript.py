@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from proxy.core.clients.chat.assembler import Assembler
 from proxy.core.decode.reader import Item, Reader
@@ -24,10 +25,14 @@ class Transcript:
     @classmethod
     def of(cls, reads: Reads, request: ChatRequest, failure: Failure | None = None) -> "Transcript":
         """Read a body without repairing it."""
-        transcript, reader = cls(), Reader(StreamState(request, Limits(), "unknown", 0))
+        transcript = cls()
+        reader = Reader(StreamState(request, Limits(), "unknown", 0))
         for moment, data in reads:
             transcript._add(moment, reader.feed(data))
-        transcript._add(reads[-1][0] if reads else 0, [*reader.close(), failure or End.CLOSED])
+        last_moment = reads[-1][0] if reads else 0
+        transcript._add(last_moment, reader.close())
+        if failure:
+            transcript._add(last_moment, [failure])
         return transcript
 
     @property
@@ -43,7 +48,19 @@ class Transcript:
 
     @property
     def choice(self) -> Json:
-        return as_object(next(iter(self.completion["choices"]), None))
+        """The first choice, or {} if there is none."""
+        choices = self.completion["choices"]
+        if not choices:
+            return {}
+        return as_object(choices[0])
+
+    @property
+    def finish_reason(self) -> Any:
+        return self.choice.get("finish_reason")
+
+    @property
+    def usage(self) -> Any:
+        return self.completion.get("usage")
 
     @property
     def message(self) -> Json:
@@ -55,24 +72,27 @@ class Transcript:
 
     @property
     def reasoning(self) -> str:
-        return next(
-            (text for key in REASONING_KEYS if (text := as_text(self.message.get(key)))), ""
-        )
+        for key in REASONING_KEYS:
+            text = as_text(self.message.get(key))
+            if text:
+                return text
+        return ""
 
     @property
     def calls(self) -> list[Json]:
-        return [
-            as_object(as_object(call).get("function"))
-            for call in as_list(self.message.get("tool_calls"))
-        ]
+        """The `function` of each tool call."""
+        calls = as_list(self.message.get("tool_calls"))
+        return [as_object(as_object(call).get("function")) for call in calls]
 
     @property
     def failure(self) -> Failure | None:
-        return self.ending if isinstance(self.ending, Failure) else None
+        if isinstance(self.ending, Failure):
+            return self.ending
+        return None
 
     def _add(self, moment: float, items: Iterable[Item]) -> None:
         for item in items:
             if isinstance(item, Chunk):
                 self.events.append((moment, item))
             elif isinstance(item, End | Failure) and self.ending is End.CLOSED:
-                self.ending = item
+                self.ending = item  # the first ending is the one that counts
