@@ -26,7 +26,7 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch, request):
     if not request.node.get_closest_marker("real"):
-        monkeypatch.setattr("proxy.commands.stand_ins._TOKEN_SECONDS", 0)
+        monkeypatch.setattr("proxy.commands.stand_in_wire._TOKEN_SECONDS", 0)
         monkeypatch.setattr("proxy.commands.doctor.rounds._PAUSE_SECONDS", 0)
         monkeypatch.setattr("proxy.commands.doctor.checkup._TIME_TO_DIE_SECONDS", 0.1)
 
