@@ -1,7 +1,11 @@
-"""`ssefix check` and `ssefix rules`."""
+"""`ssefix check`, which describes a config, and `ssefix rules`, which lists what one can name."""
+
+from typing import TypeAlias
 
 import msgspec
+from rich.table import Table
 
+from proxy.commands import display
 from proxy.config.schema import Config, Upstream
 from proxy.core.mends import MENDS
 from proxy.core.mends.modes import MendMode
@@ -15,11 +19,12 @@ from proxy.core.text import jsonio
 from proxy.core.text.printable import printable
 from proxy.serving.routes.access import warnings
 
-Facts = dict[str, list[str]]
+_Facts: TypeAlias = dict[str, list[str]]  # the lines that describe an upstream, by their label
 
+_NO_RULES = "none"
 _TOOLS = [{"type": "function", "function": {"name": "any"}}]
 _STREAMED = ChatRequest({"stream": True})
-_OTHER_KINDS = {
+_OTHER_REQUESTS = {
     "with tools": ChatRequest({"stream": True, "tools": _TOOLS}),
     "unstreamed": ChatRequest({}),
 }
@@ -29,112 +34,157 @@ def describe_config(config: Config) -> str:
     server = config.server
     lines = [f"The config is valid. The proxy listens on {server.host} port {server.port}."]
     for upstream in config.upstreams.values():
-        lines += ["", f"upstream {upstream.name}", *_lines(facts := _facts(upstream))]
-        for glob, variant in upstream.variants.items():
-            lines += [
-                "",
-                f"upstream {upstream.name}, for models {glob}",
-                *_lines(_changed(facts, _facts(variant))),
-            ]
-            if (first := upstream.for_model(glob)) is not variant and first is not upstream:
-                lines.append(
-                    f"  Warning: the table for {first.glob} comes first, and fits these models too"
-                )
+        lines.extend(_describe_upstream(upstream))
     for warning in warnings(config):
-        lines += ["", f"Warning: {warning}"]
+        lines.extend(["", f"Warning: {warning}"])
     return "\n".join(map(printable, lines))
 
 
 def print_rules() -> None:
-    from rich.table import Table
-
-    from proxy.commands.display import console
-
-    rules = Table("Rule", "Default", "What it does", box=None, pad_edge=False)
-    for name, rule in sorted(RULES.items(), key=lambda item: not item[1].default):
-        options = ", ".join(rule.Options.__struct_fields__)
-        summary = rule.summary().replace("`", "") + (f" Options: {options}." if options else "")
-        rules.add_row(name, "on" if rule.default else "off", summary)
-    profiles = Table("Profile", "What it does", box=None, pad_edge=False)
-    for name, profile in PROFILES.items():
-        profiles.add_row(name, profile.summary)
-    mends = Table(
-        "Mend", "What it does with a request that the server refuses", box=None, pad_edge=False
-    )
-    for name, mend in MENDS.items():
-        mends.add_row(name, mend.summary().replace("`", ""))
-    console().print(rules, "", mends, "", profiles)
+    display.console().print(_rules_table(), "", _mends_table(), "", _profiles_table())
 
 
-def _changed(before: Facts, after: Facts) -> Facts:
-    changed = {
-        name: [line for line in lines if line not in before[name]] for name, lines in after.items()
-    }
-    names = {line.partition(" ")[0] for line in after["rules"]}
-    changed["rules"] += [
-        f"{name} is off"
-        for line in before["rules"]
-        if (name := line.partition(" ")[0]) not in {*names, "none"}
-    ]
-    return changed if any(changed.values()) else {"": ["no difference"]}
+def _describe_upstream(upstream: Upstream) -> list[str]:
+    facts = _facts(upstream)
+    lines = ["", f"upstream {upstream.name}", *_labelled_lines(facts)]
+    for glob, variant in upstream.variants.items():
+        lines.extend(["", f"upstream {upstream.name}, for models {glob}"])
+        lines.extend(_labelled_lines(_changed_facts(facts, _facts(variant))))
+        first = upstream.for_model(glob)
+        if first is not variant and first is not upstream:
+            warning = f"the table for {first.glob} comes first, and fits these models too"
+            lines.append(f"  Warning: {warning}")
+    return lines
 
 
-def _lines(facts: Facts) -> list[str]:
-    return [
-        f"  {'' if at else name:<10}{line}"
-        for name, lines in facts.items()
-        for at, line in enumerate(lines)
-    ]
+def _labelled_lines(facts: _Facts) -> list[str]:
+    labelled = []
+    for label, lines in facts.items():
+        for number, line in enumerate(lines):
+            margin = label if number == 0 else ""
+            labelled.append(f"  {margin:<10}{line}")
+    return labelled
 
 
-def _facts(upstream: Upstream) -> Facts:
-    table, policy = upstream.table, upstream.policy
-    settings = policy.settings(_STREAMED)
-    other_apis = {kind: policy.settings(request).api for kind, request in _OTHER_KINDS.items()}
-    rules = [
-        _describe_rule(name, options) for name, options in select_rules(settings.rules).items()
-    ]
-    facts = {
+def _changed_facts(before: _Facts, after: _Facts) -> _Facts:
+    changed = {}
+    for label, lines in after.items():
+        changed[label] = [line for line in lines if line not in before[label]]
+    still_on = _rule_names(after)
+    for name in _rule_names(before):
+        if name not in still_on:
+            changed["rules"].append(f"{name} is off")
+    if not any(changed.values()):
+        return {"": ["no difference"]}
+    return changed
+
+
+def _rule_names(facts: _Facts) -> list[str]:
+    return [line.partition(" ")[0] for line in facts["rules"] if line != _NO_RULES]
+
+
+def _facts(upstream: Upstream) -> _Facts:
+    table = upstream.table
+    policy = upstream.policy
+    one_liners = {
         "url": upstream.endpoint.base,
-        "models": "any"
-        if table.models is None
-        else ", ".join(table.models) or "only those that it lists",
+        "models": _describe_models(upstream),
         "aliases": ", ".join(f"{alias} -> {model}" for alias, model in table.aliases.items()),
         "key": "its own" if upstream.secrets else "the client's",
         "fallback": table.fallback,
         "profile": f"{policy.profile}. {PROFILES[policy.profile].summary}",
-        "api": settings.api
-        + "".join(f"; {api} {kind}" for kind, api in other_apis.items() if api != settings.api),
+        "api": _describe_api(policy),
         "responses": table.responses,
         "mends": _describe_mends(policy),
     }
-    request = [
-        f"{key} {jsonio.write_text(list(value))}"
-        for key, value in msgspec.structs.asdict(table.request).items()
-        if value
-    ]
-    return {name: [value] if value else [] for name, value in facts.items()} | {
-        "request": request,
-        "rules": rules or ["none"],
-    }
+    facts: _Facts = {}
+    for label, line in one_liners.items():
+        facts[label] = [line] if line else []
+    facts["request"] = _describe_request_edits(upstream)
+    facts["rules"] = _describe_rules(policy)
+    return facts
+
+
+def _describe_models(upstream: Upstream) -> str:
+    if upstream.table.models is None:
+        return "any"
+    return ", ".join(upstream.table.models) or "only those that it lists"
+
+
+def _describe_api(policy: Policy) -> str:
+    usual_api = policy.settings(_STREAMED).api
+    phrases: list[str] = [usual_api]
+    for kind, request in _OTHER_REQUESTS.items():
+        api = policy.settings(request).api
+        if api != usual_api:
+            phrases.append(f"{api} {kind}")
+    return "; ".join(phrases)
 
 
 def _describe_mends(policy: Policy) -> str:
     allowed = policy.allowed_mends
-    always, never = (
-        [name for name in allowed if allowed[name] is MendMode.ALWAYS],
-        [name for name in MENDS if name not in allowed],
-    )
-    parts = [f"always {', '.join(always)}"] * bool(always)
+    if not allowed:
+        return "none"
+    always = [name for name, mode in allowed.items() if mode is MendMode.ALWAYS]
+    never = [name for name in MENDS if name not in allowed]
+    if not always and not never:
+        return "each after a refusal"
+
+    phrases = []
+    if always:
+        phrases.append(f"always {', '.join(always)}")
     if len(always) < len(allowed):
-        parts += [f"never {', '.join(never)}"] * bool(never)
-        parts.append(f"{'the others' if parts else 'each'} after a refusal")
-    return "; ".join(parts) or "none"
+        if never:
+            phrases.append(f"never {', '.join(never)}")
+        phrases.append("the others after a refusal")
+    return "; ".join(phrases)
+
+
+def _describe_request_edits(upstream: Upstream) -> list[str]:
+    edits = msgspec.structs.asdict(upstream.table.request)
+    return [f"{edit} {jsonio.write_text(list(keys))}" for edit, keys in edits.items() if keys]
+
+
+def _describe_rules(policy: Policy) -> list[str]:
+    selection = select_rules(policy.settings(_STREAMED).rules)
+    if not selection:
+        return [_NO_RULES]
+    return [_describe_rule(name, options) for name, options in selection.items()]
 
 
 def _describe_rule(name: str, options: Options) -> str:
-    values = ", ".join(
-        f"{key} = {jsonio.write_text(value)}"
-        for key, value in msgspec.structs.asdict(options).items()
-    )
-    return f"{name} {{ {values} }}" if values else name
+    values = msgspec.structs.asdict(options)
+    if not values:
+        return name
+    pairs = ", ".join(f"{key} = {jsonio.write_text(value)}" for key, value in values.items())
+    return f"{name} {{ {pairs} }}"
+
+
+def _rules_table() -> Table:
+    table = _plain_table("Rule", "Default", "What it does")
+    defaults_first = sorted(RULES.values(), key=lambda rule: not rule.default)
+    for rule in defaults_first:
+        summary = rule.summary().replace("`", "")
+        options = ", ".join(rule.Options.__struct_fields__)
+        if options:
+            summary += f" Options: {options}."
+        table.add_row(rule.name, "on" if rule.default else "off", summary)
+    return table
+
+
+def _mends_table() -> Table:
+    table = _plain_table("Mend", "What it does with a request that the server refuses")
+    for name, mend in MENDS.items():
+        table.add_row(name, mend.summary().replace("`", ""))
+    return table
+
+
+def _profiles_table() -> Table:
+    table = _plain_table("Profile", "What it does")
+    for name, profile in PROFILES.items():
+        table.add_row(name, profile.summary)
+    return table
+
+
+def _plain_table(*titles: str) -> Table:
+    return Table(*titles, box=None, pad_edge=False)
