@@ -1,1 +1,1 @@
-"""`ssefix doctor`: probes a server, names its faults, and works out the config that repairs them."""
+"""`ssefix doctor`: probes a server, names its faults, and finds the config that repairs them."""

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from proxy.commands import display
 from proxy.commands.doctor.checkup import Checkup
-from proxy.commands.doctor.findings import Finding
+from proxy.commands.doctor.findings import Finding, Verdict
 from proxy.config.checking import ConfigError
 from proxy.config.endpoint import Endpoint
 from proxy.config.writing import toml_lines
@@ -18,10 +18,14 @@ from proxy.core.text.printable import printable
 from proxy.serving.server import run
 from proxy.serving.telemetry import log as logs
 
-_VERDICTS = {
-    True: ("cured", "green"),
-    False: ("not cured", "red"),
-    None: ("not checked: the server is down", "yellow"),
+_PRIVATE_FILE_MODE = 0o600
+_USUAL_FILE_MODE = 0o666
+_MAX_MODEL_LIST_CHARS = 1000
+_MIN_TEXT_WIDTH = 20
+_VERDICT_TEXTS = {
+    Verdict.CURED: Text("cured", "green"),
+    Verdict.NOT_CURED: Text("not cured", "red"),
+    Verdict.NOT_CHECKED: Text("not checked: the server is down", "yellow"),
 }
 
 
@@ -34,112 +38,112 @@ def run_doctor(
     timeout: float,
     as_json: bool,
 ) -> int:
+    """Returns the exit status, which is 1 if faults were found."""
     progress = display.console(stderr=as_json)
     try:
         endpoint = Endpoint.parse(url)
     except ValueError as error:
         raise ConfigError(str(error)) from None
-    if write and os.path.lexists(write) and not force:
-        raise ConfigError(f"{write} exists; choose another name, or replace it with --force")
-    if write and not write.absolute().parent.is_dir():
-        raise ConfigError(f"cannot write {write}: its folder does not exist")
+    if write:
+        _check_writable(write, force)
+
+    def show_progress(line: str) -> None:
+        progress.print(printable(line), style="dim", soft_wrap=True)
 
     logs.silence()
-    checkup = Checkup(
-        url,
-        api_key or "",
-        model or "",
-        timeout,
-        lambda line: progress.print(printable(line), style="dim", soft_wrap=True),
-    )
+    checkup = Checkup(url, api_key or "", model or "", timeout, show_progress)
     run(checkup.run())
 
-    shown = _config_text(endpoint.masked, checkup)
+    config = _config_text(endpoint.masked, checkup)
     if as_json:
-        print(json.dumps(_report(checkup, endpoint, shown), indent=2))
+        print(json.dumps(_report(checkup, endpoint, config), indent=2))
     else:
-        _show(display.console(), checkup, shown)
+        _show(display.console(), checkup, config)
     if write:
-        is_private = bool(endpoint.query or endpoint.basic_auth)  # the URL may hold a key
-        _save(write, _config_text(url.strip(), checkup) if is_private else shown, is_private, force)
-        progress.print(
-            printable(f"Saved. Start the proxy with:  ssefix serve --config {write}"),
-            soft_wrap=True,
-        )
+        url_may_hold_key = endpoint.query or endpoint.basic_auth
+        if url_may_hold_key:
+            _save(write, _config_text(url.strip(), checkup), _PRIVATE_FILE_MODE, force)
+        else:
+            _save(write, config, _USUAL_FILE_MODE, force)
+        next_step = f"Saved. Start the proxy with:  ssefix serve --config {write}"
+        progress.print(printable(next_step), soft_wrap=True)
     return 1 if checkup.diagnosis.findings else 0
+
+
+def _check_writable(file: Path, force: bool) -> None:
+    if os.path.lexists(file) and not force:
+        raise ConfigError(f"{file} exists; choose another name, or replace it with --force")
+    if not file.absolute().parent.is_dir():
+        raise ConfigError(f"cannot write {file}: its folder does not exist")
 
 
 def _config_text(url: str, checkup: Checkup) -> str:
     lines = ["[upstreams.default]", *toml_lines({"url": url, **checkup.settings})]
     if checkup.api_key:
-        lines += [
-            "# Each client's own key is forwarded. To have the proxy add one:",
-            '# api_key = "${SSEFIX_UPSTREAM_KEY}"',
-        ]
+        lines.append("# Each client's own key is forwarded. To have the proxy add one:")
+        lines.append('# api_key = "${SSEFIX_UPSTREAM_KEY}"')
     return "\n".join(lines) + "\n"
 
 
-def _save(file: Path, text: str, is_private: bool, force: bool) -> None:
-    mode = 0o600 if is_private else 0o666
+def _save(file: Path, text: str, file_mode: int, force: bool) -> None:
+    def opener(path: str, flags: int) -> int:
+        return os.open(path, flags, file_mode)
+
     try:
-        with open(
-            file,
-            "w" if force else "x",
-            encoding="utf-8",
-            opener=lambda path, flags: os.open(path, flags, mode),
-        ) as opened:
+        with open(file, "w" if force else "x", encoding="utf-8", opener=opener) as opened:
             opened.write(text)
     except OSError as error:
         raise ConfigError(f"cannot write {file}: {error.strerror}") from None
 
 
 def _report(checkup: Checkup, endpoint: Endpoint, config: str) -> Json:
-    findings = [
-        {
-            "fault": finding.fault,
-            "symptom": finding.symptom,
-            "probe": finding.probe,
-            "evidence": finding.evidence,
-            "cure": {"kind": finding.cure_kind, "text": finding.cure, "settings": finding.settings},
-            "cured": finding.cured,
-        }
-        for finding in checkup.diagnosis.findings.values()
-    ]
-    about: Json = {
+    findings = checkup.diagnosis.findings.values()
+    return {
         "url": endpoint.base,
         "server": checkup.server,
         "model": checkup.model,
         "healthy": not findings,
-    }
-    about["not_probed"] = checkup.not_probed
-    return about | {
-        "findings": findings,
+        "not_probed": checkup.not_probed,
+        "findings": [_finding_as_json(finding) for finding in findings],
         "could_not_tell": checkup.diagnosis.could_not_tell,
         "config": config,
     }
 
 
+def _finding_as_json(finding: Finding) -> Json:
+    cure = finding.cure
+    return {
+        "fault": finding.fault,
+        "symptom": finding.symptom,
+        "probe": finding.probe,
+        "evidence": finding.evidence,
+        "cure": {"kind": cure.kind, "text": cure.text, "settings": cure.settings},
+        "cured": finding.verdict.value,
+    }
+
+
 def _show(console: Console, checkup: Checkup, config: str) -> None:
-    findings = list(checkup.diagnosis.findings.values())
+    findings = checkup.diagnosis.findings.values()
     for number, finding in enumerate(findings, 1):
         _show_finding(console, number, finding)
+
     if checkup.diagnosis.could_not_tell:
         console.print("\nCould not tell:", style="bold")
         for reason in checkup.diagnosis.could_not_tell:
             _print_indented(console, Text(reason))
-    if others := checkup.not_probed:
-        console.print(
-            f"\nOnly {printable(checkup.model)} was probed. For these, use --model, and add its per_model lines:",
-            style="bold",
-        )
-        _print_indented(console, Text(display.shortened(", ".join(others), 1000)))
+
+    if checkup.not_probed:
+        advice = "For these, use --model, and add its per_model lines:"
+        console.print(f"\nOnly {printable(checkup.model)} was probed. {advice}", style="bold")
+        others = display.shortened(", ".join(checkup.not_probed), _MAX_MODEL_LIST_CHARS)
+        _print_indented(console, Text(others))
+
     if not findings:
         console.print("\nHealthy: the probes found no fault.", style="bold green")
         return
-    cured = sum(finding.cured is True for finding in findings)
-    console.print(
-        f"\n{len(findings)} found, and {cured} shown to be cured with this config:\n", style="bold"
-    )
+    cured = [finding for finding in findings if finding.verdict is Verdict.CURED]
+    summary = f"{len(findings)} found, and {len(cured)} shown to be cured with this config:"
+    console.print(f"\n{summary}\n", style="bold")
     console.print(config, soft_wrap=True)
 
 
@@ -148,12 +152,15 @@ def _show_finding(console: Console, number: int, finding: Finding) -> None:
     _print_indented(console, Text(finding.symptom))
     _print_indented(console, Text(f"Seen in: {finding.probe}", "dim"))
     for line in finding.evidence:
-        _print_indented(console, Text(line, "cyan"), 5)
-    verdict = ("  [", _VERDICTS[finding.cured], "]") if finding.settings is not None else ()
-    _print_indented(console, Text.assemble("Cure: ", (finding.cure, "bold"), *verdict))
+        _print_indented(console, Text(line, "cyan"), indent=5)
+    cure = Text.assemble("Cure: ", (finding.cure.text, "bold"))
+    if finding.cure.is_possible:
+        cure = Text.assemble(cure, "  [", _VERDICT_TEXTS[finding.verdict], "]")
+    _print_indented(console, cure)
 
 
 def _print_indented(console: Console, text: Text, indent: int = 3) -> None:
-    for line in text.wrap(console, max(console.width - indent, 20)):
-        line.rstrip()
+    width = max(console.width - indent, _MIN_TEXT_WIDTH)
+    for line in text.wrap(console, width):
+        line.rstrip()  # rich's Text strips itself in place
         console.print(" " * indent, line, sep="", soft_wrap=True)

@@ -1,9 +1,13 @@
-"""Probes for refusals. Each request has several shapes that servers refuse, and is mended as the proxy would."""
+"""Probes for refusals.
+
+Each request has several shapes that servers refuse, and is mended as the proxy would mend it.
+"""
 
 from collections.abc import Awaitable, Callable
+from typing import TypeAlias
 
-from proxy.commands.display import shortened
-from proxy.commands.doctor.findings import Diagnosis, Finding
+from proxy.commands.doctor import evidence
+from proxy.commands.doctor.findings import CURED_BY_DEFAULT, Diagnosis, Verdict
 from proxy.core.mends import MENDS
 from proxy.core.mends.mender import Mender
 from proxy.core.model.failure import Failure
@@ -48,31 +52,45 @@ REQUESTS: dict[str, Json] = {
     },
 }
 
+_Ask: TypeAlias = Callable[[str, Json], Awaitable[Exchange]]  # takes a topic and a request's body
 
-async def probe_refusals(model: str, ask: Callable[[str, Json], Awaitable[Exchange]]) -> Diagnosis:
+
+async def probe_refusals(model: str, ask: _Ask) -> Diagnosis:
     diagnosis = Diagnosis()
     for topic, body in REQUESTS.items():
         request = ChatRequest({"model": model, "stream": False, "temperature": 0, **body})
-        mender, findings = Mender(request, Policy().allowed_mends, {}), dict[str, Finding]()
-        while (
-            failure := (await ask(topic, mender.request.body)).as_received().failure
-        ) and mender.mend_for(failure):
-            for name in mender.applied:
-                findings.setdefault(name, mend_finding(name, topic, failure))
-        if failure:
-            said = shortened(failure.message, 200)
-            diagnosis.could_not_tell.append(
-                f"{topic}: no mend fits its status {failure.status}: {said}"
-            )
-            continue
-        for finding in findings.values():
-            finding.cured = True
-            diagnosis.add(finding)
+        await _ask_until_accepted(ask, topic, request, diagnosis)
+    for finding in diagnosis.findings.values():
+        finding.verdict = Verdict.CURED  # the mended request was accepted
     return diagnosis
 
 
-def mend_finding(name: str, probe: str, refusal: Failure) -> Finding:
-    symptom = f"The server refuses an ordinary request. This mend: {MENDS[name].summary()}".replace(
-        "`", ""
-    )
-    return Finding(name, symptom, probe, [f"{refusal.status}: {shortened(refusal.message, 300)}"])
+def default_mender(request: ChatRequest) -> Mender:
+    return Mender(request, Policy().allowed_mends, {})
+
+
+def add_mend_finding(diagnosis: Diagnosis, mend: str, probe: str, refusal: Failure) -> None:
+    symptom = f"The server refuses an ordinary request. This mend: {MENDS[mend].summary()}"
+    quote = f"{refusal.status}: {evidence.line(refusal.message)}"
+    diagnosis.add(mend, symptom, probe, [quote], CURED_BY_DEFAULT)
+
+
+async def _ask_until_accepted(
+    ask: _Ask, topic: str, request: ChatRequest, diagnosis: Diagnosis
+) -> None:
+    """The mends become findings only if the server accepts the request in the end."""
+    mender = default_mender(request)
+    refusal_by_mend: dict[str, Failure] = {}
+    while True:
+        exchange = await ask(topic, mender.request.body)
+        refusal = exchange.as_received().failure
+        if refusal is None:
+            break
+        if not mender.mend_for(refusal):
+            message = evidence.excerpt(refusal.message)
+            diagnosis.add_unknown(topic, f"no mend fits its status {refusal.status}: {message}")
+            return
+        for mend in mender.applied:
+            refusal_by_mend.setdefault(mend, refusal)
+    for mend, refusal in refusal_by_mend.items():
+        add_mend_finding(diagnosis, mend, topic, refusal)
