@@ -13,34 +13,39 @@ from proxy.core.model.failure import Failure
 from proxy.core.model.request import ChatRequest
 from proxy.core.text import jsonio
 
+_TEMPLATE = Path(__file__).with_suffix(".md")
+_PARAGRAPH_LABEL = re.compile(r"^(Refusal|Gives up):", re.MULTILINE)
+
 
 def page() -> str:
-    template = Template(Path(__file__).with_suffix(".md").read_text(encoding="utf-8"))
-    ahead = [
-        f"`{name}`" for name, mend in MENDS.items() if mend.keeps_meaning(mend.example.request, ())
-    ]
-    forgotten = [f"`{name}`" for name, mend in MENDS.items() if not mend.is_remembered]
-    sections = map(_section, MENDS.values())
+    ahead = []
+    forgotten = []
+    for name, mend in MENDS.items():
+        if mend.keeps_meaning(mend.example.request, ()):
+            ahead.append(f"`{name}`")
+        if not mend.is_remembered:
+            forgotten.append(f"`{name}`")
+    template = Template(_TEMPLATE.read_text(encoding="utf-8"))
     return template.substitute(
-        ahead=", ".join(ahead), forgotten=", ".join(forgotten), mends="\n\n".join(sections)
+        ahead=", ".join(ahead),
+        forgotten=", ".join(forgotten),
+        mends="\n\n".join(map(_section, MENDS.values())),
     )
 
 
 def _section(mend: Mend) -> str:
-    text = re.sub(
-        r"^(Refusal|Gives up):",
-        r"**\1:**",
-        inspect.cleandoc(mend.__doc__ or ""),
-        flags=re.MULTILINE,
-    )
-    *body, caveat = text.split("\n\n")
+    docstring = inspect.cleandoc(mend.__doc__ or "")
+    *body, caveat = _PARAGRAPH_LABEL.sub(r"**\1:**", docstring).split("\n\n")
+    return "\n\n".join([f"### {mend.name}", *body, _example(mend), caveat])
+
+
+def _example(mend: Mend) -> str:
     mender = Mender(ChatRequest(mend.example.request), {mend.name: MendMode.ON_REFUSAL}, {})
     if not mender.mend_for(Failure(mend.example.refusal, None)):
         raise SystemExit(f"the example of {mend.name} does not show it at work")
-    before, after = map(jsonio.write_text, (mend.example.request, mender.request.body))
-    return "\n\n".join(
-        [f"### {mend.name}", *body, f"```\nbefore   {before}\nafter    {after}\n```", caveat]
-    )
+    before = jsonio.write_text(mend.example.request)
+    after = jsonio.write_text(mender.request.body)
+    return f"```\nbefore   {before}\nafter    {after}\n```"
 
 
 if __name__ == "__main__":

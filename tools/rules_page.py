@@ -8,9 +8,10 @@ from typing import get_args
 
 import msgspec
 
-from proxy.commands.display import essence
+from proxy.commands.display import describe_chunk
 from proxy.config.writing import toml_value
 from proxy.core.mends import MENDS
+from proxy.core.mends.base import Mend
 from proxy.core.model.request import ChatRequest
 from proxy.core.rules import RULES
 from proxy.core.rules.base import Rule, RuleExample
@@ -24,127 +25,140 @@ from proxy.recording.exchange import Capture, Exchange
 from proxy.recording.replay import replay
 from proxy.recording.transcript import Transcript
 
+_TEMPLATE = Path(__file__).with_suffix(".md")
+_PARAGRAPH_LABEL = re.compile(r"^(Symptom|Can be wrong):", re.MULTILINE)
 _ENVELOPE = {"id": "a1", "object": "chat.completion.chunk", "created": 1, "model": "m"}
 _IF_ASKED_AGAIN = Capture(200, reads=[(0, b'{"message": {"content": "Noon."}, "done": true}\n')])
 
 
 def page() -> str:
-    by_default = sorted(RULES.values(), key=lambda rule: not rule.default)
-    return Template(Path(__file__).with_suffix(".md").read_text(encoding="utf-8")).substitute(
-        symptoms="\n".join(_row(rule.paragraph("Symptom:"), _setting(rule)) for rule in by_default),
-        refusals="\n".join(
-            _row(
-                f"An error: {mend.paragraph('Refusal:')}",
-                f"Nothing: [`{name}`](mends.md#{name}) mends the request",
-            )
-            for name, mend in MENDS.items()
-        ),
-        profiles="\n".join(
-            _row(f"`{name}`", profile.summary) for name, profile in PROFILES.items()
-        ),
+    defaults_first = sorted(RULES.values(), key=lambda rule: not rule.default)
+    profile_rows = [_row(f"`{name}`", profile.summary) for name, profile in PROFILES.items()]
+    template = Template(_TEMPLATE.read_text(encoding="utf-8"))
+    return template.substitute(
+        symptoms="\n".join(map(_symptom_row, defaults_first)),
+        refusals="\n".join(map(_refusal_row, MENDS.values())),
+        profiles="\n".join(profile_rows),
         formats="\n".join(map(_format_row, FORMATS)),
         rules="\n\n".join(map(_section, RULES.values())),
     )
 
 
-def _setting(rule: type[Rule]) -> str:
-    link = f"[`{rule.name}`](#{rule.name})"
-    return (
-        f"Nothing: {link} is on" if rule.default else f"[`rules.{rule.name} = true`](#{rule.name})"
-    )
+def _symptom_row(rule: type[Rule]) -> str:
+    if rule.default:
+        setting = f"Nothing: [`{rule.name}`](#{rule.name}) is on"
+    else:
+        setting = f"[`rules.{rule.name} = true`](#{rule.name})"
+    return _row(rule.paragraph("Symptom:"), setting)
+
+
+def _refusal_row(mend: Mend) -> str:
+    symptom = f"An error: {mend.paragraph('Refusal:')}"
+    setting = f"Nothing: [`{mend.name}`](mends.md#{mend.name}) mends the request"
+    return _row(symptom, setting)
 
 
 def _format_row(name: str) -> str:
-    form = FORMATS[name]
-    openers = sorted(form.openers, key=len)
-    openers = [
-        each
-        for each in openers
-        if not any(each.endswith(other) for other in openers if other != each)
-    ]
-    shown = [f"`{opener}`" + " (at the start)" * (opener in ORDINARY_OPENERS) for opener in openers]
-    return _row(f"`{name}`", form.families, ", ".join(shown))
+    call_format = FORMATS[name]
+    openers = sorted(call_format.openers, key=len)
+    shown = []
+    for opener in openers:
+        ends_with_another = any(opener.endswith(other) for other in openers if other != opener)
+        if ends_with_another:
+            continue
+        if opener in ORDINARY_OPENERS:
+            shown.append(f"`{opener}` (at the start)")
+        else:
+            shown.append(f"`{opener}`")
+    return _row(f"`{name}`", call_format.families, ", ".join(shown))
 
 
 def _section(rule: type[Rule]) -> str:
-    text = re.sub(
-        r"^(Symptom|Can be wrong):",
-        r"**\1:**",
-        inspect.cleandoc(rule.__doc__ or ""),
-        flags=re.MULTILINE,
-    )
-    summary, *body, caveat = text.split("\n\n")
-    parts = [
-        f"### {rule.name}",
-        f"{summary} Default: {'on' if rule.default else 'off'}.",
-        *body,
-        _example(rule),
-    ]
-    if fields := msgspec.structs.fields(rule.Options):
-        rows = [
-            _row(f"`{f.name}`", _default(f.default), get_args(f.type)[1].description)
-            for f in fields
-        ]
-        parts.append(
-            "\n".join([_row("Option", "Default", "Meaning"), _row("---", "---", "---"), *rows])
-        )
-    return "\n\n".join([*parts, caveat])
+    docstring = inspect.cleandoc(rule.__doc__ or "")
+    summary, *body, caveat = _PARAGRAPH_LABEL.sub(r"**\1:**", docstring).split("\n\n")
+    default = "on" if rule.default else "off"
+    blocks = [f"### {rule.name}", f"{summary} Default: {default}.", *body, _example(rule)]
+    if msgspec.structs.fields(rule.Options):
+        blocks.append(_options_table(rule))
+    blocks.append(caveat)
+    return "\n\n".join(blocks)
 
 
-def _default(value: object) -> str:
-    return "all" if value == (*FORMATS,) else f"`{toml_value(value)}`"
+def _options_table(rule: type[Rule]) -> str:
+    rows = [_row("Option", "Default", "Meaning"), _row("---", "---", "---")]
+    for option in msgspec.structs.fields(rule.Options):
+        meta = get_args(option.type)[1]  # of Annotated[type, msgspec.Meta(...)]
+        rows.append(_row(f"`{option.name}`", _option_default(option.default), meta.description))
+    return "\n".join(rows)
+
+
+def _option_default(value: object) -> str:
+    if value == tuple(FORMATS):
+        return "all"
+    return f"`{toml_value(value)}`"
 
 
 def _example(rule: type[Rule]) -> str:
-    example, given = rule.example, jsonio.write_text(rule.example.chunks)
-    with_envelope = given.startswith('[{"id"')
+    example = rule.example
     request = ChatRequest({"model": "m", "stream": True, **example.request})
-    exchange = Exchange(
-        request, [Capture(200, reads=[(0, _stream(example, with_envelope))]), _IF_ASKED_AGAIN]
-    )
+    reply = Capture(200, reads=[(0, _stream(example))])
+    exchange = Exchange(request, [reply, _IF_ASKED_AGAIN])
     outcome = replay(exchange, Policy(rules={rule.name: ON}))
     if not outcome.repairs[rule.name] or outcome.after.failure:
         raise SystemExit(f"the example of {rule.name} does not show it at work")
 
-    def lines(label: str, transcript: Transcript) -> list[str]:
-        chunks = (
-            transcript.chunks
-            if '"role"' in given
-            else [chunk.without("role") for chunk in transcript.chunks]
-        )
-        return [
-            f"{'' if at else label:<9}{essence(chunk, with_envelope)}"
-            for at, chunk in enumerate(chunks)
-        ]
-
-    asked = [f"request  {jsonio.write_text(example.request)}"] if example.request else []
-    return "\n".join(
-        [
-            "```",
-            *asked,
-            *lines("before", exchange.as_received()),
-            *lines("after", outcome.after),
-            "```",
-        ]
-    )
+    lines = ["```"]
+    if example.request:
+        lines.append(f"request  {jsonio.write_text(example.request)}")
+    lines.extend(_chunk_lines("before", exchange.as_received(), example))
+    lines.extend(_chunk_lines("after", outcome.after, example))
+    lines.append("```")
+    return "\n".join(lines)
 
 
-def _stream(example: RuleExample, with_envelope: bool) -> bytes:
-    bodies: list[Json] = []
-    for chunk in example.chunks:
-        delta = {"content": chunk} if isinstance(chunk, str) else chunk
-        bodies.append(delta if "choices" in delta else {"choices": [{"delta": delta}]})
+def _chunk_lines(label: str, transcript: Transcript, example: RuleExample) -> list[str]:
+    """The role and the envelope are shown only if the example itself has them."""
+    chunks = transcript.chunks
+    if not _has_role(example):
+        chunks = [chunk.without("role") for chunk in chunks]
+    lines = []
+    for number, chunk in enumerate(chunks):
+        margin = label if number == 0 else ""
+        lines.append(f"{margin:<9}{describe_chunk(chunk, _has_envelope(example))}")
+    return lines
+
+
+def _has_role(example: RuleExample) -> bool:
+    return '"role"' in jsonio.write_text(example.chunks)
+
+
+def _has_envelope(example: RuleExample) -> bool:
+    return jsonio.write_text(example.chunks).startswith('[{"id"')
+
+
+def _stream(example: RuleExample) -> bytes:
+    bodies = [_chunk_body(chunk) for chunk in example.chunks]
     if example.finish and not bodies[-1]["choices"][0].get("finish_reason"):
         bodies.append({"choices": [{"delta": {}, "finish_reason": example.finish}]})
-    events = [
-        b"data: %b\n\n" % jsonio.write(body if with_envelope else _ENVELOPE | body)
-        for body in bodies
-    ]
-    return b"".join(events) + (b"data: [DONE]\n\n" if example.finish else b"")
+    if not _has_envelope(example):
+        bodies = [_ENVELOPE | body for body in bodies]
+    events = [b"data: %b\n\n" % jsonio.write(body) for body in bodies]
+    if example.finish:
+        events.append(b"data: [DONE]\n\n")
+    return b"".join(events)
+
+
+def _chunk_body(chunk: str | Json) -> Json:
+    if isinstance(chunk, str):
+        return {"choices": [{"delta": {"content": chunk}}]}
+    if "choices" in chunk:
+        return chunk
+    return {"choices": [{"delta": chunk}]}
 
 
 def _row(*cells: str) -> str:
-    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
+    escaped = [cell.replace("|", r"\|") for cell in cells]
+    return "| " + " | ".join(escaped) + " |"
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ def excerpt(text: str) -> str:
 
 
 def first_chunks(chunks: list[Chunk], with_envelope: bool = False) -> list[str]:
-    return [line(display.essence(chunk, with_envelope)) for chunk in chunks[:MAX_CHUNKS]]
+    return [line(display.describe_chunk(chunk, with_envelope)) for chunk in chunks[:MAX_CHUNKS]]
 
 
 def last_chunks(transcript: Transcript, count: int = 2, with_envelope: bool = False) -> list[str]:
