@@ -152,6 +152,26 @@ def test_a_repeat_is_proven_though_each_prompts_first_answer_differs(upstream, d
     assert "differ" not in str(done.report["could_not_tell"])
 
 
+@pytest.mark.parametrize(
+    ("path", "page", "name"),
+    [
+        ("/api/version", {"version": "0.12.3"}, "Ollama 0.12.3"),
+        ("/api/version", "Ollama is running", "OVAI"),
+        ("/version", {"version": "v4.1.3 (abc)"}, "LocalAI v4.1.3 (abc)"),
+        ("/version", {"version": "0.11.0"}, "a server with version 0.11.0"),
+        ("/v1/models", {"data": [{"id": "m", "owned_by": "llamacpp"}]}, "llama.cpp"),
+        ("/version", {}, "a server of unknown make"),
+    ],
+)
+def test_the_server_is_named_by_its_pages(upstream, doctor, path, page, name):
+    def script(asked):
+        if asked.path == path:
+            return asked.answer(page)
+        return model()(asked)
+
+    assert doctor(upstream(script)).report["server"] == name
+
+
 def test_a_real_repeat_is_no_fault(upstream, doctor):
     assert doctor(upstream(model(lambda: ["ha", "ha", *TOKENS]))).cured == {}
 

@@ -237,6 +237,11 @@ def test_rules_that_are_off_are_named_and_a_profile_or_config_turns_them_on(tmp_
         assert report["message"]["reasoning_content"] == "Hm"
 
 
+def test_a_refusal_is_shown_delta_by_delta():
+    done = ssefix("replay", stdin=ROLE + text("I", " cannot", key="refusal") + END)
+    assert "refusal I│ cannot" in done.out
+
+
 def test_a_models_text_stays_text_on_the_screen():
     paste = chunk({"role": "assistant", "content": "\x1b]0;x\x07[bold]:smile:"}) + END
     done = ssefix("replay", stdin=paste)
