@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from proxy.core.mends import MENDS
 from proxy.core.mends.mender import MAX_ROUNDS, Mender
+from proxy.core.mends.modes import MendMode
 from proxy.core.mends.refusal import Refusal
 from proxy.core.model.failure import Failure
 from proxy.core.model.request import ChatRequest
@@ -365,7 +366,7 @@ def conversations(draw):
 
 
 def applied(names, body):
-    return Mender(ChatRequest(body), dict.fromkeys(names, True), {}).request.body
+    return Mender(ChatRequest(body), dict.fromkeys(names, MendMode.ALWAYS), {}).request.body
 
 
 some_mends = st.sets(st.sampled_from(sorted(MENDS.keys() - {"reasoning_dropped"})))
