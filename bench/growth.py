@@ -4,16 +4,18 @@ import time
 from collections.abc import Callable
 
 from bench.wire import END, ROLE, event
-from proxy.core.clients.chat.encoder import ChatStream
+from proxy.core.clients.base import ClientRequest
+from proxy.core.clients.chat.api import ChatApi
 from proxy.core.model.limits import Limits
-from proxy.core.model.request import ChatRequest
+from proxy.core.model.upstream_call import CHAT_PATH
 from proxy.core.rules.selection import ON
 from proxy.core.servers.policy import Policy
 from proxy.core.servers.target import Target
 from proxy.core.session.memory import Memory
-from proxy.core.session.observe import Report
-from proxy.core.session.retry import Retry
-from proxy.core.session.session import Session, SessionState
+from proxy.core.session.report import Report
+from proxy.core.session.session import open_session
+from proxy.core.session.states import SessionState
+from proxy.core.text import jsonio
 
 _READ_BYTES = 1024
 _TRIES = 3
@@ -65,10 +67,10 @@ def seconds(reads: list[bytes], policy: Policy) -> float:
 
 def _once(reads: list[bytes], policy: Policy) -> float:
     started = time.process_time()
-    request = ChatRequest({"stream": True, "tools": _TOOLS})
+    body = jsonio.write({"stream": True, "messages": [], "tools": _TOOLS})
+    request = ClientRequest(ChatApi(), CHAT_PATH, body, Limits(), seed="", created=0)
     report = Report()
-    retry = Retry(request, [Target("bench", "", policy)], Memory(), Limits(), "", 0)
-    session = Session(retry, ChatStream(), report)
+    session = open_session(request, [Target("bench", "", policy)], Memory(), report)
     session.start(0)
     session.receive_head(200, {}, 0)
     for data in (ROLE, *reads, END):

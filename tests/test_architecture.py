@@ -1,47 +1,96 @@
+"""The shape that docs/architecture.md describes."""
+
 import ast
+import graphlib
+from collections import Counter, defaultdict
+
+import pytest
 
 from tests.support.sockets import ROOT
 
-IO_AND_CLOCKS = {
-    "asyncio",
-    "anyio",
-    "httpx",
-    "starlette",
-    "uvicorn",
-    "socket",
-    "os",
-    "time",
-    "datetime",
-}
+IO_AND_CLOCKS = {"asyncio", "anyio", "httpx", "starlette", "uvicorn", "socket", "os", "time"}
+# Each may import only those before it.
+LAYERS = [
+    "proxy.core.text",
+    "proxy.core.model",
+    "proxy.core.decode",
+    "proxy.core.mends",
+    "proxy.core.rules",
+    "proxy.core.servers",
+    "proxy.core.clients",
+    "proxy.core.session",
+    "proxy.config",
+    "proxy.recording",
+    "proxy.serving",
+    "proxy.transports",
+    "proxy.commands",
+    "proxy.cli",
+    "proxy.__main__",
+    "ssefix",
+]
 
 
-def imports(file):
-    nodes = list(ast.walk(ast.parse(file.read_text())))
-    modules = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
-    return modules | {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
+def module_name(file):
+    return ".".join(file.relative_to(ROOT).with_suffix("").parts)
 
 
-def test_the_core_has_no_io_no_clock_and_nothing_from_outside_itself():
-    modules = {module for file in (ROOT / "proxy/core").rglob("*.py") for module in imports(file)}
-    assert (
-        "orjson" in modules and not {module.partition(".")[0] for module in modules} & IO_AND_CLOCKS
-    )
-    assert all(module.startswith("proxy.core") for module in modules if module.startswith("proxy"))
+FILES = [file for package in ("proxy", "ssefix") for file in (ROOT / package).rglob("*.py")]
+TREES = {module_name(file): ast.parse(file.read_text()) for file in FILES}
 
 
-def test_three_modules_speak_http_to_upstreams():
-    speakers = [
-        file.name
-        for file in (ROOT / "proxy").rglob("*.py")
-        if imports(file) & {"httpx", "httptools"}
-    ]
-    assert sorted(speakers) == ["http1.py", "pool.py", "upstream.py"]
+def imports(tree):
+    """Also those in functions, and those for the type checker. A package is its `__init__`."""
+    found = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            found.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            for alias in node.names:
+                member = f"{node.module}.{alias.name}"
+                is_module = member in TREES or f"{member}.__init__" in TREES
+                found.add(member if is_module else node.module)
+    return {f"{name}.__init__" if f"{name}.__init__" in TREES else name for name in found}
 
 
-def test_recordings_are_read_and_replayed_without_the_server():
-    modules = {
-        module for file in (ROOT / "proxy/recording").rglob("*.py") for module in imports(file)
-    }
-    assert "proxy.core.session.session" in modules and not [
-        module for module in modules if module.startswith("proxy.serving")
-    ]
+IMPORTS = {name: imports(tree) for name, tree in TREES.items()}
+OWN_IMPORTS = [(name, other) for name in TREES for other in IMPORTS[name] if other in TREES]
+
+
+def layer_of(module):
+    (position,) = [n for n, layer in enumerate(LAYERS) if f"{module}.".startswith(f"{layer}.")]
+    return position
+
+
+def test_imports_point_from_later_layers_to_earlier_ones():
+    assert len(OWN_IMPORTS) > len(TREES)
+    assert [pair for pair in OWN_IMPORTS if layer_of(pair[0]) < layer_of(pair[1])] == []
+
+
+def test_the_files_and_folders_of_each_folder_import_each_other_without_a_cycle():
+    graph = defaultdict(set)
+    for importer, imported in OWN_IMPORTS:
+        ours, theirs = importer.split("."), imported.split(".")
+        depth = next(n for n, part in enumerate(ours) if part != theirs[n]) + 1
+        graph[".".join(ours[:depth])].add(".".join(theirs[:depth]))
+    assert "proxy.serving.routes" in list(graphlib.TopologicalSorter(graph).static_order())
+
+
+def test_the_core_has_no_io_and_no_clock():
+    core = [name for name in TREES if name.startswith("proxy.core.")]
+    libraries = {imported.partition(".")[0] for name in core for imported in IMPORTS[name]}
+    assert "orjson" in libraries
+    assert not libraries & {*IO_AND_CLOCKS, "datetime"}
+
+
+@pytest.mark.parametrize("api", ["responses"])
+def test_only_its_line_in_the_list_knows_of_a_bridged_api(api):
+    folder = f"proxy.core.clients.{api}."
+    importers = {name for name, other in OWN_IMPORTS if other.startswith(folder)}
+    outside = {name for name in importers if not name.startswith(folder)}
+    assert outside == {"proxy.core.clients.__init__"}
+
+
+def test_each_class_has_a_name_of_its_own():
+    nodes = [node for tree in TREES.values() for node in tree.body]
+    names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []

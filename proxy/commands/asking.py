@@ -11,10 +11,8 @@ from proxy.core.model.failure import Failure
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json
 from proxy.recording.exchange import Capture
+from proxy.serving.http import header_lists
 from proxy.serving.http.upstream import Reply, UpstreamClient
-from proxy.serving.routes import headers
-
-CHAT_PATH = "/v1/chat/completions"
 
 _MAX_BODY_BYTES = 2**24
 _SECONDS_AFTER_DONE = 1  # some servers never close the stream
@@ -38,7 +36,7 @@ async def ask(
         method = "POST"
         data = jsonio.write(body)
     url = upstream.endpoint.url_for(path)
-    request_headers = headers.own(upstream, json_body=body is not None)
+    request_headers = header_lists.own(upstream, json_body=body is not None)
 
     try:
         async with asyncio.timeout(seconds):

@@ -9,10 +9,11 @@ from rich.console import Console
 from starlette.applications import Starlette
 
 from proxy.commands import display, stand_ins
-from proxy.commands.asking import CHAT_PATH, ask, upstream_at
+from proxy.commands.asking import ask, upstream_at
 from proxy.config.loading import build
 from proxy.config.schema import Config
 from proxy.core.model.request import ChatRequest
+from proxy.core.model.upstream_call import CHAT_PATH
 from proxy.core.text.jsonio import Json
 from proxy.recording.transcript import Transcript
 from proxy.serving.http.upstream import UpstreamClient

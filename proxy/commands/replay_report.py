@@ -11,8 +11,9 @@ from proxy.core.model.chunk import Chunk
 from proxy.core.rules.selection import RuleSettings, rules_to_config
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json
+from proxy.recording.changes import Change
 from proxy.recording.exchange import Exchange
-from proxy.recording.replay import Change, Outcome
+from proxy.recording.replay import Outcome
 from proxy.recording.transcript import Transcript
 
 _CHANGES_PER_RULE = 3

@@ -8,9 +8,10 @@ from proxy.core.model.chunk import Chunk
 from proxy.core.rules import RULES
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_list, as_text
+from proxy.recording.changes import Change
 from proxy.recording.exchange import NOT_RECORDED, Exchange
 from proxy.recording.parts import parts_of, shortened
-from proxy.recording.replay import Change, Outcome, replay
+from proxy.recording.replay import Outcome, replay
 
 _MAX_STRING_CHARS = 2000  # in a request; its recording has the rest
 _MAX_REQUEST_CHARS = 200_000

@@ -1,13 +1,15 @@
 """A request and its replies, as `replay` takes them."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from proxy.core.clients.responses.request import ResponsesRequest
+from proxy.core.clients.base import ClientApi
 from proxy.core.model.failure import Failure
 from proxy.core.model.learnt import Learnt
 from proxy.core.model.limits import Limits
 from proxy.core.model.request import ChatRequest
 from proxy.core.servers.policy import Policy
+from proxy.core.text.jsonio import Json
 from proxy.recording.transcript import Reads, Transcript
 
 NOT_RECORDED = "not_recorded"
@@ -32,6 +34,13 @@ class Capture:
         return self.status is not None and self.status < 300
 
 
+class BridgedRequest(NamedTuple):
+    """What the client asked, in an API other than chat."""
+
+    api: ClientApi
+    body: Json
+
+
 @dataclass
 class Exchange:
     request: ChatRequest
@@ -41,16 +50,18 @@ class Exchange:
     limits: Limits = field(default_factory=Limits)
     seed: str = "replay"
     created: int = 0
-    token_lengths: list[list[int]] = field(
-        default_factory=list
-    )  # in bytes, for each lump that a tokenizer cut
+    # In bytes, for each large delta that a tokenizer cut.
+    token_lengths: list[list[int]] = field(default_factory=list)
     has_times: bool = True
-    bridged: ResponsesRequest | None = None  # what the client asked, if `request` stands for that
+    bridged: BridgedRequest | None = None  # which `request` stands for
 
     @property
     def first_answer(self) -> int:
         """The position of the first reply that was no refusal, if there is one."""
-        return next((position for position, reply in enumerate(self.replies) if reply.is_answer), 0)
+        for position, reply in enumerate(self.replies):
+            if reply.is_answer:
+                return position
+        return 0
 
     def as_received(self, position: int = 0) -> Transcript:
         reply = self.replies[position]

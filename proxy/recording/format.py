@@ -1,4 +1,4 @@
-"""The recording format, which `docs/recordings.md` describes: JSON lines, one exchange to a file."""
+"""The recording format, which `docs/recordings.md` describes: JSON lines, one exchange a file."""
 
 import base64
 import threading
@@ -9,12 +9,14 @@ from typing import Any
 import msgspec
 
 from proxy.config.endpoint import SECRET_NAME
+from proxy.core.clients.base import ClientRequest
 from proxy.core.mends.modes import mends_to_config
 from proxy.core.model.failure import Failure
 from proxy.core.model.upstream_call import Purpose
 from proxy.core.rules.selection import rules_to_config
-from proxy.core.session.observe import Observer, Report
-from proxy.core.session.retry import Attempt
+from proxy.core.session.attempts import ChatAttempt
+from proxy.core.session.observer import Observer
+from proxy.core.session.report import Report
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json
 from proxy.core.text.secrets import Secrets
@@ -24,42 +26,53 @@ VERSION = 1
 MAX_BYTES = 64 * 2**20
 
 _RECORD_OVERHEAD = 100
+_BYTES_PER_TOKEN_LENGTH = 4
+_FAILURE_MEMBERS = ("message", "code", "status", "type", "members", "broke_off", "unavailable")
 
 
 class Recording(Observer):
-    """Collects one exchange in memory. Request headers never enter it, and known keys are masked in the rest."""
+    """Collects one request's chat attempts in memory.
+
+    The request's headers never enter it, and known keys are masked in the rest.
+    """
 
     def __init__(
         self,
-        report: Report,
-        path: str,
-        bridged: Json | None,
+        request_id: str,
+        request: ClientRequest,
         keys: Iterable[str],
         max_bytes: int,
         save: Callable[["Recording", Report], None] | None,
     ) -> None:
-        self._path, self._started, self._save = path, time.monotonic(), save
+        self.size = 0
+        self._api_name = request.api.name
+        self._chat_path = request.chat_path
         self._secrets = Secrets(keys)
         self._limit = min(max_bytes, MAX_BYTES)
-        self.size = 0
-        self._is_preparing = False
-        self._mends: tuple[str, ...] = ()
+        self._save = save
+        self._started = time.monotonic()
         started = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         self._records: list[Json] = [
-            {VERSION_KEY: VERSION, "request_id": report.id, "started": started}
+            {VERSION_KEY: VERSION, "request_id": request_id, "started": started}
         ]
-        self._bridged = bridged
-        self._encoding = (
-            threading.Lock()
-        )  # the recorder and the inspector each ask in a thread of their own
-        self._encoded = b""
+        self._purpose: Purpose | None = None  # of the latest chat attempt
+        self._mends: tuple[str, ...] = ()  # likewise
         self._is_finished = False
+        self._encoded = b""
+        self._encoding = threading.Lock()  # the recorder and the inspector each have a thread
 
-    def routed(self, attempt: Attempt, now: float) -> None:
-        policy, stream, route = attempt.target.policy, attempt.stream, attempt.learnt.detour
-        if bridged := self._bridged:
-            self._bridged = None
-            self._add("responses", now, stream.request.size, request=_without_keys(bridged))
+    @property
+    def is_empty(self) -> bool:
+        """So it stays if the server's own route answers."""
+        return self.size == 0
+
+    def routed(self, attempt: ChatAttempt, now: float) -> None:
+        policy = attempt.target.policy
+        stream = attempt.stream
+        learnt = attempt.learnt
+        original = attempt.translation.original
+        if original and self.is_empty:
+            self._add(self._api_name, now, stream.request.size, request=_without_keys(original))
         self._add(
             "upstream",
             now,
@@ -69,11 +82,11 @@ class Recording(Observer):
             api=policy.api,
             rules=rules_to_config(policy.rules),
             mends=mends_to_config(policy.mends),
-            learnt_mends=attempt.learnt.mends,
+            learnt_mends=learnt.mends,
             limits=msgspec.to_builtins(stream.limits),
-            detour=route and route._asdict(),
-            doubles_first_token=attempt.learnt.doubles_first_token,
-            doubled_word=attempt.learnt.doubled_word,
+            detour=learnt.detour._asdict() if learnt.detour else None,
+            doubles_first_token=learnt.doubles_first_token,
+            doubled_word=learnt.doubled_word,
             wants_usage=stream.request.wants_usage,
             seed=stream.seed,
             created=stream.created,
@@ -81,52 +94,48 @@ class Recording(Observer):
             request=_without_keys(stream.request.body),
         )
 
-    def asked(self, attempt: Attempt, now: float) -> None:
+    def asked(self, attempt: ChatAttempt, now: float) -> None:
         call = attempt.call
-        is_same_step = (
-            self._is_preparing and (call.purpose is Purpose.PROMPT) and attempt.mends == self._mends
-        )
-        if is_same_step and self._records[-1].get("kind") == "end":
-            self._records.pop()  # only the path differs
-        self._is_preparing, self._mends = (call.purpose is Purpose.PROMPT), attempt.mends
-        if call.purpose is Purpose.PROMPT:
+        asks_for_prompt_again = call.purpose is Purpose.PROMPT and self._purpose is Purpose.PROMPT
+        differs_only_in_path = asks_for_prompt_again and attempt.mends == self._mends
+        if differs_only_in_path and self._records[-1].get("kind") == "end":
+            self._records.pop()
+        self._purpose = call.purpose
+        self._mends = attempt.mends
+        if call.purpose is Purpose.PROMPT:  # of such a call, only a failure is recorded
             return
+
+        path = call.path or self._chat_path
         if call.body == attempt.stream.request.encode():
-            self._add("ask", now, path=call.path or self._path)
-        else:
-            request = _without_keys(jsonio.read_exactly(call.body.decode()))
-            self._add(
-                "ask",
-                now,
-                len(call.body),
-                path=call.path or self._path,
-                request=request,
-                mends=attempt.mends,
-            )
+            self._add("ask", now, path=path)
+            return
+        request = _without_keys(jsonio.read_exactly(call.body.decode()))
+        self._add("ask", now, len(call.body), path=path, request=request, mends=attempt.mends)
 
     def replied(self, status: int, headers: Mapping[str, str], now: float) -> None:
-        if not self._is_preparing:
-            kept = [
-                [name, value] for name, value in headers.items() if not SECRET_NAME.search(name)
-            ]
+        if self._purpose is Purpose.ANSWER:
+            kept = [header for header in headers.items() if not SECRET_NAME.search(header[0])]
             self._add("reply", now, status=status, headers=kept)
 
     def received(self, data: bytes, now: float) -> None:
-        if not self._is_preparing:
+        if self._purpose is Purpose.ANSWER:
             self._add("body", now, len(data), data=data)
 
     def reply_ended(self, failure: Failure | None, now: float) -> None:
-        members = ("message", "code", "status", "type", "members", "broke_off", "unavailable")
-        self._add(
-            "end", now, failure=failure and {name: getattr(failure, name) for name in members}
-        )
+        if self.is_empty:
+            return
+        members = None
+        if failure:
+            members = {name: getattr(failure, name) for name in _FAILURE_MEMBERS}
+        self._add("end", now, failure=members)
 
     def tokenized(self, tokens: list[bytes] | None, now: float) -> None:
-        self._add("tokens", now, 4 * len(tokens or ()), lengths=list(map(len, tokens or ())))
+        lengths = [len(token) for token in tokens or ()]
+        self._add("tokens", now, _BYTES_PER_TOKEN_LENGTH * len(lengths), lengths=lengths)
 
     def finished(self, report: Report) -> None:
         self._is_finished = True
-        if self._save:
+        if self._save and not self.is_empty:
             self._save(self, report)
 
     def masked(self, text: str) -> str:
@@ -136,17 +145,20 @@ class Recording(Observer):
         with self._encoding:
             if not self._is_finished:
                 return self._encode(self._records.copy())
-            self._encoded = self._encoded or self._encode(self._records)
+            if not self._encoded:
+                self._encoded = self._encode(self._records)
             return self._encoded
 
     def _encode(self, records: list[Json]) -> bytes:
-        # Masked as a whole, since a key may lie across two reads.
-        whole = self._secrets.mask(b"".join(record.get("data", b"") for record in records))
-        lines, at = [], 0
+        # The bodies are masked as a whole, since a key may lie across two reads.
+        bodies = self._secrets.mask(b"".join(record.get("data", b"") for record in records))
+        lines = []
+        start = 0
         for record in records:
             if "data" in record:
-                end = at + len(record["data"])
-                record, at = {"t": record["t"], "kind": "body", **_spelled(whole[at:end])}, end
+                end = start + len(record["data"])
+                record = {"t": record["t"], "kind": "body", **_body_members(bodies[start:end])}
+                start = end
             lines.append(self._secrets.mask(jsonio.write(record, self.size)))
         return b"\n".join([*lines, b""])
 
@@ -155,20 +167,19 @@ class Recording(Observer):
             return
         self.size += size + _RECORD_OVERHEAD
         moment = round(now - self._started, 4)
-        self._records.append(
-            {"t": moment, "kind": kind, **members}
-            if self.size <= self._limit
-            else {"t": moment, "kind": "full"}
-        )
+        if self.size > self._limit:
+            self._records.append({"t": moment, "kind": "full"})
+        else:
+            self._records.append({"t": moment, "kind": kind, **members})
 
 
 def body_bytes(record: Json) -> bytes:
-    return (
-        base64.b64decode(record["base64"]) if "base64" in record else str(record["text"]).encode()
-    )
+    if "base64" in record:
+        return base64.b64decode(record["base64"])
+    return str(record["text"]).encode()
 
 
-def _spelled(data: bytes) -> Json:
+def _body_members(data: bytes) -> Json:
     try:
         return {"text": data.decode()}
     except UnicodeDecodeError:
@@ -176,7 +187,8 @@ def _spelled(data: bytes) -> Json:
 
 
 def _without_keys(body: Json) -> Json:
-    return {
-        key: "***" if isinstance(value, str) and SECRET_NAME.search(key) else value
-        for key, value in body.items()
-    }
+    masked = dict(body)
+    for name, value in body.items():
+        if isinstance(value, str) and SECRET_NAME.search(name):
+            masked[name] = "***"
+    return masked

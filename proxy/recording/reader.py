@@ -1,6 +1,5 @@
 """Reads a file that `serve --record` wrote."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -8,7 +7,7 @@ from proxy.config import checking
 from proxy.config.checking import ConfigError
 from proxy.config.loading import mend_choices, rule_choices
 from proxy.config.schema import UpstreamTable
-from proxy.core.clients.responses.request import ResponsesRequest
+from proxy.core.clients import BRIDGED_APIS
 from proxy.core.decode import errors
 from proxy.core.model.failure import Failure
 from proxy.core.model.learnt import Detour, Learnt
@@ -18,10 +17,9 @@ from proxy.core.servers.policy import Policy
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json
 from proxy.recording import format as recording
-from proxy.recording.exchange import NOT_RECORDED, Capture, Exchange
+from proxy.recording.exchange import NOT_RECORDED, BridgedRequest, Capture, Exchange
 
 _HEAD_CHARS = 4096
-_NO_RECORD = re.compile(r"(?!\s*[{\[])")  # a fence or a remark, in a bug report
 
 
 def is_recording(text: str) -> bool:
@@ -29,38 +27,69 @@ def is_recording(text: str) -> bool:
 
 
 def read_recording(text: str) -> Exchange:
-    exchange: Exchange | None = None
-    bridged: ResponsesRequest | None = None
-    is_open = False  # the latest reply has not ended
+    builder = _ExchangeBuilder()
     for number, line in enumerate(_lines(text), 1):
-        if _NO_RECORD.match(line):
+        if not line.lstrip().startswith(("{", "[")):  # a fence or a remark, in a bug report
             continue
         try:
-            record = jsonio.read_exactly(line)
-            if recording.VERSION_KEY in record:
-                _check_version(record[recording.VERSION_KEY])
-            elif record["kind"] == "responses":
-                bridged = ResponsesRequest(record["request"])
-            elif (
-                record["kind"] == "upstream"
-            ):  # with a fallback there are several, and the last one answered
-                exchange, is_open = _exchange(record), False
-                exchange.bridged = bridged
-            elif exchange is not None:
-                is_open = _add(exchange, record, is_open)
+            builder.add(jsonio.read_exactly(line))
         except (ValueError, KeyError, TypeError, IndexError, AttributeError, Failure):
             raise ConfigError(f"line {number} of the recording is damaged") from None
-    if exchange is None or not exchange.replies:
-        raise ConfigError("the recording holds no reply")
-    if is_open:  # such a reply either reached its own end marker, or was left by the client or cut at the size limit
-        exchange.replies[-1].failure = Failure(
-            "the recording ends here", NOT_RECORDED, broke_off=True
-        )
-    return exchange
+    return builder.finish()
+
+
+class _ExchangeBuilder:
+    def __init__(self) -> None:
+        self._exchange: Exchange | None = None
+        self._bridged: BridgedRequest | None = None
+        self._is_in_reply = False
+
+    def add(self, record: Json) -> None:
+        if recording.VERSION_KEY in record:
+            _check_version(record[recording.VERSION_KEY])
+        elif record["kind"] in BRIDGED_APIS:
+            self._bridged = BridgedRequest(BRIDGED_APIS[record["kind"]], dict(record["request"]))
+        elif record["kind"] == "upstream":  # with fallbacks there are several; the last answered
+            self._exchange = replace(_exchange(record), bridged=self._bridged)
+            self._is_in_reply = False
+        elif self._exchange and record["kind"] == "tokens":
+            self._exchange.token_lengths.append([int(length) for length in record["lengths"]])
+        elif self._exchange:
+            self._add_to_replies(self._exchange, record)
+            self._is_in_reply = record["kind"] != "end"
+
+    def finish(self) -> Exchange:
+        if self._exchange is None or not self._exchange.replies:
+            raise ConfigError("the recording holds no reply")
+        # Such a reply reached its own end marker, or its client left, or the recording was full.
+        if self._is_in_reply:
+            failure = Failure("the recording ends here", NOT_RECORDED, broke_off=True)
+            self._exchange.replies[-1].failure = failure
+        return self._exchange
+
+    def _add_to_replies(self, exchange: Exchange, record: Json) -> None:
+        replies = exchange.replies
+        match record["kind"]:
+            case "ask":
+                # Which remembered mends may run ahead differs from release to release.
+                if not replies:
+                    mends = tuple(record.get("mends", ()))
+                    exchange.learnt = replace(exchange.learnt, trusted_mends=mends)
+                replies.append(Capture())
+            case "reply":
+                headers = {name.lower(): value for name, value in record["headers"]}
+                replies[-1].status = int(record["status"])
+                replies[-1].server = headers.get("server", "")
+            case "body":
+                replies[-1].reads.append((float(record["t"]), recording.body_bytes(record)))
+            case "end":
+                if not self._is_in_reply:  # the attempt failed at /apply-template
+                    replies.append(Capture())
+                _end_reply(replies[-1], record["failure"])
 
 
 def _lines(text: str) -> Iterator[str]:
-    """Not by a pattern, which would keep all other threads waiting while it goes over a large recording."""
+    """Not by a pattern, which would keep other threads waiting while it goes over a large text."""
     for line in text.split("\n"):
         yield from line.rstrip("\r").split("\r")
 
@@ -68,56 +97,47 @@ def _lines(text: str) -> Iterator[str]:
 def _check_version(version: object) -> None:
     if version != recording.VERSION:
         raise ConfigError(
-            f"the recording has format {version!r}, and this ssefix reads format {recording.VERSION}"
+            f"the recording has format {version!r}, and this ssefix reads format"
+            f" {recording.VERSION}"
         )
 
 
 def _exchange(record: Json) -> Exchange:
-    table = checking.struct(
-        UpstreamTable, {"url": "", "profile": record["profile"], "api": record["api"]}, "recording"
+    request = ChatRequest(record["request"], dropped=record["drop"])
+    if record.get("wants_usage"):
+        request.wants_usage = True
+    return Exchange(
+        request,
+        replies=[],
+        policy=_policy(record),
+        learnt=_learnt(record),
+        limits=checking.struct(Limits, record["limits"], "recording.limits"),
+        seed=record["seed"],
+        created=record["created"],
     )
-    mends = mend_choices(
-        record.get("mends", False), "recording.mends"
-    )  # the first release had none
-    policy = Policy(
-        table.profile, table.api, rule_choices(record["rules"], "recording.rules"), mends
-    )
-    learnt = Learnt(
+
+
+def _policy(record: Json) -> Policy:
+    settings = {"url": "", "profile": record["profile"], "api": record["api"]}
+    table = checking.struct(UpstreamTable, settings, "recording")
+    rules = rule_choices(record["rules"], "recording.rules")
+    mends = mend_choices(record.get("mends", False), "recording.mends")  # early ones have no key
+    return Policy(table.profile, table.api, rules, mends)
+
+
+def _learnt(record: Json) -> Learnt:
+    mends = record.get("learnt_mends", {})
+    return Learnt(
         detour=Detour(**record["detour"]) if record["detour"] else None,
         doubles_first_token=record.get("doubles_first_token"),
         doubled_word=record.get("doubled_word", ""),
-        mends={name: tuple(details) for name, details in record.get("learnt_mends", {}).items()},
+        mends={name: tuple(details) for name, details in mends.items()},
     )
-    limits = checking.struct(Limits, record["limits"], "recording.limits")
-    request = ChatRequest(record["request"], dropped=record["drop"])
-    request.wants_usage |= bool(record.get("wants_usage"))
-    return Exchange(request, [], policy, learnt, limits, record["seed"], record["created"])
 
 
-def _add(exchange: Exchange, record: Json, is_open: bool) -> bool:
-    kind, replies = record["kind"], exchange.replies
-    if kind == "tokens":
-        exchange.token_lengths.append(list(map(int, record["lengths"])))
-        return is_open
-    if kind == "ask":
-        if not replies:  # which remembered mends may run ahead differs from release to release
-            exchange.learnt = replace(exchange.learnt, trusted_mends=tuple(record.get("mends", ())))
-        replies.append(Capture())
-    elif kind == "reply":
-        replies[-1].status = int(record["status"])
-        replies[-1].server = next(
-            (value for name, value in record["headers"] if name.lower() == "server"), ""
-        )
-    elif kind == "body":
-        replies[-1].reads.append((float(record["t"]), recording.body_bytes(record)))
-    elif kind == "end":
-        if not is_open:  # the attempt failed at /apply-template
-            replies.append(Capture())
-        reply = replies[-1]
-        reply.failure = Failure(**record["failure"]) if record["failure"] else None
-        if reply.status and not reply.is_answer:
-            reply.failure, reply.reads = (
-                reply.failure or errors.from_response(reply.status, reply.body),
-                [],
-            )
-    return bool(kind != "end")
+def _end_reply(reply: Capture, failure: Json | None) -> None:
+    if failure:
+        reply.failure = Failure(**failure)
+    if reply.status and not reply.is_answer:
+        reply.failure = reply.failure or errors.from_response(reply.status, reply.body)
+        reply.reads = []

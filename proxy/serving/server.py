@@ -23,6 +23,7 @@ from proxy.serving.http.connection import MAX_HEADER_BYTES, GuardedConnection
 from proxy.serving.reload import Reloader
 from proxy.serving.routes import access
 from proxy.serving.telemetry import log as logs
+from proxy.serving.telemetry import metrics
 from proxy.serving.telemetry.log import log
 
 T = TypeVar("T")
@@ -82,7 +83,8 @@ def stop_on_signals() -> asyncio.Event:
 @contextlib.asynccontextmanager
 async def running_proxy(config: Config) -> AsyncIterator[tuple[App, str]]:
     """Yields the app and its URL. On leaving, open requests get `drain_seconds`, and then an error event."""
-    app = App(config)
+    metrics.leave_out_creation_times()
+    app = App(config, is_standalone=True)
 
     def drain() -> float:
         app.services.drain.begin(seconds := app.config.server.drain_seconds)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.core.rules.pipeline import Pipeline
-from proxy.core.session.observe import Observer
+from proxy.core.session.observer import Observer
 from tests.core.damage import damaged, healthy, messages
 from tests.core.test_properties import cut_at, cuts, randoms
 from tests.core.test_text_rules import ALL_MARKER_RULES, REQUEST

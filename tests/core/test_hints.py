@@ -90,9 +90,8 @@ def test_a_rule_that_the_user_has_turned_off_gets_none():
 @pytest.mark.parametrize("said", ["Hm. </think> Noon.", 'I say "noon"</think>Noon.'])
 @pytest.mark.parametrize("rules", [{}, {"think_tags": True}])
 def test_an_unopened_block(said, rules):
-    assert [hint.choice for hint in hints(text(*said) + END, policy_of(rules=rules))] == [
-        {"starts_inside": True}
-    ]
+    (hint,) = hints(text(*said) + END, policy_of(rules=rules))
+    assert hint.setting.options == {"starts_inside": True}
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import pytest
 
 from proxy.core.session.memory import Memory
-from proxy.core.session.observe import Observer
+from proxy.core.session.observer import Observer
 from tests.support.events import END, ROLE, chunk, completion, finish, text, usage
 from tests.support.offline import Script, is_untouched, policy_of, repaired
 from tests.support.strict_client import Heard

@@ -7,7 +7,7 @@ import pytest
 from proxy.config.loading import build
 from proxy.core.mends import MENDS
 from proxy.core.session.memory import Memory
-from proxy.core.session.observe import Observer
+from proxy.core.session.observer import Observer
 from tests.core.test_mends import ASK, DEVELOPER, NO_ROLE, no_developer, roles, talk
 from tests.support.events import END, ROLE, WITH_USAGE, text
 from tests.support.offline import policy_of

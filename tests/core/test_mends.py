@@ -14,7 +14,7 @@ from proxy.core.mends.refusal import Refusal
 from proxy.core.model.failure import Failure
 from proxy.core.model.request import ChatRequest
 from proxy.core.session.memory import Memory
-from proxy.core.session.session import SessionState
+from proxy.core.session.states import SessionState
 from tests.support.events import (
     END,
     END_CALLS,

@@ -10,8 +10,9 @@ from proxy.core.model.limits import Limits
 from proxy.core.rules import RULES
 from proxy.core.rules.base import Rule
 from proxy.core.rules.markup.text_rule import TextRule
+from proxy.core.session.events import Ask, Respond
 from proxy.core.session.memory import MAX_MODELS, Memory
-from proxy.core.session.session import Ask, IllegalMove, Respond, SessionState
+from proxy.core.session.states import IllegalMove, SessionState
 from proxy.core.text.secrets import Secrets
 from tests.support.events import (
     DONE,
@@ -68,6 +69,20 @@ def test_an_input_that_the_state_does_not_expect_raises():
     ):
         with pytest.raises(IllegalMove):
             move()
+
+
+@pytest.mark.parametrize(
+    ("make", "state"),
+    [
+        (Script, SessionState.ENDING),
+        (begun, SessionState.PASSING),
+        (lambda: Script(policy_of("off")).head(), SessionState.ASKING),
+        (lambda: begun().feed(NOON), SessionState.DONE),
+    ],
+)
+def test_a_move_that_the_state_does_not_allow_raises(make, state):
+    with pytest.raises(IllegalMove):
+        make().session._move(state)
 
 
 def test_heartbeats_wait_longer_for_the_status_than_for_a_token():

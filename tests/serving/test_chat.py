@@ -201,7 +201,7 @@ def test_a_stream_cut_right_after_its_finish_is_whole(upstream, proxy):
 
 
 def test_silence_after_the_finish_ends_the_stream(upstream, proxy, monkeypatch):
-    monkeypatch.setattr("proxy.core.session.repair.SILENCE_AFTER_FINISH_SECONDS", 0.05)
+    monkeypatch.setattr("proxy.core.session.repairer.SILENCE_AFTER_FINISH_SECONDS", 0.05)
     server = upstream(
         lambda asked: (asked.write(ROLE + text("Noon") + finish() + trailer(3, 1)), asked.hang())
     )

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from proxy.serving import server as serving
-from proxy.serving.http.pool import Transport
+from proxy.serving.http.pool import PoolTransport
 from tests.support.events import NOON
 from tests.support.sockets import CHAT, PATIENCE, Asked, wait_for
 
@@ -235,7 +235,10 @@ def test_a_connection_is_not_used_again_during_its_upload(careless):
         await asyncio.Event().wait()
 
     async def ask_twice():
-        async with httpx.AsyncClient(transport=Transport()) as client, asyncio.timeout(PATIENCE):
+        async with (
+            httpx.AsyncClient(transport=PoolTransport()) as client,
+            asyncio.timeout(PATIENCE),
+        ):
             await client.post(
                 f"{careless.url}/early", content=endless_upload(), headers={"content-length": "999"}
             )
@@ -270,7 +273,7 @@ def test_a_body_that_differs_from_its_length_breaks_the_connection(careless, par
             yield part
 
     async def ask():
-        async with httpx.AsyncClient(transport=Transport()) as client:
+        async with httpx.AsyncClient(transport=PoolTransport()) as client:
             await client.post(
                 f"{careless.url}/patient", content=upload(), headers={"content-length": "2"}
             )

@@ -311,8 +311,8 @@ def test_tls_needs_a_trusted_certificate(upstream, proxy, tmp_path, monkeypatch,
         in proxy(f"https://localhost:{plain.server_port}").chat().message
     )
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
-    pool._tls_context.cache_clear()
-    stack.callback(pool._tls_context.cache_clear)
+    pool.tls_context.cache_clear()
+    stack.callback(pool.tls_context.cache_clear)
     assert [client.hear().content for _ in range(2)] == ["abcdef"] * 2
     for size in range(
         70_000, 700_000, 40_000

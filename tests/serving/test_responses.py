@@ -128,22 +128,50 @@ def test_a_conversation_that_began_at_a_bridged_fallback_stays_bridged(upstream,
     )
 
 
-def test_what_is_known_of_a_route_expires_and_a_bridged_conversation_outlasts_it(
-    upstream, proxy, monkeypatch
-):
+def test_a_bridged_conversation_outlasts_what_is_known_of_the_route(upstream, proxy, monkeypatch):
+    monkeypatch.setattr("proxy.core.session.memory.KEEP_SECONDS", 0)
     server = upstream(server_with(missing))
     client = proxy(server)
     first = read_events(client.request("POST", PATH, ASK).body)
     server.script = server_with(native)
-    assert answer(client.request("POST", PATH, ASK)) == "Noon"
+    assert client.request("POST", PATH, ASK).body == NATIVE.encode()
+    again = ASK | {"previous_response_id": first["id"]}
+    assert answer(client.request("POST", PATH, again)) == "Noon"
 
-    monkeypatch.setattr("proxy.serving.services.responses_routes.KEEP_SECONDS", 0)
-    assert client.request("POST", PATH, ASK).body == NATIVE.encode()
-    monkeypatch.undo()
-    assert client.request("POST", PATH, ASK).body == NATIVE.encode()
-    assert (
-        answer(client.request("POST", PATH, ASK | {"previous_response_id": first["id"]})) == "Noon"
-    )
+
+@pytest.mark.parametrize("mode", ["auto", "bridge", "native"])
+def test_a_reply_that_is_cut_before_any_byte_reaches_the_fallback(upstream, proxy, mode):
+    def cut(asked):
+        if asked.method == "GET":
+            return asked.answer({}, 404)
+        asked.start()
+        return asked.cut()
+
+    spare = upstream(server_with(missing))
+    table = f'responses = "{mode}"\nfallback = "spare"\n'
+    table += f'[upstreams.spare]\nmodels = []\nurl = "{spare.url}"'
+    assert answer(proxy(upstream(cut), table).request("POST", PATH, ASK)) == "Noon"
+
+
+def test_a_compressed_reply_of_the_servers_own_route_reaches_the_client_whole(upstream, proxy):
+    body = json.dumps({"id": "resp_theirs", "output": ["tide " * 50_000]}).encode()
+
+    def own_route(asked):
+        asked.answer(gzip.compress(body), headers={"content-encoding": "gzip"})
+
+    response = proxy(upstream(server_with(own_route))).request("POST", PATH, ASK)
+    assert response.body == body
+    assert response.headers["content-encoding"] is None
+
+
+def test_the_servers_own_stream_is_not_held_back(upstream, proxy):
+    def own_route(asked):
+        asked.write("event: response.created\n")
+        asked.hang()
+
+    connection = proxy(upstream(server_with(own_route))).send("POST", PATH, ASK)
+    assert read_until(connection.getresponse(), b"\n") == b"event: response.created\n"
+    connection.close()
 
 
 @pytest.mark.parametrize("setting", ['responses = "native"', 'profile = "off"'])

@@ -2,20 +2,24 @@
 
 import json
 
+from proxy.core.clients import BRIDGED_APIS
+from proxy.core.clients.base import ClientRequest, Translation
+from proxy.core.clients.chat.api import ChatApi
 from proxy.core.clients.chat.encoder import chat_encoder
-from proxy.core.clients.responses.encoder import ResponsesEncoder
-from proxy.core.clients.responses.request import ResponsesRequest
 from proxy.core.mends.modes import mends_from_config
 from proxy.core.model.failure import Failure
 from proxy.core.model.limits import Limits
 from proxy.core.model.request import ChatRequest
+from proxy.core.model.upstream_call import CHAT_PATH
 from proxy.core.rules.selection import rules_from_config
 from proxy.core.servers.policy import Policy
 from proxy.core.servers.target import Target
+from proxy.core.session.events import Ask, Finish, Respond, Send, Tokenize
 from proxy.core.session.memory import Memory
-from proxy.core.session.observe import Report
-from proxy.core.session.retry import Retry
-from proxy.core.session.session import Ask, Done, Heartbeats, Session, SessionState, Tokenize
+from proxy.core.session.outbox import Heartbeats
+from proxy.core.session.report import Report
+from proxy.core.session.session import open_session
+from proxy.core.session.states import SessionState
 from proxy.recording.exchange import Capture, Exchange
 from proxy.recording.replay import replay
 from tests.support.strict_client import Heard
@@ -71,7 +75,11 @@ def is_untouched(body, **settings):
 
 
 class Script:
-    """Drives a session by hand, and keeps what it asks for and sends. Time stands still unless `now` is set."""
+    """Drives a session by hand, and keeps what it asks for and sends.
+
+    Time stands still unless `now` is set. `responses` is a request in that API, whose route the
+    session chooses, and `bridged` is one that is bridged in any case.
+    """
 
     def __init__(
         self,
@@ -81,31 +89,33 @@ class Script:
         observers=(),
         limits=None,
         now=0,
+        responses=None,
         bridged=None,
-        **request,
+        **members,
     ):
         targets = [
             Target(f"u{number}", "test", policy, 3600)
             for number, policy in enumerate(policies or [policy_of()])
         ]
-        bridged = bridged and ResponsesRequest({"model": "m", "stream": True, **bridged})
-        request, limits = bridged.chat if bridged else chat_request(**request), limits or Limits()
-        self.retry, self.report = (
-            Retry(request, targets, memory or Memory(), limits, "seed", 1),
-            Report(),
+        limits = limits or Limits()
+        if responses or bridged:
+            request = _responses_request(responses or bridged, limits)
+        else:
+            request = _chat_client_request(members, limits)
+        if bridged:
+            request.translation = request.api.translate(request, now)
+        self.request = request
+        self.report = Report()
+        self.session = open_session(
+            request, targets, memory or Memory(), self.report, observers, Heartbeats(*heartbeats)
         )
-        encoder = (
-            ResponsesEncoder(bridged, limits, "seed", 1)
-            if bridged
-            else chat_encoder(request.stream, limits)
-        )
-        self.session = Session(self.retry, encoder, self.report, observers, Heartbeats(*heartbeats))
-        self.now, self.events = now, []
+        self.now = now
+        self.events = []
         self.tell("start")
 
     def tell(self, what, *given):
-        result = getattr(self.session, what)(*given, self.now)
-        self.events += (events := [result] if isinstance(result, bytes) else result)
+        events = getattr(self.session, what)(*given, self.now)
+        self.events += events
         if any(isinstance(event, Tokenize) for event in events):
             self.tell("receive_tokens", None)
         if self.session.state is SessionState.ENDING:
@@ -142,9 +152,26 @@ class Script:
         return [event.call for event in self.events if isinstance(event, Ask)]
 
     @property
+    def status(self):
+        (head,) = [event for event in self.events if isinstance(event, Respond)]
+        return head.status
+
+    @property
     def body(self):
-        parts = (event.data if isinstance(event, Done) else event for event in self.events)
-        return b"".join(part for part in parts if isinstance(part, bytes))
+        return b"".join(event.data for event in self.events if isinstance(event, Send | Finish))
+
+
+def _chat_client_request(members, limits):
+    chat = chat_request(**members)
+    translation = Translation(chat, chat_encoder(chat.stream, limits))
+    return ClientRequest(ChatApi(), CHAT_PATH, b"", limits, "seed", 1, translation=translation)
+
+
+def _responses_request(members, limits):
+    body = json.dumps({"model": "m", "stream": True, **members}).encode()
+    request = ClientRequest(BRIDGED_APIS["responses"], "/v1/responses", body, limits, "seed", 1)
+    request.read(now=0)
+    return request
 
 
 def begun(rules=None, profile="auto", api=None, server="", **request):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from proxy.commands.asking import CHAT_PATH, ask, upstream_at
+from proxy.commands.asking import ask, upstream_at
 from proxy.commands.doctor import evidence, identity, refusals
 from proxy.commands.doctor.diagnosis import diagnose
 from proxy.commands.doctor.findings import Diagnosis, Verdict
@@ -18,11 +18,12 @@ from proxy.core.mends.mender import MAX_ROUNDS
 from proxy.core.model.failure import Failure
 from proxy.core.model.request import ChatRequest
 from proxy.core.model.server_kind import ServerKind
+from proxy.core.model.upstream_call import CHAT_PATH
 from proxy.core.servers.recognition import MODELS_PATH
 from proxy.core.text.jsonio import Json
 from proxy.recording.exchange import Capture, Exchange
+from proxy.serving.http import header_lists
 from proxy.serving.http.upstream import UpstreamClient
-from proxy.serving.routes import headers
 from proxy.serving.server import running_proxy
 from proxy.serving.services.catalog import fetch_listing
 
@@ -89,7 +90,9 @@ class Checkup:
             await self._client.close()
 
     async def _choose_model(self) -> None:
-        listing = await fetch_listing(self._client, self._upstream, headers.own(self._upstream))
+        listing = await fetch_listing(
+            self._client, self._upstream, header_lists.own(self._upstream)
+        )
         failure = listing.failure
         if failure and (failure.status in _KEY_REFUSED or failure.code == "upstream_unreachable"):
             raise self._cannot_probe(Capture(failure.status, failure=failure))

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from proxy.core.model.server_kind import ServerKind
 from proxy.core.model.upstream_call import ServerApi
 
 
@@ -31,7 +30,6 @@ class Learnt:
     doubled_word: str = ""  # by the latest answer of a model that counts as healthy
     mends: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each with its details
     trusted_mends: tuple[str, ...] = ()  # only in a replay: those that ran ahead in the recording
-    server: ServerKind | None = None  # what the lookups have shown; kept for the whole upstream
 
     def after_first_token(self, token: FirstToken) -> "Learnt":
         if self._shows_doubling(token.word):

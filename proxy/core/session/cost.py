@@ -1,6 +1,7 @@
-"""How long a piece of work may take, judged before it is done. Its load is the characters that rules may have to read.
+"""How long a piece of work may take, judged before it is done.
 
-The hardest text takes about 10 µs a character, so work below `HEAVY` holds other streams up for less than 0.1 s.
+Its cost is the number of characters that rules may have to read. The hardest text takes about 10 µs
+a character, so work below `HEAVY` holds other streams up for less than 0.1 s.
 """
 
 HEAVY = 2**13

@@ -1,228 +1,243 @@
-"""Notices, once an answer is over, that a setting would have helped. A rule that is off is tried on its text."""
+"""Notices, once an answer is over, that a setting would have helped.
 
-import glob
+A rule that is off is tried on the answer's text. `replay` and the doctor take their settings to try
+from here too.
+"""
+
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 from proxy.core.model.answer import Answer
 from proxy.core.model.chunk import Chunk
 from proxy.core.model.failure import Ending, Failure
-from proxy.core.model.stream_state import StreamState
 from proxy.core.rules import RULES
-from proxy.core.rules.base import Options
 from proxy.core.rules.formats import FORMATS, ORDINARY_OPENERS
 from proxy.core.rules.markup.quoting import Quoting
-from proxy.core.rules.selection import ON, RuleSettings
+from proxy.core.rules.selection import OFF, ON, RuleSetting
 from proxy.core.rules.structure.finish_reason import NO_END_MARKER
+from proxy.core.session.attempts import ChatAttempt
+from proxy.core.session.config_scope import MAX_SHOWN_NAME, ConfigScope
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_object
 from proxy.core.text.scanner import Markers
 
 BLANK = "blank_answer"
 
-_ASSUME = "assume_finished"
-_TRIED_ON_TEXT = {
-    "think_tags": "has its reasoning in the answer, between tags",
-    "special_tokens": "ends its answer with a control token",
-    "stop_strings": "goes on past a stop string",
-    "text_tool_calls": "has a tool call in the midst of its text, which was not run",
-}
+_STARTS_INSIDE = RuleSetting(options={"starts_inside": True})
+# The closing tag in quotes, or as a word in a sentence.
 _MENTION = re.compile(r"""(["'])</think>\1| </think>(?: [a-z]|[.,;:)])""")
+# Three pieces, each of which begins with the one before, and the start of a fourth.
 _SNOWBALL = re.compile(r"(.{1,30}?)(\1.{1,30}?)(\2.{1,30}?)\3", re.DOTALL)
-_CALL_OPENERS = Markers(
-    {each for form in FORMATS.values() for each in form.openers} - {*ORDINARY_OPENERS}
-).pattern
+_JSON_IN_A_STRING = re.compile(r'"\s*[\[{]')
+_ALL_OPENERS = {opener for form in FORMATS.values() for opener in form.openers}
+_CALL_OPENERS = Markers(_ALL_OPENERS.difference(ORDINARY_OPENERS)).pattern
 _MAX_OPENERS = 64
-_EDGE = 200
+_EDGE_CHARS = 200
 _SHORTEST_REPLAY = 16
 
 
-class Hint(NamedTuple):
+@dataclass(frozen=True)
+class Hint:
     name: str  # a rule's, or BLANK
     symptom: str
     rule: str = ""  # the cure, if a rule is one
-    choice: bool | Json = True
-    model: str = ""
-    glob: str = ""  # of the `per_model` table that the model already has
+    setting: RuleSetting = ON
+    scope: ConfigScope = field(default_factory=ConfigScope)
 
     @property
     def flag(self) -> str:
-        if not isinstance(self.choice, dict):
-            return self.rule and f"--rule {self.rule}" + ("" if self.choice else "=false")
-        return " ".join(
-            f"--rule {self.rule}.{key}={str(value).lower()}" for key, value in self.choice.items()
-        )
-
-    @property
-    def table(self) -> str:
-        """Where `config_line` goes."""
-        return (
-            f"the table per_model.{jsonio.write_text(self.glob)}"
-            if self.glob
-            else "the upstream's table"
-        )
+        if not self.rule:
+            return ""
+        if not self.setting.enabled:
+            return f"--rule {self.rule}=false"
+        flags = []
+        for key, value in self.setting.options.items():
+            flags.append(f"--rule {self.rule}.{key}={str(value).lower()}")
+        return " ".join(flags) or f"--rule {self.rule}"
 
     @property
     def config_line(self) -> str:
-        options = ", ".join(
-            f"{key} = {jsonio.write_text(value)}" for key, value in as_object(self.choice).items()
-        )
-        line = f"rules.{self.rule} = " + (
-            f"{{ {options} }}" if options else jsonio.write_text(self.choice)
-        )
-        scope = (
-            f"per_model.{jsonio.write_text(glob.escape(self.model))}."
-            if self.model and not self.glob
-            else ""
-        )
-        return self.rule and scope + line
+        if not self.rule:
+            return ""
+        value = jsonio.write_text(self.setting.enabled)
+        if self.setting.options:
+            options = self.setting.options.items()
+            members = [f"{key} = {jsonio.write_text(option)}" for key, option in options]
+            value = "{ " + ", ".join(members) + " }"
+        return self.scope.line(f"rules.{self.rule} = {value}")
 
     def __str__(self) -> str:
-        cure = (
-            f"; the cure is {self.flag} (for every model), or in {self.table}: {self.config_line}"
-        )
-        return f"model {self.model!r} {self.symptom}{cure if self.rule else ''}"
+        finding = f"model {self.scope.model!r} {self.symptom}"
+        if not self.rule:
+            return finding
+        cure = f"{self.flag} (for every model), or in {self.scope.table}: {self.config_line}"
+        return f"{finding}; the cure is {cure}"
 
 
 def find_hints(
-    answer: Answer,
-    stream: StreamState,
-    on: Mapping[str, Options],
-    chosen: RuleSettings,
-    finish: str,
-    ending: Ending,
+    answer: Answer, attempt: ChatAttempt, finish: str, ending: Ending
 ) -> tuple[Hint, ...]:
-    """`on` are the rules that ran. One that the user has `chosen`, either way, gets no hint."""
-    if isinstance(ending, Failure):
-        is_clean_end = ending.code == "stream_cut" and ending.message == NO_END_MARKER
-        symptom = "sends no end marker; if its answers are whole all the same, that is no error"
-        return (Hint(_ASSUME, symptom, _ASSUME),) if is_clean_end and _ASSUME not in chosen else ()
-    content = str(answer.content)
-    if not content.strip() and not answer.has_other_payload:
-        return tuple(_about_blank(answer, stream, on, finish))
-    hintable = {
-        name for name in RULES.keys() - chosen.keys() if name not in on or name == "text_tool_calls"
-    }
-    if getattr(on.get("reasoning_field"), "name", "") == "content":  # the block is the proxy's own
-        hintable -= {"think_tags", "stop_strings"}
-    elif (
-        chosen.get("think_tags", ON).enabled
-        and "starts_inside" not in chosen.get("think_tags", ON).options
-    ):
-        hintable.add("starts_inside")
-    return tuple(
-        Hint(name, symptom, name, choice)
-        for name, symptom, choice in _about_text(answer, content, stream, hintable)
-    )
+    if attempt.target.policy.profile == "off":
+        return ()
+    scope = ConfigScope(attempt.stream.request.model[:MAX_SHOWN_NAME], attempt.target.glob)
+    hints = _HintFinder(answer, attempt).find(finish, ending)
+    return tuple(replace(hint, scope=scope) for hint in hints)
 
 
-def _about_text(
-    answer: Answer, content: str, stream: StreamState, hintable: set[str]
-) -> Iterator[tuple[str, str, bool | Json]]:
-    openers = _CALL_OPENERS.findall(content) if stream.request.tools and not answer.names else []
-    texts = {  # no more than it takes, since the answer's end waits for this
-        "think_tags": "" if content[:1].isalnum() else content[:_EDGE],
-        "special_tokens": content[-_EDGE:] if content.rstrip().endswith(">") else "",
-        "stop_strings": content if stream.request.stop_strings else "",
-        "text_tool_calls": content if 0 < len(openers) <= _MAX_OPENERS else "",
-    }
-    for name, symptom in _TRIED_ON_TEXT.items():
-        if (
-            texts[name]
-            and name in hintable
-            and _changes(name, stream, _chunk({"content": texts[name]}))
-        ):
-            yield name, symptom, True
-        elif (
-            name == "think_tags"
-            and "starts_inside" in hintable
-            and not answer.has_reasoning
-            and _closes_unopened_block(content)
-        ):
-            yield (
-                name,
-                "has its reasoning in the answer, up to a closing tag",
-                {"starts_inside": True},
-            )
-    if "cumulative_content" in hintable and _snowballs(content):
-        yield "cumulative_content", "restates all of its text in each delta", True
-    is_replayed = (
-        len(answer.closing_delta) >= _SHORTEST_REPLAY and content == answer.closing_delta * 2
-    )
-    if "final_replay" in hintable and is_replayed:
-        yield "final_replay", "sends its whole answer again at the end", True
-    calls = [
-        {"index": position, "function": {"name": name, "arguments": arguments}}
-        for position, (index, name) in enumerate(answer.names.items())
-        if re.search(r'"\s*[\[{]', arguments := "".join(answer.arguments[index]))
-    ]
-    if (
-        "argument_types" in hintable
-        and calls
-        and _changes("argument_types", stream, _chunk({"tool_calls": calls}))
-    ):
-        yield "argument_types", "sends an array or object in a call's arguments as a string", True
+def setting_to_try(rule: str, content: str, has_reasoning: bool) -> RuleSetting:
+    """How a rule that is off would best be turned on for this answer."""
+    if rule == "think_tags" and not has_reasoning and _closes_unopened_block(content):
+        return _STARTS_INSIDE
+    return ON
 
 
-def _about_blank(
-    answer: Answer, stream: StreamState, on: Mapping[str, Options], finish: str
-) -> Iterator[Hint]:
-    tokens = (stream.usage or {}).get("completion_tokens")
-    if finish == "content_filter" or not (
-        answer.has_reasoning or (isinstance(tokens, int) and tokens > 1)
-    ):
-        return
-    if finish == "length":
-        yield Hint(
-            BLANK,
-            "reached its token limit before any answer; raise the client's max_tokens, or the context",
-        )
-    elif not answer.has_reasoning:
-        yield Hint(
-            BLANK, "generated tokens, yet its answer is blank; ssefix doctor may find out why"
-        )
-    elif getattr(on.get("think_tags"), "starts_inside", False):
-        yield Hint(
-            BLANK,
-            "has a blank answer, since it never closed the block of starts_inside",
-            "think_tags",
-            False,
-        )
-    else:
-        yield Hint(
-            BLANK,
-            "has a blank answer, and all of its text is reasoning",
-            "reasoning_field",
-            {"name": "content"},
-        )
+class _HintFinder:
+    """Looks at no more text than it takes, since the answer's end waits for this."""
+
+    def __init__(self, answer: Answer, attempt: ChatAttempt) -> None:
+        self._answer = answer
+        self._content = str(answer.content)
+        self._stream = attempt.stream
+        self._running = attempt.settings.selection
+        self._configured = attempt.target.policy.rules
+
+    def find(self, finish: str, ending: Ending) -> Iterator[Hint]:
+        if isinstance(ending, Failure):
+            yield from self._about_failure(ending)
+        elif not self._content.strip() and not self._answer.has_other_payload:
+            yield from self._about_blank_answer(finish)
+        else:
+            yield from self._about_markup()
+            yield from self._about_repeats()
+            yield from self._about_arguments()
+
+    def _about_failure(self, failure: Failure) -> Iterator[Hint]:
+        is_clean_end = failure.code == "stream_cut" and failure.message == NO_END_MARKER
+        if is_clean_end and "assume_finished" not in self._configured:
+            symptom = "sends no end marker; if its answers are whole all the same, that is no error"
+            yield _turn_on("assume_finished", symptom)
+
+    def _about_blank_answer(self, finish: str) -> Iterator[Hint]:
+        tokens = as_object(self._stream.usage).get("completion_tokens")
+        has_generated = self._answer.has_reasoning or (isinstance(tokens, int) and tokens > 1)
+        if finish == "content_filter" or not has_generated:
+            return
+        if finish == "length":
+            cure = "raise the client's max_tokens, or the context"
+            yield Hint(BLANK, f"reached its token limit before any answer; {cure}")
+        elif not self._answer.has_reasoning:
+            cure = "ssefix doctor may find out why"
+            yield Hint(BLANK, f"generated tokens, yet its answer is blank; {cure}")
+        elif getattr(self._running.get("think_tags"), "starts_inside", False):
+            symptom = "has a blank answer, since it never closed the block of starts_inside"
+            yield Hint(BLANK, symptom, "think_tags", OFF)
+        else:
+            symptom = "has a blank answer, and all of its text is reasoning"
+            yield Hint(BLANK, symptom, "reasoning_field", RuleSetting(options={"name": "content"}))
+
+    def _about_markup(self) -> Iterator[Hint]:
+        content = self._content
+        # With this setting, the block of reasoning in the content is ssefix's own.
+        has_own_block = getattr(self._running.get("reasoning_field"), "name", "") == "content"
+        if not has_own_block:
+            yield from self._about_reasoning()
+
+        ends_in_a_tag = content.rstrip().endswith(">")
+        if ends_in_a_tag and self._would_change_text("special_tokens", content[-_EDGE_CHARS:]):
+            yield _turn_on("special_tokens", "ends its answer with a control token")
+
+        has_stops = self._stream.request.stop_strings and not has_own_block
+        if has_stops and self._would_change_text("stop_strings", content):
+            yield _turn_on("stop_strings", "goes on past a stop string")
+
+        if self._has_call_in_text():
+            symptom = "has a tool call in the midst of its text, which was not run"
+            yield _turn_on("text_tool_calls", symptom)
+
+    def _about_reasoning(self) -> Iterator[Hint]:
+        start = self._content[:_EDGE_CHARS]
+        if not start[:1].isalnum() and self._would_change_text("think_tags", start):
+            yield _turn_on("think_tags", "has its reasoning in the answer, between tags")
+            return
+        configured = self._configured.get("think_tags", ON)
+        if not configured.enabled or "starts_inside" in configured.options:
+            return
+        setting = setting_to_try("think_tags", self._content, self._answer.has_reasoning)
+        if setting == _STARTS_INSIDE:
+            symptom = "has its reasoning in the answer, up to a closing tag"
+            yield Hint("think_tags", symptom, "think_tags", setting)
+
+    def _has_call_in_text(self) -> bool:
+        # The rule is on by default, but takes more when it is turned on by name.
+        if "text_tool_calls" in self._configured:
+            return False
+        if not self._stream.request.tools or self._answer.names:
+            return False
+        openers = _CALL_OPENERS.findall(self._content)
+        if not openers or len(openers) > _MAX_OPENERS:
+            return False
+        return self._changes("text_tool_calls", {"content": self._content})
+
+    def _about_repeats(self) -> Iterator[Hint]:
+        if self._is_unset("cumulative_content") and _snowballs(self._content):
+            yield _turn_on("cumulative_content", "restates all of its text in each delta")
+        last = self._answer.closing_delta
+        is_replayed = len(last) >= _SHORTEST_REPLAY and self._content == last * 2
+        if self._is_unset("final_replay") and is_replayed:
+            yield _turn_on("final_replay", "sends its whole answer again at the end")
+
+    def _about_arguments(self) -> Iterator[Hint]:
+        if not self._is_unset("argument_types"):
+            return
+        calls = []
+        for position, (index, name) in enumerate(self._answer.names.items()):
+            arguments = "".join(self._answer.arguments[index])
+            if _JSON_IN_A_STRING.search(arguments):
+                function = {"name": name, "arguments": arguments}
+                calls.append({"index": position, "function": function})
+        if calls and self._changes("argument_types", {"tool_calls": calls}):
+            symptom = "sends an array or object in a call's arguments as a string"
+            yield _turn_on("argument_types", symptom)
+
+    def _is_unset(self, rule: str) -> bool:
+        """A rule that the user has turned on or off gets no hint."""
+        return rule not in self._configured and rule not in self._running
+
+    def _would_change_text(self, rule: str, text: str) -> bool:
+        return bool(text) and self._is_unset(rule) and self._changes(rule, {"content": text})
+
+    def _changes(self, name: str, delta: Json) -> bool:
+        """Whether the rule, run alone on this delta, would change it."""
+        rule = RULES[name](replace(self._stream), RULES[name].Options())
+        if rule.retired:
+            return False
+        chunk = Chunk({"choices": [{"index": 0, "delta": delta}]})
+        try:
+            result = rule.feed(chunk) + rule.flush("stop")
+        except Failure:  # a limit
+            return False
+        return result != [chunk]
+
+
+def _turn_on(rule: str, symptom: str) -> Hint:
+    return Hint(rule, symptom, rule)
 
 
 def _snowballs(content: str) -> bool:
     found = _SNOWBALL.match(content)
-    return bool(found and not content.startswith(found[1] * 3) and len(set(found[3])) > 4)
+    if found is None:
+        return False
+    is_plain_repeat = content.startswith(found[1] * 3)  # such as "ha ha ha"
+    return not is_plain_repeat and len(set(found[3])) > 4
 
 
 def _closes_unopened_block(content: str) -> bool:
     thought, closer, _ = content.partition("</think>")
-    if (
-        not (closer and thought.strip())
-        or "<think>" in thought
-        or _MENTION.match(content, len(thought) - 1)
-    ):
+    if not closer or not thought.strip() or "<think>" in thought:
         return False
-    (quoting := Quoting()).feed(thought)
+    if _MENTION.match(content, len(thought) - 1):
+        return False
+    quoting = Quoting()
+    quoting.feed(thought)
     return not quoting.is_in_code
-
-
-def _changes(name: str, stream: StreamState, chunk: Chunk) -> bool:
-    rule = RULES[name](replace(stream), RULES[name].Options())
-    try:
-        return not rule.retired and [*rule.feed(chunk), *rule.flush("stop")] != [chunk]
-    except Failure:  # a limit
-        return False
-
-
-def _chunk(delta: Json) -> Chunk:
-    return Chunk({"choices": [{"index": 0, "delta": delta}]})

@@ -1,504 +1,563 @@
-"""One request's state machine. What the upstream says and what time it is go in; what to do about it comes out.
+"""One request's state machine. What the upstream says and the time go in; what to do comes out.
 
-Call `start`, and carry out the events that each call returns, until one is `Done`. In between, wait for what the
-state expects, but no later than `deadline`, and then call `tick`. An input that the state does not expect raises.
+Call `start`, and carry out the events that each call returns, until the state is DONE. In between,
+wait for what the state expects, but no later than `deadline`, and then call `tick`. An input that
+the state does not expect raises `IllegalMove`.
 """
 
-import enum
 import logging
 import math
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 from msgspec import Struct
 
-from proxy.core.clients.chat.encoder import Encoder
+from proxy.core.clients.base import ClientRequest
 from proxy.core.decode import errors
-from proxy.core.model.chunk import Chunk
 from proxy.core.model.failure import End, Ending, Failure, internal_error
-from proxy.core.model.upstream_call import Purpose, UpstreamCall
-from proxy.core.rules.structure.split_content import LargeDelta
+from proxy.core.model.upstream_call import Purpose
+from proxy.core.servers.target import Target
+from proxy.core.session import passing, wrap_up
+from proxy.core.session.attempts import Attempt, BufferedReply, ChatAttempt, Progress
 from proxy.core.session.cost import HEAVY, cost_of_json
-from proxy.core.session.observe import Observer, Report
-from proxy.core.session.pacing import TIMER_RESOLUTION, Pacer
-from proxy.core.session.repair import Repair
-from proxy.core.session.retry import Progress, Retry
+from proxy.core.session.events import Ask, BreakOff, Event, Finish, Respond
+from proxy.core.session.memory import Memory
+from proxy.core.session.observer import Observer
+from proxy.core.session.outbox import NO_HEARTBEATS, Heartbeats, Outbox, Shortcut
+from proxy.core.session.pacing import TIMER_RESOLUTION
+from proxy.core.session.planner import Planner
+from proxy.core.session.repairer import Repairer
+from proxy.core.session.report import Report
+from proxy.core.session.states import (
+    AFTER_THE_REPLY,
+    AWAITING_UPSTREAM,
+    OPEN,
+    READING,
+    IllegalMove,
+    SessionState,
+    check_move,
+)
 
 MAX_ERROR_BYTES = 2**20
-ERROR_BODY_SECONDS = 2.0
+MAX_PAGE_BYTES = 2**16  # of a lookup, or of a reply that is screened and is no error
+SHORT_BODY_SECONDS = 2.0  # of silence, in a body that should come at once
+LOOKUP_SECONDS = 3.0
 
 _log = logging.getLogger("ssefix")
 
 
-class SessionState(enum.Enum):
-    NEW = enum.auto()
-    ASKING = enum.auto()  # a call is out, and its status has not come
-    BUFFERING = enum.auto()  # the reply is read whole: it is an error, or what the next call needs
-    REPAIRING = enum.auto()  # the reply passes the rules
-    PASSING = enum.auto()  # the reply goes to the client as it is
-    PACING = enum.auto()  # the reply is over, and pieces of a lump still wait for their turn
-    ENDING = enum.auto()  # all has been sent but the end, which goes over the whole answer
-    DONE = enum.auto()
-
-
-_READING = (SessionState.BUFFERING, SessionState.REPAIRING, SessionState.PASSING)
-AFTER_THE_REPLY = (SessionState.PACING, SessionState.ENDING)
-_OPEN = (SessionState.ASKING, *_READING, *AFTER_THE_REPLY)
-_MOVES = {
-    SessionState.NEW: {SessionState.ASKING, SessionState.DONE},
-    SessionState.ASKING: {SessionState.ASKING, *_READING, SessionState.PACING, SessionState.DONE},
-    SessionState.BUFFERING: {SessionState.ASKING, SessionState.PACING, SessionState.DONE},
-    SessionState.REPAIRING: {SessionState.ASKING, SessionState.PACING, SessionState.DONE},
-    SessionState.PASSING: {SessionState.DONE},
-    SessionState.PACING: {SessionState.ENDING, SessionState.DONE},
-    SessionState.ENDING: {SessionState.DONE},
-    SessionState.DONE: set(),
-}
-
-
-class IllegalMove(RuntimeError):
-    pass
-
-
-class Ask(NamedTuple):
-    """Drop the present reply, and make this call."""
-
-    upstream: str
-    call: UpstreamCall
-
-
-class Tokenize(NamedTuple):
-    """Answer with `receive_tokens`."""
-
-    lump: LargeDelta
-    model: str
-
-
-class Respond(NamedTuple):
-    """Send the response's head. Without a content type, the body is the upstream's, and keeps its labels."""
-
-    status: int
-    content_type: str | None
-    length: int | None = None
-
-
-class Done(NamedTuple):
-    """Send the last bytes. With `None`, break the connection, so that the client sees the cut too."""
-
-    data: bytes | None
-
-
-Event: TypeAlias = bytes | Ask | Tokenize | Respond | Done
-
-
 class Skipped(Struct, gc=False):
-    """What the fast path has made of a read. A `NamedTuple` would take microseconds of every token."""
+    """What the fast path has made of a read. A `NamedTuple` would slow every token down."""
 
     output: bytes  # to be sent
     rest: bytes  # for `receive_body`
 
 
-class Heartbeats(NamedTuple):
-    first: float = (
-        math.inf
-    )  # while no upstream has accepted the request, since a heartbeat commits to status 200
-    later: float = math.inf
+def open_session(
+    request: ClientRequest,
+    targets: Sequence[Target],
+    memory: Memory,
+    report: Report,
+    observers: Sequence[Observer] = (),
+    heartbeats: Heartbeats = NO_HEARTBEATS,
+) -> "Session":
+    """`targets` are the upstream that the request's model routes to, and then its fallbacks."""
+    planner = Planner(request, targets, memory)
+    outbox = Outbox(request.api, report, observers, heartbeats)
+    return Session(request, planner, outbox, memory, report, observers)
 
 
 class Session:
     def __init__(
         self,
-        retry: Retry,
-        encoder: Encoder,
+        request: ClientRequest,
+        planner: Planner,
+        outbox: Outbox,
+        memory: Memory,
         report: Report,
-        observers: Sequence[Observer] = (),
-        heartbeats: Heartbeats = Heartbeats(),  # noqa: B008
+        observers: Sequence[Observer],
     ) -> None:
         self.state = SessionState.NEW
         self.deadline = math.inf  # may be early, since a token on the fast path does not move it
-        self.has_responded = False
-        self._retry, self._encoder, self._report, self._observers = (
-            retry,
-            encoder,
-            report,
-            observers,
-        )
-        self._heartbeats, self._heartbeat_seconds = heartbeats, heartbeats.first
-        self._repair: Repair
-        self._body_observers = [
-            each for each in observers if type(each).received is not Observer.received
-        ]
-        self._fast_path: Callable[[bytes], tuple[bytes, int]] | None = (
-            None  # what to send, and how much that takes
-        )
-        self._pacer = Pacer()
-        self._events: list[Event] = []
-        self._now = self._heard_at = self._sent_at = 0.0
-        self._status, self._content_type = 0, ""
-        self._body = (
-            bytearray()
-        )  # of a reply that is buffered, or that an unstreamed request may get as it came
+        self.attempt: Attempt  # the latest, from `start` on
+        self._request = request
+        self._planner = planner
+        self._outbox = outbox
+        self._memory = memory
+        self._report = report
+        self._observers = observers
+        self._body_observers = [each for each in observers if _hears_bodies(each)]
+        self._needs_chunks = any(observer.needs_chunks for observer in observers)
+
+        self._reply = BufferedReply()
+        self._repairer: Repairer | None = None  # from the first chat attempt on
+        self._shortcut: Shortcut | None = None
+        self._now = 0.0
+        self._heard_at = 0.0
         self._backlog = 0  # bytes of the reply since the client last got all that there was
-        self._ending: Ending = End.DONE
+        self._ending: Ending = End.DONE  # settled on the move to PACING
 
     @property
-    def load(self) -> int:
-        """Of the work that the next input may set off, beside reading that input. See load.py."""
-        if self.state is SessionState.NEW:
-            return cost_of_json(self._retry.request.size)
+    def has_responded(self) -> bool:
+        return self._outbox.has_responded
+
+    @property
+    def cost(self) -> int:
+        """Of the work that the next input may set off, beside reading it. See cost.py."""
         if self.state in (SessionState.PASSING, SessionState.DONE):
             return 0
-        load = cost_of_json(self._backlog + self._encoder.kept_size)
+        kept = cost_of_json(self._backlog + self._outbox.encoder.kept_size)
+        if self._repairer is None:
+            return kept + self._planner.cost
         if self.state is SessionState.ENDING:
-            return load + max(cost_of_json(self._retry.request.size), self._repair.kept_size)
-        return load + self._repair.load
+            return kept + max(self._planner.cost, self._repairer.answer.size)
+        return kept + self._repairer.cost
+
+    @property
+    def cost_of_cancel(self) -> int:
+        if self.state is SessionState.DONE:
+            return 0
+        return self.cost + self._planner.cost
+
+    # Inputs
 
     def start(self, now: float) -> list[Event]:
-        self._sent_at = now
-        return self._step((SessionState.NEW,), now, self._ask)
+        self._outbox.sent_at = now
+        return self._step([SessionState.NEW], now, self._start)
 
     def receive_head(self, status: int, headers: Mapping[str, str], now: float) -> list[Event]:
-        return self._step((SessionState.ASKING,), now, self._head, status, headers)
+        """If the state is PASSING after this, the body is to keep its content encoding."""
+        reply = BufferedReply(status, headers)
+        return self._step([SessionState.ASKING], now, self._receive_head, reply)
 
     def skip_rules(self, data: bytes, now: float) -> Skipped:
-        """Take the events at the start of a read that fit the fast path. That is quick, whatever the load."""
-        if not self._fast_path:
+        """Take the events at the start of a read that fit the fast path. That is always quick."""
+        if not self._shortcut:
             return Skipped(b"", data)
-        output, end = self._fast_path(data)
+        output, end = self._shortcut(data)
         self._heard_at = now
         if end and self._body_observers:
             self._note_read(data[:end], now)
         if output:
-            self._sent_at = now
+            self._outbox.sent_at = now
         return Skipped(output, data[end:])
 
-    def receive_body(self, data: bytes, now: float) -> bytes | list[Event]:
-        """Mere bytes are to be sent, and leave the state as it was."""
+    def receive_body(self, data: bytes, now: float) -> list[Event]:
         skipped = self.skip_rules(data, now)
+        self._outbox.send(skipped.output, now)
         if skipped.output and not skipped.rest:
-            return skipped.output
-        self._note_read(skipped.rest, now)
-        self._now = now
-        self._send(skipped.output)
-        return self._step(_READING, now, self._read, skipped.rest)
+            return self._outbox.take_events()
+        return self._step(READING, now, self._receive_body, skipped.rest)
 
     def receive_end(self, failure: Failure | None, now: float) -> list[Event]:
         """The reply is over, or never began."""
-        return self._step((SessionState.ASKING, *_READING), now, self._end_reply, failure)
+        return self._step(AWAITING_UPSTREAM, now, self._end_reply, failure)
 
     def receive_tokens(self, tokens: list[bytes] | None, now: float) -> list[Event]:
         for observer in self._observers:
             observer.tokenized(tokens, now)
-        return self._step(
-            (SessionState.REPAIRING, SessionState.PACING), now, self._pacer.split, tokens, now
-        )
+        expected = (SessionState.REPAIRING, SessionState.PACING)
+        return self._step(expected, now, self._outbox.pacer.split, tokens, now)
 
     def tick(self, now: float) -> list[Event]:
-        return self._step(_OPEN, now, self._check_silence)
+        return self._step(OPEN, now, self._check_silence)
 
     def abort(self, failure: Failure, now: float) -> list[Event]:
         """End now, with no further attempt. Held text is released before the error."""
-        return self._step(_OPEN, now, self._abort, failure)
+        return self._step(OPEN, now, self._abort, failure)
 
     def cancel(self, now: float) -> None:
         """The client has left."""
-        if self.state is not SessionState.DONE:
-            self._now = now
-            self._repair.close(internal_error())  # the rules let go of what they hold
-            self._finish(None)
+        if self.state is SessionState.DONE:
+            return
+        self._now = now
+        if self._repairer:
+            self._repairer.close(internal_error())  # the rules let go of what they hold
+        self._finish(None)
 
     def note_upload(self, now: float) -> None:
         """The upstream is still taking the request's body, so its silence means nothing."""
         self._heard_at = now
+
+    # One step
+
+    def _step(
+        self,
+        expected: Sequence[SessionState],
+        now: float,
+        action: Callable[..., None],
+        *arguments: Any,
+    ) -> list[Event]:
+        if self.state not in expected:
+            raise IllegalMove(f"this input is not expected while {self.state.name}")
+        self._now = now
+        self._run(action, *arguments)
+        self.deadline = self._next_deadline()
+        self._shortcut = self._find_shortcut()
+        return self._outbox.take_events()
+
+    def _run(self, action: Callable[..., None], *arguments: Any) -> None:
+        try:
+            action(*arguments)
+            self._deliver()
+        except IllegalMove:
+            raise
+        except Failure as failure:
+            self._fail(failure.detached())
+        except Exception as error:
+            _log.error("a request failed inside the proxy", exc_info=error)
+            self._fail(internal_error())
+
+    def _move(self, state: SessionState) -> None:
+        check_move(self.state, state)
+        self.state = state
+
+    def _find_shortcut(self) -> Shortcut | None:
+        if self.state is SessionState.PASSING:
+            mask = passing.mask_for(self._reply, self.attempt.target.secrets)
+            return lambda data: (mask(data), len(data))
+        if self.state is SessionState.REPAIRING and self._repairer and self._repairer.fast_path:
+            return self._outbox.encoding(self._repairer.fast_path.run)
+        return None
+
+    # Attempts
+
+    def _start(self) -> None:
+        self._ask(self._planner.first_attempt(self._now))
+
+    def _ask(self, attempt: Attempt) -> None:
+        self._move(SessionState.ASKING)
+        self.attempt = attempt
+        self._reply = BufferedReply()
+        self._heard_at = self._now
+        if attempt.call.purpose is not Purpose.LOOKUP:
+            self._report.upstream = attempt.target.name
+        if isinstance(attempt, ChatAttempt):
+            self._prepare_repair(attempt)
+        self._outbox.emit(Ask(attempt.target.name, attempt.call))
+
+    def _prepare_repair(self, attempt: ChatAttempt) -> None:
+        is_new_upstream = self._repairer is None or self._repairer.stream is not attempt.stream
+        if self._repairer is None or is_new_upstream:
+            self._repairer = Repairer(attempt.stream, self._observers)
+        self._repairer.begin_reply(attempt.settings.selection)
+        self._outbox.encoder = attempt.translation.encoder
+        for observer in self._observers:
+            if is_new_upstream:
+                observer.routed(attempt, self._now)
+            observer.asked(attempt, self._now)
+
+    def _ask_again_or_close(self, ending: Ending) -> None:
+        first_chunk = self._repairer.first_chunk if self._repairer else None
+        attempt = self._planner.after_ending(ending, first_chunk, self._progress, self._now)
+        if attempt is None:
+            self._close(self._planner.final_ending(ending))
+            return
+        failed = self.attempt.target
+        if attempt.target is not failed and isinstance(ending, Failure):
+            self._report.failed_upstreams += (failed.name,)
+            for observer in self._observers:
+                observer.fell_back(failed, attempt.target, ending.masked(failed.secrets))
+        self._ask(attempt)
+
+    @property
+    def _progress(self) -> Progress:
+        return self._repairer.progress if self._repairer else Progress.NONE
+
+    # Replies
+
+    def _receive_head(self, reply: BufferedReply) -> None:
+        for observer in self._observers:
+            observer.replied(reply.status, reply.headers, self._now)
+        self._reply = reply
+        self._heard_at = self._now
+        purpose = self.attempt.call.purpose
+        if purpose is Purpose.LOOKUP:
+            self._move(SessionState.BUFFERING)
+            return
+        if reply.status < 300:
+            self._outbox.note_accepted()
+
+        may_fall_back = self._planner.has_fallback and self._progress is Progress.NONE
+        if reply.status in errors.UNAVAILABLE and may_fall_back:
+            self._end_reply(errors.from_response(reply.status, b""))
+        elif self._can_pass_on():
+            self._begin_passing()
+        elif 300 <= reply.status < 400:
+            self._end_reply(self.attempt.target.redirected(reply.headers))
+        elif reply.is_error or purpose is Purpose.PROMPT:
+            self._move(SessionState.BUFFERING)
+        else:
+            self._move(SessionState.REPAIRING)
 
     def _note_read(self, data: bytes, now: float) -> None:
         self._heard_at = now
         for observer in self._body_observers:
             observer.received(data, now)
 
-    def _step(
-        self,
-        expected: tuple[SessionState, ...],
-        now: float,
-        action: Callable[..., None],
-        *given: Any,
-    ) -> list[Event]:
-        if self.state not in expected:
-            raise IllegalMove(f"this input is not expected while {self.state.name}")
-        self._now = now
-        try:
-            action(*given)
-            self._deliver()
-        except IllegalMove:
-            raise
-        except Exception as error:
-            self._fail(error)
-        self.deadline = min(
-            self._pacer.next_time, self._heartbeat_time(), self._heard_at + self._read_timeout()
-        )
-        if self.state is SessionState.ENDING:
-            self.deadline = now
-        self._fast_path = self._find_fast_path()
-        events, self._events = self._events, []
-        return events
+    def _receive_body(self, data: bytes) -> None:
+        self._note_read(data, self._now)
+        self._backlog += len(data)
+        if self.state is SessionState.REPAIRING:
+            self._repair(data)
+        elif self.state is SessionState.SCREENING:
+            self._reply.body += data
+            if len(self._reply.body) > self._body_limit() or not passing.may_be_error(self._reply):
+                self._screen()
+        elif self.state is SessionState.BUFFERING:
+            self._reply.body += data
+            if len(self._reply.body) > self._body_limit():
+                self._end_reply(None)
 
-    def _find_fast_path(self) -> Callable[[bytes], tuple[bytes, int]] | None:
-        if self.state is SessionState.PASSING:
-            secrets = self._retry.attempt.target.secrets
-            mask = secrets.mask if self._status >= 300 else secrets.mask_errors
-            return lambda data: (mask(data), len(data))
-        if self.state is not SessionState.REPAIRING or not self._repair.fast_path:
-            return None
-        run, encoder = self._repair.fast_path.run, self._encoder
+    def _body_limit(self) -> int:
+        if self._reply.is_error:
+            return MAX_ERROR_BYTES
+        if self.state is SessionState.SCREENING or self.attempt.call.purpose is Purpose.LOOKUP:
+            return MAX_PAGE_BYTES
+        return self._request.limits.max_event_bytes
 
-        def recoded(data: bytes) -> tuple[bytes, int]:
-            events, end = (b"", 0) if encoder.is_full else run(data)
-            return encoder.recode(events), end
-
-        return run if encoder.passes_chat_events else recoded
-
-    def _move(self, state: SessionState) -> None:
-        if state not in _MOVES[self.state]:
-            raise IllegalMove(f"from {self.state.name} to {state.name}")
-        self.state = state
-
-    # The upstream's side
-
-    def _ask(self) -> None:
-        attempt = self._retry.next_attempt(self._now)
-        if self.state is SessionState.NEW or attempt.stream is not self._repair.stream:
-            self._repair = Repair(attempt.stream, self._retry, self._observers)
-            self._report.upstream = attempt.target.name
-            for observer in self._observers:
-                observer.routed(attempt, self._now)
-        for observer in self._observers:
-            observer.asked(attempt, self._now)
-        self._move(SessionState.ASKING)
-        self._heard_at, self._body = self._now, bytearray()
-        self._repair.begin()
-        self._events.append(Ask(attempt.target.name, attempt.call))
-
-    def _head(self, status: int, headers: Mapping[str, str]) -> None:
-        for observer in self._observers:
-            observer.replied(status, headers, self._now)
-        attempt = self._retry.attempt
-        self._heard_at, self._status, self._content_type = (
-            self._now,
-            status,
-            headers.get("content-type", "text/plain"),
-        )
-        if (
-            status in errors.UNAVAILABLE
-            and self._retry.has_fallback
-            and self._repair.progress is Progress.NONE
-        ):
-            self._end_reply(errors.from_response(status, b""))
-        elif (
-            self._is_verbatim
-            and not self._repair.needs_chunks
-            and not self._must_read_error(status)
-        ):
-            self._move(SessionState.PASSING)
-            self._report.is_unrepaired |= bool(self._retry.request.body) and status < 300
-            self._respond(Respond(status, None))
-        elif 300 <= status < 400:
-            self._end_reply(attempt.target.redirected(headers))
-        elif status >= 400 or (attempt.call.purpose is Purpose.PROMPT):
-            self._move(SessionState.BUFFERING)
+    def _end_reply(self, failure: Failure | None) -> None:
+        reply = self._reply
+        call = self.attempt.call
+        if call.purpose is Purpose.LOOKUP:
+            self._ask(self._planner.after_lookup(None if failure else reply, self._now))
+        elif self.state is SessionState.SCREENING and (reply.has_begun or failure is None):
+            if self._screen():
+                self._end_passing(failure)
+        elif self.state is SessionState.PASSING:
+            self._end_passing(failure)
+        elif self.state is SessionState.BUFFERING and reply.is_error:
+            body = bytes(reply.body)
+            self._end_attempt(self.attempt.target.refused(call.path, reply.status, body))
+        elif self.state is SessionState.BUFFERING and failure is None:
+            self._ask_with_prompt()
         else:
-            self._move(SessionState.REPAIRING)
-            self._repair.server = headers.get("server", "")
-        if status < 300:
-            self._heartbeat_seconds = self._heartbeats.later
+            self._end_attempt(failure)
 
-    def _must_read_error(self, status: int) -> bool:
-        has_keys = bool(self._retry.attempt.target.secrets)
-        return status >= 300 and (self.has_responded or (status >= 400 and has_keys))
+    def _ask_with_prompt(self) -> None:
+        try:
+            attempt = self._planner.chat.after_prompt(bytes(self._reply.body))
+        except Failure as failure:
+            self._end_attempt(failure.detached())
+        else:
+            self._ask(attempt)
+
+    def _end_attempt(self, failure: Failure | None) -> None:
+        failure = self._note_reply_end(failure)
+        if self._repairer is None:
+            self._ask_again_or_close(failure or End.CLOSED)
+            return
+        self._repairer.end_reply(failure)
+        self._follow(self._repairer)
+
+    def _note_reply_end(self, failure: Failure | None) -> Failure | None:
+        """Returns the failure without the upstream's keys."""
+        if failure:
+            failure = failure.masked(self.attempt.target.secrets)
+        for observer in self._observers:
+            observer.reply_ended(failure, self._now)
+        return failure
+
+    # A reply that is repaired
+
+    def _repair(self, data: bytes) -> None:
+        assert self._repairer is not None
+        is_streamed = self._outbox.encoder.is_streamed
+        # An unstreamed request gets the reply's own bytes, if they need no repair.
+        if not is_streamed and len(self._reply.body) <= self._body_limit():
+            self._reply.body += data
+        may_skip = is_streamed and self._outbox.pacer.is_idle and not self._needs_chunks
+        self._repairer.server_header = self._reply.server_header
+        self._repairer.feed(data, may_skip)
+        self._follow(self._repairer)
+
+    def _follow(self, repairer: Repairer) -> None:
+        """Ask the planner wherever the repairer has stopped."""
+        while repairer.paused_at:
+            attempt = self._planner.after_first_chunk(repairer.paused_at)
+            if attempt:
+                self._ask(attempt)
+                return
+            self.attempt = self._planner.chat.attempt  # it may have other rules by now
+            repairer.resume(self.attempt.settings.selection)
+        if repairer.ending:
+            self._ask_again_or_close(repairer.ending)
+
+    # A reply that is passed on as it is
 
     @property
     def _is_verbatim(self) -> bool:
-        return self._retry.attempt.policy.repairs_nothing and self._encoder.passes_chat_events
+        """Whether the present attempt's reply is not to be repaired."""
+        if not isinstance(self.attempt, ChatAttempt):
+            return True
+        repairs_nothing = self.attempt.target.policy.repairs_nothing
+        return repairs_nothing and self._outbox.encoder.passes_chat_events
 
-    def _read(self, data: bytes) -> None:
-        attempt = self._retry.attempt
-        self._backlog += len(data)
-        limit = MAX_ERROR_BYTES if self._status >= 400 else attempt.stream.limits.max_event_bytes
-        if len(self._body) <= limit and (
-            self.state is SessionState.BUFFERING or not self._encoder.is_streamed
-        ):
-            self._body += data
-        if self.state is SessionState.REPAIRING:
-            self._repair.feed(data, may_skip=self._encoder.is_streamed and self._pacer.is_idle)
-            self._conclude()
-        elif len(self._body) > limit:
-            self._end_reply(None)
+    def _can_pass_on(self) -> bool:
+        if not self._is_verbatim or self._needs_chunks:
+            return False
+        # After a heartbeat, an error can only be told as an event.
+        return self._reply.status < 300 or not self.has_responded
 
-    def _end_reply(self, failure: Failure | None) -> None:
-        attempt = self._retry.attempt
-        if self.state is SessionState.BUFFERING and self._status >= 400:
-            failure = attempt.target.refused(attempt.call.path, self._status, bytes(self._body))
-        elif self.state is SessionState.BUFFERING and failure is None:
-            try:
-                self._retry.after_preparation(bytes(self._body))
-            except Failure as error:
-                failure = error.detached()
-            else:
-                self._ask()
-                return
-        failure = failure and failure.masked(attempt.target.secrets)
-        for observer in self._observers:
-            observer.reply_ended(failure, self._now)
-        if self.state is SessionState.PASSING:
-            self._finish(failure or End.DONE, None if failure else b"")
-            self._report.outcome = (
-                "upstream_error" if self._status >= 400 and not failure else self._report.outcome
-            )
+    def _begin_passing(self) -> None:
+        may_quote_key = passing.may_quote_key(self._reply, self.attempt.target.secrets)
+        if may_quote_key or self._planner.wants_to_screen():
+            self._move(SessionState.SCREENING)
         else:
-            self._repair.end(failure)
-            self._conclude()
+            self._pass_on(Respond(self._reply.status))
 
-    def _conclude(self) -> None:
-        """If the reply is over: ask again, or settle how the answer ends."""
-        if self._retry.has_next:
-            self._ask()
-        elif ending := self._repair.ending:
-            failed = self._retry.attempt.target
-            if final := self._retry.after_ending(
-                ending, self._repair.opening, self._repair.progress
-            ):
-                self._close(final)
-                return
-            if isinstance(ending, Failure) and self._retry.target is not failed:
-                self._report.failed_upstreams += (failed.name,)
-                for observer in self._observers:
-                    observer.fell_back(failed, self._retry.target, ending.masked(failed.secrets))
-            self._ask()
+    def _screen(self) -> bool:
+        """Ask again, or pass on what has come. Return whether the rest is to be passed on too."""
+        reply = self._reply
+        attempt = self._planner.after_screening(reply, self._now)
+        if attempt:
+            self._ask(attempt)
+            return False
+        secrets = self.attempt.target.secrets
+        body = passing.mask_for(reply, secrets)(bytes(reply.body))
+        if passing.may_quote_key(reply, secrets):
+            self._note_reply_end(None)
+            self._outbox.send_whole(reply.status, reply.content_type, body)
+            self._finish(End.DONE)
+            return False
+        self._pass_on(passing.head_after_screening(reply))
+        self._outbox.send(body, self._now)
+        return True
 
-    def _close(self, ending: Ending) -> None:
-        self._ending = self._repair.close(ending)
-        self._move(SessionState.PACING)
+    def _pass_on(self, head: Respond) -> None:
+        self._move(SessionState.PASSING)
+        self._report.is_unrepaired = self._request.api.generates and head.status < 300
+        self._outbox.respond(head)
 
-    def _abort(self, failure: Failure) -> None:
-        self._retry.give_up()
-        if self.state not in AFTER_THE_REPLY:
-            self._status, self._body = (
-                0,
-                bytearray(),
-            )  # the abort is the cause, whatever was being read
-            self._end_reply(failure)
-        self._pacer.stop_pacing()
+    def _end_passing(self, failure: Failure | None) -> None:
+        failure = self._note_reply_end(failure)
+        self._outbox.emit(BreakOff() if failure else Finish(b""))
+        self._finish(failure or End.DONE)
 
-    def _fail(self, error: Exception) -> None:
-        if not isinstance(error, Failure):
-            _log.error("a request failed inside the proxy", exc_info=error)
-        failure = error.detached() if isinstance(error, Failure) else internal_error()
-        if self.state in (SessionState.NEW, SessionState.PASSING, *AFTER_THE_REPLY):
-            self._end(failure)
-        else:
-            self._close(failure)
-            self._events = self._step((SessionState.PACING,), self._now, self._pacer.stop_pacing)
+    # Time
+
+    def _next_deadline(self) -> float:
+        if self.state is SessionState.ENDING:
+            return self._now
+        if self.state is SessionState.DONE:
+            return math.inf
+        silence_ends = self._heard_at + self._read_timeout()
+        return min(silence_ends, self._outbox.pacer.next_time, self._heartbeat_time())
 
     def _read_timeout(self) -> float:
-        if self.state not in _READING and self.state is not SessionState.ASKING:
+        if self.state not in AWAITING_UPSTREAM:
             return math.inf
-        idle = self._retry.attempt.target.idle_timeout_seconds
-        if self.state is SessionState.BUFFERING and self._status >= 400:
-            return min(idle, ERROR_BODY_SECONDS)
-        return (self.state is SessionState.REPAIRING and self._repair.read_timeout) or idle
+        idle = self.attempt.target.idle_timeout_seconds
+        if self.attempt.call.purpose is Purpose.LOOKUP:
+            return min(idle, LOOKUP_SECONDS)
+        if self.state is SessionState.BUFFERING and self._reply.is_error:
+            return min(idle, SHORT_BODY_SECONDS)
+        if self.state is SessionState.SCREENING and self._reply.has_begun:
+            return min(idle, SHORT_BODY_SECONDS)
+        if self.state is SessionState.REPAIRING and self._repairer:
+            return self._repairer.read_timeout or idle
+        return idle
+
+    def _heartbeat_time(self) -> float:
+        if self.state is SessionState.PASSING:
+            return math.inf
+        if not self.has_responded and self._is_verbatim:
+            return math.inf  # the status and the headers are the upstream's to give
+        return self._outbox.heartbeat_time
 
     def _check_silence(self) -> None:
-        if self._is_due(self._heard_at + self._read_timeout()):
-            self._end_reply(self._retry.attempt.target.silent())
+        if not self._is_due(self._heard_at + self._read_timeout()):
+            return
+        if self.state is SessionState.SCREENING and self._reply.has_begun:
+            self._screen()
+        else:
+            self._end_reply(self.attempt.target.silent())
 
-    # The client's side
+    def _is_due(self, moment: float) -> bool:
+        return moment <= self._now + TIMER_RESOLUTION
+
+    # The answer and its end
 
     def _deliver(self) -> None:
+        """Send what the step has made due."""
         if self.state is SessionState.DONE:
             return
         if self.state is SessionState.ENDING:
             self._end(self._ending)
             return
-        for item in self._repair.take():
-            if isinstance(item, Chunk):
-                self._report.note_chunk(item, self._now)
-            self._pacer.add(item, self._now)
+        outbox = self._outbox
+        if self._repairer:
+            outbox.queue(self._repairer.take(), self._now)
         if isinstance(self._ending, Failure):
-            self._pacer.stop_pacing()
-        if due := self._pacer.due(self._now):
-            for observer in self._observers:
-                observer.sent(due, self._now)
-            self._send(self._encoder.encode(due))
-        if self._pacer.is_idle and self.state is SessionState.PACING:
+            outbox.pacer.stop_pacing()
+        has_sent = outbox.send_due(self._now)
+
+        if outbox.pacer.is_idle and self.state is SessionState.PACING:
             self._move(SessionState.ENDING)
-            if (
-                self.load < HEAVY
-            ):  # else it is a step of its own, which the caller knows to be heavy
+            if self.cost < HEAVY:  # else it is a step of its own, which the driver knows is heavy
                 self._end(self._ending)
-        elif lump := self._pacer.needs_tokens:
-            self._events.append(Tokenize(lump, self._repair.stream.request.model))
+        elif self._repairer and outbox.ask_for_tokens(self._repairer.stream.request.model):
+            return
         elif self._is_due(self._heartbeat_time()):
-            self._send(self._encoder.heartbeat())
-        elif due and self._pacer.is_idle and self._encoder.is_streamed:
+            outbox.send_heartbeat(self._now)
+        elif has_sent and outbox.pacer.is_idle and outbox.encoder.is_streamed:
             self._backlog = 0
 
-    def _heartbeat_time(self) -> float:
-        if not self._encoder.is_streamed or self.state in (SessionState.PASSING, SessionState.DONE):
-            return math.inf
-        if not self.has_responded and self._is_verbatim:
-            return math.inf  # the status and the headers are the upstream's to give
-        return self._sent_at + self._heartbeat_seconds
+    def _close(self, ending: Ending) -> None:
+        if self._repairer:
+            ending = self._repairer.close(ending)
+        self._ending = ending
+        self._move(SessionState.PACING)
 
-    def _is_due(self, moment: float) -> bool:
-        return moment <= self._now + TIMER_RESOLUTION
+    def _abort(self, failure: Failure) -> None:
+        if self.state is SessionState.PASSING:
+            self._end_passing(failure)
+            return
+        if self.state not in AFTER_THE_REPLY:
+            self._note_reply_end(failure)
+            self._close(self._read_to_the_end(failure))
+        self._outbox.pacer.stop_pacing()
 
-    def _respond(self, head: Respond) -> None:
-        if not self.has_responded:
-            self.has_responded, self._heartbeat_seconds = True, self._heartbeats.later
-            self._events.append(head)
+    def _read_to_the_end(self, failure: Failure) -> Ending:
+        """The answer may be whole all the same."""
+        if self._repairer is None:
+            return failure
+        self._repairer.end_reply(failure)
+        while self._repairer.paused_at:
+            self._repairer.resume(self._planner.chat.attempt.settings.selection)
+        return self._repairer.ending or failure
 
-    def _send(self, data: bytes) -> None:
-        if data:
-            self._respond(Respond(200, self._encoder.content_type))
-            self._sent_at = self._now
-            if self._events and isinstance(self._events[-1], bytes):
-                data = self._events.pop() + data  # type: ignore[operator]
-            self._events.append(data)
+    def _fail(self, failure: Failure) -> None:
+        if self.state is SessionState.PASSING:
+            self._end_passing(failure)
+        elif self.state in AWAITING_UPSTREAM:
+            self._run(self._close, failure)
+        else:
+            self._end(failure)
 
     def _end(self, ending: Ending) -> None:
-        if isinstance(ending, Failure) and self.state is not SessionState.NEW:
-            ending = ending.masked(self._retry.attempt.target.secrets)
-        if self.has_responded:
-            self._finish(
-                ending, None if self.state is SessionState.PASSING else self._encoder.end(ending)
-            )
-            return
-        content_type = "application/json"
-        if not isinstance(ending, Failure):
-            body = self._encoder.whole(bytes(self._body) if self._repair.is_untouched else None)
-        elif self._body and self._is_verbatim:
-            body, content_type = (
-                self._retry.attempt.target.secrets.mask(bytes(self._body)),
-                self._content_type,
-            )
-        else:
-            body = self._encoder.error(ending)
-        self._respond(
-            Respond(ending.status if isinstance(ending, Failure) else 200, content_type, len(body))
-        )
-        self._finish(ending, body)
+        if isinstance(ending, Failure):
+            ending = ending.masked(self._planner.target.secrets)
+        original = None
+        if self._repairer and self._repairer.is_untouched:
+            original = bytes(self._reply.body)
+        self._outbox.end(ending, original)
+        self._finish(ending)
 
-    def _finish(self, ending: Ending | None, data: bytes | None = None) -> None:
-        if self.state is not SessionState.NEW:
-            self._report.repairs = self._repair.repairs
-            self._report.hints = self._repair.hints(self._report.finish, ending) if ending else ()
-            if self._pacer.spared:
-                self._report.repairs -= Counter(split_content=self._pacer.spared)
-            for advice in self._retry.finish(self._report, self._now):
-                for observer in self._observers:
-                    observer.advised(advice)
-        if ending:
-            self._report.note_ending(ending)
+    def _finish(self, ending: Ending | None) -> None:
+        """`ending` is None if the client has left."""
         self._move(SessionState.DONE)
-        self._fast_path = None
-        self._events.append(Done(data))
+        self._shortcut = None
+        self._report.ending = ending
+        self._outbox.encoder.close(self._now)
+
+        summary = self._planner.summary()
+        if summary.chat and self._repairer:
+            unsplit = self._outbox.pacer.unsplit_count
+            wrap_up.report_repairs(self._report, summary.chat, self._repairer, unsplit)
+        wrap_up.learn_and_advise(summary, self._report, self._memory, self._observers, self._now)
+
+
+def _hears_bodies(observer: Observer) -> bool:
+    """Calling the others would only slow every token down."""
+    return type(observer).received is not Observer.received

@@ -11,12 +11,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import h11
+from starlette.types import Scope
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from proxy.serving.telemetry.log import log
 
 MAX_HEADER_BYTES = 2**17
 
+_STATE_KEY = "ssefix.connection"
 _MAX_LINES_AT_ONCE = 2**12  # h11 takes some microseconds for each header or chunk
 _SLICE_BYTES = 2**14
 _CHECKS_PER_STALL = 10  # how often a client is checked within the time that it may stall
@@ -37,11 +39,17 @@ class GuardedConnection(H11Protocol):
 
     stalled_seconds: Callable[[], float]
 
+    @staticmethod
+    def of(scope: Scope) -> "GuardedConnection | None":
+        """None under any server but `ssefix serve`."""
+        reference = scope.get("state", {}).get(_STATE_KEY)
+        return reference() if reference else None
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         # The kernel buffers enough, and without a buffer here no stall goes unseen.
         transport.set_write_buffer_limits(high=0)
-        self.app_state = {"connection": weakref.ref(self)}  # becomes each request's scope["state"]
+        self.app_state = {_STATE_KEY: weakref.ref(self)}  # becomes each request's scope["state"]
         self.is_writable = True
         # It grows with each piece of a body, and each write that the client has taken.
         self._progress = 0

@@ -9,104 +9,19 @@ import asyncio
 import contextlib
 import enum
 import os
-from collections.abc import AsyncIterable, AsyncIterator, Callable
+from collections.abc import AsyncIterable, Callable
 from typing import cast
 
 import h11
 import httptools
 import httpx
 
+from proxy.serving.http.body import BODY_EXTENSION
+from proxy.serving.http.causes import Disconnected, NotHttp
 from proxy.serving.http.request_writer import RequestWriter
+from proxy.serving.http.socket_body import BUFFER_BYTES, SocketBody
 
 _MAX_HEAD_BYTES = 2**18
-_BUFFER_BYTES = 2**16
-_LINGER_SECONDS = 0.05
-
-
-class Disconnected(ConnectionError):
-    """The server closed the connection without a byte of an answer."""
-
-
-class NotHttp(ConnectionError):
-    """What the server sent is not an HTTP response."""
-
-
-class Body(httpx.AsyncByteStream):
-    """A response's body. Bytes that came before a connection's error are read before that error."""
-
-    def __init__(self, connection: "Connection") -> None:
-        self.on_readable: Callable[[], object] = lambda: None
-        self.size = 0  # of what waits to be read
-        self.has_ended = False
-        self._connection: Connection | None = connection  # until the body's end has come
-        self._parts: list[bytes] = []
-        self._is_broken = False
-
-    def read_nowait(self) -> bytes | None:
-        """None if nothing has come, and no bytes at the clean end."""
-        if self._parts:
-            data = b"".join(self._parts)
-            if self.size > _BUFFER_BYTES and self._connection:
-                self._connection.transport.resume_reading()
-            self._parts = []
-            self.size = 0
-            return data
-        if self._is_broken:
-            raise httpx.ReadError("the connection broke")
-        if self._connection:
-            return None
-        return b""
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        readable = asyncio.Event()
-        self.on_readable = readable.set
-        while True:
-            data = self.read_nowait()
-            if data is None:
-                readable.clear()
-                await readable.wait()
-            elif data:
-                yield data
-            else:
-                return
-
-    async def wait_until_full(self) -> None:
-        readable = asyncio.Event()
-        self.on_readable = readable.set
-        while not self.has_ended and self.size <= _BUFFER_BYTES:
-            readable.clear()
-            await readable.wait()
-
-    def peek(self) -> bytes:
-        return b"".join(self._parts)
-
-    def linger(self) -> None:
-        """Waits a moment for the body's end, which often trails its last event.
-
-        If it comes, the connection can be reused.
-        """
-        if self._connection:
-            self._connection.close_after(_LINGER_SECONDS)
-            self._connection = None
-
-    async def aclose(self) -> None:
-        """Before the body's end, this tells the server to stop generating."""
-        if self._connection:
-            self._connection.transport.abort()
-            self._connection = None
-
-    def add(self, data: bytes) -> None:
-        if self._connection:
-            self._parts.append(data)
-            self.size += len(data)
-            if self.size > _BUFFER_BYTES:
-                self._connection.transport.pause_reading()
-
-    def end(self, is_broken: bool) -> None:
-        self._connection = None
-        self.has_ended = True
-        self._is_broken = is_broken
-        self.on_readable()
 
 
 class ConnectionState(enum.Enum):
@@ -120,14 +35,16 @@ class ConnectionState(enum.Enum):
 _HeadResult = httpx.Response | type[ConnectionError]
 
 
-class Connection(asyncio.Protocol):
+class UpstreamConnection(asyncio.Protocol):
     """It tells its pool when it can take another request, and when it has closed."""
 
     transport: asyncio.Transport
     _writer: RequestWriter  # of the latest request
 
     def __init__(
-        self, on_idle: Callable[["Connection"], None], on_closed: Callable[["Connection"], None]
+        self,
+        on_idle: Callable[["UpstreamConnection"], None],
+        on_closed: Callable[["UpstreamConnection"], None],
     ) -> None:
         self.state = ConnectionState.IDLE
         self.round_trip = 0.0
@@ -148,7 +65,7 @@ class Connection(asyncio.Protocol):
         )
         self._head: asyncio.Future[_HeadResult] | None = None
         self._headers: list[tuple[bytes, bytes]] = []
-        self._body: Body | None = None
+        self._body: SocketBody | None = None
         self._body_is_framed = False  # by a length or by chunks, and not by the connection's close
         self._bytes_without_progress = 0  # they brought neither the head's end nor any of the body
 
@@ -228,7 +145,7 @@ class Connection(asyncio.Protocol):
         """
         with contextlib.suppress(OSError):
             descriptor = self.transport.get_extra_info("socket").fileno()
-            self.data_received(os.read(descriptor, _BUFFER_BYTES))
+            self.data_received(os.read(descriptor, BUFFER_BYTES))
 
     def _resolve_head(self, result: _HeadResult) -> None:
         if self._head and not self._head.cancelled():
@@ -304,9 +221,11 @@ class Connection(asyncio.Protocol):
             raise NotHttp  # nobody is waiting, so the connection is dropped
         self.state = ConnectionState.BODY
         self._bytes_without_progress = 0
-        body = Body(self)
+        body = SocketBody(self.transport, self.close_after)
         self._body = body
-        response = httpx.Response(status, headers=headers, stream=body, extensions={"body": body})
+        response = httpx.Response(
+            status, headers=headers, stream=body, extensions={BODY_EXTENSION: body}
+        )
         coding = response.headers.get("transfer-encoding", "").lower()
         self._body_is_framed = "content-length" in response.headers or "chunked" in coding
         self._resolve_head(response)

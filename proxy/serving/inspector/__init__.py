@@ -1,1 +1,1 @@
-"""The page at `/_ssefix/`, which shows recent requests. `history.py` keeps them, and `routes.py` serves them."""
+"""The page at `/_ssefix/`. `history.py` keeps the recent requests, and `routes.py` serves them."""

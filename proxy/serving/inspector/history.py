@@ -1,4 +1,7 @@
-"""Recent requests, for the inspector. The page reads their present state, so nothing ever queues up for a slow one."""
+"""Recent requests, for the inspector.
+
+The page reads their present state, so nothing ever queues up for a slow one.
+"""
 
 import asyncio
 import itertools
@@ -9,7 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from proxy.core.model.failure import Failure
-from proxy.core.session.observe import Observer, Report
+from proxy.core.session.hints import Hint
+from proxy.core.session.observer import Observer
+from proxy.core.session.report import Report
 from proxy.core.text.jsonio import Json
 from proxy.recording.format import Recording
 
@@ -18,77 +23,82 @@ T = TypeVar("T")
 MAX_REQUESTS = 500
 MAX_BYTES = 128 * 2**20
 MAX_RECORDING_BYTES = 32 * 2**20
-_MAX_TEXT = 200
+_MAX_NAME_CHARS = 200
+_MAX_ERROR_CHARS = 400
+_MAX_MASKED_CHARS = 4000  # more than is shown, since a key may lie across the cut
 
 
 class HistoryEntry(Observer):
+    """One request. Once it has ended, only its row and the bytes of its recording are kept."""
+
     def __init__(self, history: "History", number: int, report: Report) -> None:
         self.number = number
-        self.recording: Recording | bytes | None = None  # bytes once the request has ended
-        self._history, self._began = history, time.time()
-        self._state: Report | Json = report  # only its row outlives the request
+        self.recording: Recording | None = None  # until it is encoded
+        self._encoded = b""
+        self._history = history
+        self._began = time.time()
+        self._report: Report | None = report
+        self._final_row: Json = {}
 
     @property
     def row(self) -> Json:
-        return (
-            self._row(self._state, is_open=True) if isinstance(self._state, Report) else self._state
-        )
+        if self._report:
+            return self._row(self._report, is_open=True)
+        return self._final_row
 
     @property
     def size(self) -> int:
-        if isinstance(self.recording, Recording):
+        if self.recording:
             return min(self.recording.size, MAX_RECORDING_BYTES)
-        return len(self.recording or b"")
+        return len(self._encoded)
+
+    async def recorded_bytes(self) -> bytes:
+        if self.recording:
+            return await self._history.in_background(self.recording.encode)
+        return self._encoded
 
     def finished(self, report: Report) -> None:
-        self._state = self._row(report, is_open=False)
-        if isinstance(self.recording, Recording):
+        if self.recording and self.recording.is_empty:
+            self.recording = None
+        self._final_row = self._row(report, is_open=False)
+        self._report = None
+        if self.recording:
             self._history.in_background(self.recording.encode).add_done_callback(self._keep)
         self._history.trim()
 
-    def _keep(self, encoded: "asyncio.Future[bytes]") -> None:
-        self.recording = None if encoded.cancelled() or encoded.exception() else encoded.result()
+    def _keep(self, encoding: "asyncio.Future[bytes]") -> None:
+        self.recording = None
+        if not encoding.cancelled() and not encoding.exception():
+            self._encoded = encoding.result()
         self._history.trim()
 
     def _error(self, report: Report) -> str:
-        """The server's own words only where there is a recording, which knows the keys that they may quote."""
-        if isinstance(report.ending, Failure) and isinstance(self.recording, Recording):
-            return self.recording.masked(report.ending.message[: 20 * _MAX_TEXT])[: 2 * _MAX_TEXT]
-        has_status = report.outcome == "upstream_error" and (report.status or 0) >= 400
-        return (
-            f"The server answered with status {report.status}."
-            if has_status
-            else report.error[: 2 * _MAX_TEXT]
-        )
+        # The server's own words are shown only with a recording, which knows the keys to mask.
+        if isinstance(report.ending, Failure) and self.recording:
+            return self.recording.masked(report.ending.message[:_MAX_MASKED_CHARS])
+        if report.outcome == "upstream_error" and (report.status or 0) >= 400:
+            return f"The server answered with status {report.status}."
+        return report.error
 
     def _row(self, report: Report, is_open: bool) -> Json:
         return {
             "number": self.number,
             "id": report.id,
             "time": self._began,
-            "route": f"{report.method} {report.path[:_MAX_TEXT]}",
+            "route": f"{report.method} {report.path[:_MAX_NAME_CHARS]}",
             "upstream": report.upstream,
-            "model": report.model[:_MAX_TEXT],
+            "model": report.model[:_MAX_NAME_CHARS],
             "outcome": "running" if is_open else report.outcome,
             "status": report.status,
-            "error": self._error(report),
+            "error": self._error(report)[:_MAX_ERROR_CHARS],
             "failed_upstreams": report.failed_upstreams,
             "first_token_seconds": report.first_token_seconds,
             "repairs": dict(report.repairs),
             "mends": report.mends,
-            "hints": [
-                {
-                    "name": hint.name,
-                    "symptom": hint.symptom,
-                    "flag": hint.flag,
-                    "config": hint.config_line,
-                    "table": hint.table,
-                }
-                for hint in report.hints
-            ],
+            "hints": [_hint_row(hint) for hint in report.hints],
             "is_fault": not is_open and report.is_fault,
             "is_unrepaired": report.is_unrepaired,
-            "has_recording": self.recording is not None,
+            "has_recording": self.size > 0,
         }
 
 
@@ -97,9 +107,8 @@ class History:
         self.token = secrets.token_urlsafe(24)
         self.entries: dict[int, HistoryEntry] = {}  # the oldest first
         self._numbers = itertools.count(1)
-        self._worker = ThreadPoolExecutor(
-            1, "inspector"
-        )  # one, so that open pages cannot crowd the streams out
+        # One thread, so that open pages cannot crowd the streams out.
+        self._worker = ThreadPoolExecutor(1, "inspector")
 
     def begin(self, report: Report) -> HistoryEntry:
         entry = HistoryEntry(self, next(self._numbers), report)
@@ -113,7 +122,18 @@ class History:
     def trim(self) -> None:
         size = sum(entry.size for entry in self.entries.values())
         while len(self.entries) > MAX_REQUESTS or size > MAX_BYTES:
-            size -= self.entries.pop(next(iter(self.entries))).size
+            oldest = next(iter(self.entries))
+            size -= self.entries.pop(oldest).size
 
     def close(self) -> None:
         self._worker.shutdown(wait=False, cancel_futures=True)
+
+
+def _hint_row(hint: Hint) -> Json:
+    return {
+        "name": hint.name,
+        "symptom": hint.symptom,
+        "flag": hint.flag,
+        "config": hint.config_line,
+        "table": hint.scope.table,
+    }

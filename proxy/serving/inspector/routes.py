@@ -21,10 +21,13 @@ from proxy.serving.inspector.history import History
 _STATIC = Path(__file__).with_name("static")
 _TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 _POLL_SECONDS = 0.25
+_CONTENT_SECURITY_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self';"
+    " base-uri 'none'; form-action 'none'; frame-ancestors 'none';"
+    " require-trusted-types-for 'script'"
+)
 _HEADERS = {
-    "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self';"
-    " connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none';"
-    " require-trusted-types-for 'script'",
+    "content-security-policy": _CONTENT_SECURITY_POLICY,
     "cross-origin-opener-policy": "same-origin",
     "cross-origin-resource-policy": "same-origin",
     "referrer-policy": "no-referrer",
@@ -32,8 +35,8 @@ _HEADERS = {
     "cache-control": "no-store",
 }
 _IS_OFF = (
-    "The inspector is off. To turn it on, start the proxy with  ssefix serve --inspect  (or SSEFIX_INSPECT=1, or"
-    " inspect = true under [server]), and open the address that it prints.\n"
+    "The inspector is off. To turn it on, start the proxy with  ssefix serve --inspect  (or"
+    " SSEFIX_INSPECT=1, or inspect = true under [server]), and open the address that it prints.\n"
 )
 
 
@@ -43,12 +46,15 @@ def is_inspector_path(path: str) -> bool:
 
 def page_address(url: str, history: History) -> str:
     """A browser sends no fragment, so the token reaches no server's log."""
-    return f"{url.replace('//0.0.0.0:', '//localhost:').replace('//[::]:', '//localhost:')}/_ssefix/#token={history.token}"
+    for any_address in ("//0.0.0.0:", "//[::]:"):
+        url = url.replace(any_address, "//localhost:")
+    return f"{url}/_ssefix/#token={history.token}"
 
 
 class Inspector:
     def __init__(self, history: History, is_on: Callable[[], bool]) -> None:
-        self._history, self._is_on = history, is_on
+        self._history = history
+        self._is_on = is_on
 
     @property
     def routes(self) -> list[BaseRoute]:
@@ -69,7 +75,8 @@ class Inspector:
         return FileResponse(_STATIC / "index.html", headers=_HEADERS)
 
     async def _file(self, request: Request) -> Response:
-        file = _STATIC / request.scope["path"].rpartition("/")[2]
+        _, _, name = request.scope["path"].rpartition("/")
+        file = _STATIC / name
         return FileResponse(file, headers=_HEADERS, media_type=_TYPES[file.suffix])
 
     async def _feed(self, request: Request) -> Response:
@@ -77,50 +84,45 @@ class Inspector:
         return EventSourceResponse(self._changes(), headers=_HEADERS, sep="\n")
 
     async def _changes(self) -> AsyncIterator[str]:
-        seen: dict[int, Json] | None = None
+        seen: dict[int, Json] = {}
+        is_first = True  # the page waits for it, even if there are no rows
         while self._is_on():
             rows = {number: entry.row for number, entry in self._history.entries.items()}
-            changed = [
-                row for number, row in rows.items() if seen is None or seen.get(number) != row
-            ]
-            if changed or seen is None:
-                yield jsonio.write_text({"rows": changed, "oldest": next(iter(rows), 0)})
+            changed = [row for number, row in rows.items() if seen.get(number) != row]
+            if changed or is_first:
+                yield jsonio.write_text({"rows": changed, "oldest": min(rows, default=0)})
             seen = rows
+            is_first = False
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _comparison(self, request: Request) -> Response:
-        data = await self._recording(request)
+        recording = await self._recording(request)
+
+        def write_comparison() -> bytes:
+            return jsonio.write(compare(read_recording(recording.decode())))
+
         try:
-            body = await self._history.in_background(
-                lambda: jsonio.write(compare(read_recording(data.decode())))
-            )
-        except (ConfigError, RecursionError) as error:
-            raise bad_request(
-                f"there is nothing to compare: {error}", "no_comparison", 404
-            ) from None
+            body = await self._history.in_background(write_comparison)
+        except (ConfigError, Failure, RecursionError) as error:
+            message = f"there is nothing to compare: {error}"
+            raise bad_request(message, "no_comparison", 404) from None
         return Response(body, headers=_HEADERS, media_type="application/json")
 
     async def _download(self, request: Request) -> Response:
-        return Response(
-            await self._recording(request), headers=_HEADERS, media_type="application/jsonl"
-        )
+        recording = await self._recording(request)
+        return Response(recording, headers=_HEADERS, media_type="application/jsonl")
 
     async def _recording(self, request: Request) -> bytes:
         self._check(request)
         entry = self._history.entries.get(request.path_params["number"])
-        if not (recording := entry and entry.recording):
+        if entry is None or entry.size == 0:
             raise bad_request("this request is no longer kept", "not_found", 404)
-        return (
-            recording
-            if isinstance(recording, bytes)
-            else await self._history.in_background(recording.encode)
-        )
+        return await entry.recorded_bytes()
 
     def _check(self, request: Request) -> None:
         if not self._is_on():
             raise bad_request(_IS_OFF.strip(), "not_found", 404)
-        if not hmac.compare_digest(
-            request.headers.get("x-ssefix-token", "").encode(), self._history.token.encode()
-        ):
+        token = request.headers.get("x-ssefix-token", "")
+        if not hmac.compare_digest(token.encode(), self._history.token.encode()):
             message = "this needs the token in the address that ssefix printed when it started"
             raise Failure(message, "invalid_token", 403, "invalid_request_error")

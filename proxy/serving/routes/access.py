@@ -1,4 +1,7 @@
-"""Who may use the proxy. A web page must not get, through it, a server or a key that it could not use directly."""
+"""Who may use the proxy.
+
+A web page must not get, through it, a server or a key that it could not use directly.
+"""
 
 import fnmatch
 import functools
@@ -14,26 +17,25 @@ from proxy.config.schema import Config, ServerTable, Upstream
 from proxy.core.model.failure import Failure, bad_request
 from proxy.serving.routes.context import RequestContext
 
+KEY_HEADERS = ("authorization", "x-api-key", "api-key")
+AMBIGUOUS_FRAMING = "ambiguous_framing"
+
 _LOCAL_NAMES = {
     "localhost",
     "host.docker.internal",
     "host.containers.internal",
+    "0.0.0.0",
+    "::",
     socket.gethostname().lower(),
 }
-KEY_HEADERS = ("authorization", "x-api-key", "api-key")
-AMBIGUOUS_FRAMING = "ambiguous_framing"
-
-
-@functools.lru_cache(maxsize=16)
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
+_MAX_QUOTED_CHARS = 100
 
 
 def has_ambiguous_framing(scope: Scope) -> bool:
-    """Whether two readers could disagree on where the body ends (RFC 9112, 6.1). The HTTP server refuses the rest."""
+    """Whether two readers could disagree on where the body ends (RFC 9112, 6.1).
+
+    The HTTP server refuses the other such cases.
+    """
     names = {name for name, _ in scope["headers"]}
     if b"transfer-encoding" not in names:
         return False
@@ -42,48 +44,42 @@ def has_ambiguous_framing(scope: Scope) -> bool:
 
 def check_framing(context: RequestContext) -> None:
     if has_ambiguous_framing(context.request.scope):
-        message = "the body's length is ambiguous: Transfer-Encoding cannot go with Content-Length or HTTP 1.0"
-        raise bad_request(message, AMBIGUOUS_FRAMING)
+        reason = "Transfer-Encoding cannot go with Content-Length or HTTP 1.0"
+        raise bad_request(f"the body's length is ambiguous: {reason}", AMBIGUOUS_FRAMING)
 
 
 def check_host(context: RequestContext, is_probe: bool) -> None:
-    """A page can point its own name at 127.0.0.1, and then reach a local server as its own origin."""
-    server = context.config.server
-    if not is_loopback(server.host) and (is_probe or not server.allowed_hosts):
+    """A page can point its own name at 127.0.0.1, and so reach a local server as its own origin."""
+    allowed_hosts = context.config.server.allowed_hosts
+    if not _listens_on_loopback(context) and (is_probe or not allowed_hosts):
         return
     host = _name_of(context.headers.get("host", "localhost"))
-    local = (
-        host in _LOCAL_NAMES
-        or host.endswith(".localhost")
-        or is_loopback(host)
-        or host in ("0.0.0.0", "::")
-    )
-    if not local and not any(
-        fnmatch.fnmatchcase(host, _name_of(allowed)) for allowed in server.allowed_hosts
-    ):
-        raise _forbidden(
-            f"the host name {host[:100]!r} is not local; add it to server.allowed_hosts",
-            "host_not_allowed",
-        )
+    if host in _LOCAL_NAMES or host.endswith(".localhost") or _is_loopback(host):
+        return
+    if any(fnmatch.fnmatchcase(host, _name_of(allowed)) for allowed in allowed_hosts):
+        return
+    problem = f"the host name {host[:_MAX_QUOTED_CHARS]!r} is not local"
+    raise _forbidden(f"{problem}; add it to server.allowed_hosts", "host_not_allowed")
 
 
 def check_loop(context: RequestContext) -> None:
-    if "via" in context.headers and any(
-        context.services.client.via in value for value in context.request.headers.getlist("via")
-    ):
-        message = "this request has come back to the proxy that sent it: an upstream's url points at ssefix itself"
+    if "via" not in context.headers:
+        return
+    own_via = context.services.client.via
+    if any(own_via in value for value in context.request.headers.getlist("via")):
+        message = (
+            "this request has come back to the proxy that sent it:"
+            " an upstream's url points at ssefix itself"
+        )
         raise Failure(message, "proxy_loop", 508, "server_error")
 
 
 def check_key(context: RequestContext) -> None:
     server = context.config.server
-    offered = (value for name in KEY_HEADERS for value in context.request.headers.getlist(name))
-    # A browser sends its preflight without the key. It reaches only upstreams to which the proxy adds none.
-    if (
-        server.api_keys
-        and not is_preflight(context)
-        and not any(is_own_key(value, server) for value in offered)
-    ):
+    # A browser's preflight has no key. It reaches only upstreams to which the proxy adds none.
+    if not server.api_keys or is_preflight(context):
+        return
+    if not any(is_own_key(value, server) for value in offered_keys(context)):
         message = "a valid key is required: send one of the proxy's api_keys as a bearer token"
         raise Failure(message, "invalid_api_key", 401, "invalid_request_error")
 
@@ -94,62 +90,98 @@ def check_path(context: RequestContext) -> None:
 
 
 def check_origin(context: RequestContext, upstreams: Iterable[Upstream]) -> None:
-    if (context.foreign_origin or is_preflight(context)) and any(
-        upstream.secrets for upstream in upstreams
-    ):
-        raise refuse_origin(context, "the proxy adds a key for this upstream")
+    is_from_a_page = context.foreign_origin or is_preflight(context)
+    if is_from_a_page and any(upstream.secrets for upstream in upstreams):
+        raise _refuse_origin(context, "the proxy adds a key for this upstream")
 
 
-def refuse_origin(context: RequestContext, because: str) -> Failure:
-    origin = (context.foreign_origin or "this origin")[:100]
-    return _forbidden(
-        f"{because}, so a page from {origin} must be in server.cors_origins", "origin_not_allowed"
-    )
+def check_labelled_as_json(context: RequestContext) -> None:
+    """A page may post a form to any site without asking, and the proxy would pass it on as JSON."""
+    media_type, _, _ = context.headers.get("content-type", "").partition(";")
+    if context.foreign_origin and "json" not in media_type:
+        raise _refuse_origin(context, "the body is not labelled as JSON")
 
 
 def is_preflight(context: RequestContext) -> bool:
-    """A browser's has no body. A server that expects none would take one for a request, which has shown no key."""
     headers = context.headers
     if context.request.method != "OPTIONS":
         return False
-    if "transfer-encoding" in headers or int(headers.get("content-length", 0)):
+    # A browser's has no body. A server that expects none would take one for a further request,
+    # which has shown no key.
+    if "transfer-encoding" in headers or context.declared_length:
         return False
     return "origin" in headers and "access-control-request-method" in headers
 
 
+def offered_keys(context: RequestContext) -> list[str]:
+    """The values of the headers in which clients send a key."""
+    values = []
+    for name in KEY_HEADERS:
+        if name in context.headers:
+            values.extend(context.request.headers.getlist(name))
+    return values
+
+
 def key_in(header_value: str) -> str:
     scheme, _, rest = header_value.strip().partition(" ")
-    return rest.strip() if scheme.lower() == "bearer" else header_value
+    if scheme.lower() == "bearer":
+        return rest.strip()
+    return header_value
 
 
 def is_own_key(header_value: str, server: ServerTable) -> bool:
-    offered = hashlib.sha256(key_in(header_value).encode("latin-1")).digest()
-    return (
-        offered in server.api_key_digests
-    )  # the time that this takes tells of a digest, and nothing of a key
+    # The time that the look-up takes tells of a digest, and so nothing of a key.
+    digest = hashlib.sha256(key_in(header_value).encode("latin-1")).digest()
+    return digest in server.api_key_digests
 
 
 def warnings(config: Config) -> list[str]:
+    """About who can use a key that the proxy adds."""
     server = config.server
-    keyed = ", ".join(repr(name) for name, upstream in config.upstreams.items() if upstream.secrets)
+    keyed = [repr(name) for name, upstream in config.upstreams.items() if upstream.secrets]
     if not keyed or server.api_keys:
         return []
-    exposures = {
-        f"it listens on {server.host}, so anyone who can reach it": not is_loopback(server.host),
-        'cors_origins has "*", so any web page': "*" in server.cors_origins,
-    }
-    return [
-        f"the proxy adds a key for upstream {keyed} and {who} can use that key; set server.api_keys"
-        for who, exposed in exposures.items()
-        if exposed
-    ]
+    strangers = []
+    if not _is_loopback(server.host):
+        strangers.append(f"it listens on {server.host}, so anyone who can reach it")
+    if "*" in server.cors_origins:
+        strangers.append('cors_origins has "*", so any web page')
+    fact = f"the proxy adds a key for upstream {', '.join(keyed)}"
+    return [f"{fact} and {who} can use that key; set server.api_keys" for who in strangers]
+
+
+def _listens_on_loopback(context: RequestContext) -> bool:
+    if context.services.is_standalone:
+        return _is_loopback(context.config.server.host)
+    # Another server has its own settings, and tells only where this request has come in.
+    address = context.request.scope.get("server")
+    return address is not None and _is_loopback(address[0])
+
+
+@functools.lru_cache(maxsize=16)
+def _is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host.removeprefix("::ffff:"))  # as a dual-stack socket says
+    except ValueError:
+        return host.lower() == "localhost"
+    return address.is_loopback
 
 
 def _name_of(host: str) -> str:
-    host = host.strip().lower().rpartition("://")[2].rstrip("/")
-    return (
-        host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0].rstrip(".")
-    )
+    """Without a scheme, a port, or the brackets of an IPv6 address."""
+    _, _, host = host.strip().lower().rpartition("://")
+    host = host.rstrip("/")
+    if host.startswith("["):
+        name, _, _ = host[1:].partition("]")
+        return name
+    name, _, _ = host.partition(":")
+    return name.rstrip(".")
+
+
+def _refuse_origin(context: RequestContext, because: str) -> Failure:
+    origin = (context.foreign_origin or "this origin")[:_MAX_QUOTED_CHARS]
+    message = f"{because}, so a page from {origin} must be in server.cors_origins"
+    return _forbidden(message, "origin_not_allowed")
 
 
 def _forbidden(message: str, code: str) -> Failure:

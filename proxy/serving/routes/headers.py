@@ -1,48 +1,39 @@
 """Which headers cross the proxy, in each direction."""
 
 import re
-from urllib.parse import unquote_plus
+from urllib.parse import quote, unquote_plus
 
 from proxy.config.endpoint import SECRET_NAME
 from proxy.config.schema import Upstream
-from proxy.core.clients.chat.encoder import EVENT_STREAM
-from proxy.serving.http.upstream import Headers, Reply
+from proxy.core.clients.encoder import EVENT_STREAM
+from proxy.serving.http.header_lists import OF_THE_BODY, Headers, hop_by_hop, own, without
+from proxy.serving.http.upstream import Reply
 from proxy.serving.routes import access
 from proxy.serving.routes.context import RequestContext
 
-_HOP_BY_HOP = frozenset(
-    b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer transfer-encoding"
-    b" upgrade".split()
-)
-_OF_THE_BODY = frozenset(
-    b"content-length content-type content-encoding content-md5 content-digest digest etag".split()
-)
 _OF_A_STREAM = {b"cache-control": b"no-cache, no-transform", b"x-accel-buffering": b"no"}
+_SET_BY_ASGI_SERVERS = {b"date", b"server"}
 _ILLEGAL = re.compile(rb"[\0-\x08\n-\x1f\x7f]")
-_JSON_REQUEST = [(b"content-type", b"application/json"), (b"accept-encoding", b"identity")]
 
 
 def to_upstream(
     context: RequestContext, upstream: Upstream, with_credentials: bool, new_body: bool
 ) -> Headers:
-    """`with_credentials` is for the one upstream that the request routes to. `new_body` is JSON of our own."""
-    server = context.config.server
-    dropped = (
-        _hop_by_hop(context.request.headers.raw)
-        | {b"host", b"expect"}
-        | {name.encode() for name in upstream.headers}
-    )
+    """`with_credentials` is for the upstream that the request routes to. `new_body` is our JSON."""
+    given = context.request.headers.raw
+    dropped = hop_by_hop(given) | {b"host", b"expect"}
+    dropped.update(name.encode() for name in upstream.headers)
     if new_body:
-        dropped |= _OF_THE_BODY | {b"accept-encoding"}
+        dropped.update(OF_THE_BODY)
+        dropped.add(b"accept-encoding")
     if upstream.secrets:
-        dropped |= {
-            b"authorization",
-            b"accept-encoding",
-        }  # its key cannot be masked in a compressed error
-    if server.cors_origins and not context.foreign_origin:
-        dropped |= {b"origin"}  # the proxy has vouched for it, and Ollama would refuse it
+        dropped.add(b"authorization")
+        dropped.add(b"accept-encoding")  # its key could not be masked in a compressed error
+    if context.config.server.cors_origins and not context.foreign_origin:
+        dropped.add(b"origin")  # the proxy has vouched for it, and Ollama would refuse it
+
     headers = []
-    for name, value in context.request.headers.raw:
+    for name, value in given:
         if name in dropped or _is_own_key(context, value):
             continue
         if with_credentials or not SECRET_NAME.search(name.decode("latin-1")):
@@ -50,75 +41,70 @@ def to_upstream(
     return headers + own(upstream, new_body)
 
 
-def own(upstream: Upstream, json_body: bool = False) -> Headers:
-    headers = dict(_JSON_REQUEST if json_body else ())
-    return list(
-        (
-            headers | {name.encode(): value.encode() for name, value in upstream.headers.items()}
-        ).items()
-    )
-
-
-def query_to_upstream(context: RequestContext, with_credentials: bool) -> str:
-    def is_withheld(pair: str) -> bool:
+def query_to_upstream(context: RequestContext, query: str, with_credentials: bool) -> str:
+    if not query:
+        return ""
+    kept = []
+    for pair in query.split("&"):
         name, _, value = pair.partition("=")
-        return unquote_plus(value) in context.config.server.api_keys or bool(
-            not with_credentials and SECRET_NAME.search(name)
-        )
-
-    return context.query and "&".join(
-        pair for pair in context.query.split("&") if not is_withheld(pair)
-    )
+        if unquote_plus(value) in context.config.server.api_keys:
+            continue
+        if with_credentials or not SECRET_NAME.search(name):
+            kept.append(pair)
+    return "&".join(kept)
 
 
 def to_client(context: RequestContext, upstream: Upstream, reply: Reply) -> Headers:
-    dropped = _hop_by_hop(reply.raw_headers)
+    dropped = hop_by_hop(reply.raw_headers)
+    if not context.services.is_standalone:
+        dropped.update(_SET_BY_ASGI_SERVERS)
+    has_own_cors = bool(context.config.server.cors_origins)
+
     headers = []
     for name, value in reply.raw_headers:
-        if name in dropped or (
-            context.config.server.cors_origins and name.startswith(b"access-control-")
-        ):
+        if name in dropped or (has_own_cors and name.startswith(b"access-control-")):
             continue
         if name == b"location":
-            value = _local_location(value, upstream)
-        value = _ILLEGAL.sub(b"", upstream.secrets.mask(value)).strip()
-        headers.append((b"x-upstream-request-id" if name == b"x-request-id" else name, value))
+            value = _local_location(context, upstream, value)
+        if name == b"x-request-id":
+            name = b"x-upstream-request-id"
+        value = _ILLEGAL.sub(b"", upstream.secrets.mask(value))
+        headers.append((name, value.strip()))
     return headers
 
 
 def with_body(headers: Headers, content_type: str | None, length: int | None) -> Headers:
-    """The upstream's headers, for a body of the proxy's own. Without a content type, the body is the upstream's."""
+    """The upstream's headers, for a body of our own. Without a content type, it is not ours."""
     if content_type is None:
         return headers
-    own = {
-        b"content-type": content_type.encode(),
-        **(_OF_A_STREAM if content_type == EVENT_STREAM else {}),
-    }
+    labels = {b"content-type": content_type.encode("latin-1")}
+    if content_type == EVENT_STREAM:
+        labels.update(_OF_A_STREAM)
     if length is not None:
-        own[b"content-length"] = b"%d" % length
-    return [
-        *(header for header in headers if header[0] not in _OF_THE_BODY and header[0] not in own),
-        *own.items(),
-    ]
+        labels[b"content-length"] = b"%d" % length
+    return without(headers, *OF_THE_BODY, *labels) + list(labels.items())
 
 
 def client_secrets(context: RequestContext) -> list[str]:
-    values = [value for name, value in context.request.headers.items() if SECRET_NAME.search(name)]
-    parts = [part.strip().rpartition(" ")[2] for value in values for part in value.split(";")]
-    return parts + [part.partition("=")[2] for part in parts]  # a cookie's value alone
+    """What a recording must not hold of the client's headers."""
+    secrets = []
+    for name, value in context.request.headers.items():
+        if not SECRET_NAME.search(name):
+            continue
+        for part in value.split(";"):
+            _, _, without_scheme = part.strip().rpartition(" ")
+            _, _, cookie_value = without_scheme.partition("=")
+            secrets.extend([without_scheme, cookie_value])
+    return secrets
 
 
 def client_identity(context: RequestContext) -> bytes:
-    """The client's keys, in whichever header they stand."""
-    values = [
-        value for name in access.KEY_HEADERS for value in context.request.headers.getlist(name)
-    ]
-    keys = {access.key_in(value) for value in values if value}
-    keys |= {
-        value
-        for name, value in context.request.query_params.multi_items()
-        if SECRET_NAME.search(name)
-    }
+    """The client's keys, wherever they stand."""
+    keys = {access.key_in(value) for value in access.offered_keys(context) if value}
+    if context.query:
+        for name, value in context.request.query_params.multi_items():
+            if SECRET_NAME.search(name):
+                keys.add(value)
     return repr(sorted(keys)).encode()
 
 
@@ -127,22 +113,12 @@ def _is_own_key(context: RequestContext, value: bytes) -> bool:
     return bool(server.api_keys) and access.is_own_key(value.decode("latin-1"), server)
 
 
-def _hop_by_hop(headers: Headers) -> set[bytes]:
-    named = (
-        token
-        for name, value in headers
-        if name == b"connection"
-        for token in value.lower().split(b",")
-    )
-    return {*_HOP_BY_HOP, *(token.strip() for token in named)}
-
-
-def _local_location(location: bytes, upstream: Upstream) -> bytes:
+def _local_location(context: RequestContext, upstream: Upstream, location: bytes) -> bytes:
     """A redirect within the upstream stays within the proxy."""
     root = upstream.endpoint.root.encode()
     root_path = b"/".join([b"", *root.split(b"/")[3:]])
+    mount = quote(context.request.scope.get("root_path", "").rstrip("/")).encode()
     for prefix in (root, root_path):
-        if prefix and location.startswith(prefix + b"/"):
-            location = b"/" + location[len(prefix) :].lstrip(b"/")
-            break
+        if location.startswith(prefix + b"/") and (prefix or not location.startswith(b"//")):
+            return mount + b"/" + location.removeprefix(prefix).lstrip(b"/")
     return location

@@ -1,136 +1,76 @@
 """Every route that is not repaired. Bytes go through as they come, in both directions."""
 
-import contextlib
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from urllib.parse import quote, unquote
 
-import msgspec
-
 from proxy.config.schema import Upstream
-from proxy.core.clients.chat.encoder import Encoder
+from proxy.core.clients.base import OTHER_API, ClientApi
+from proxy.core.clients.model_name import model_in
 from proxy.core.model.failure import Failure
-from proxy.core.model.limits import Limits
-from proxy.core.model.request import parse_body
-from proxy.core.model.upstream_call import UpstreamCall
 from proxy.core.session.cost import cost_of_json
-from proxy.core.session.retry import PassThrough
-from proxy.core.session.session import Session
-from proxy.core.text import jsonio
+from proxy.core.session.session import Session, open_session
 from proxy.serving.http import workers
-from proxy.serving.http.upstream import Reply
-from proxy.serving.routes import access, headers
+from proxy.serving.routes import access
+from proxy.serving.routes.caller import Caller
 from proxy.serving.routes.context import RequestContext
-from proxy.serving.routes.relay import Relay, Reroute
+from proxy.serving.routes.relay import Relay
 
 _MODEL_PATH = "/v1/models/"
-_SMALL_BODY_BYTES = (
-    2**16
-)  # up to here a body is read whole, so that it can be sent again on a stale connection
-_MAX_RAW_MEMBERS = 100_000
-_USE_CHAT = (
-    "for repairs, set the client to an OpenAI-compatible provider, which uses /v1/chat/completions"
-)
-_CURES = {  # the routes that generate
-    "/v1/responses": 'for repairs, use --responses bridge, or responses = "bridge"',
-    "/v1/messages": _USE_CHAT,
-    "/api/chat": _USE_CHAT,
-    **dict.fromkeys(["/v1/completions", "/api/generate", "/completion", "/responses"], ""),
-}
+# Up to here a body is read whole, so that it can be sent again on a stale connection.
+_SMALL_BODY_BYTES = 2**16
+_CHAT_LIKE_PATHS = ("/v1/messages", "/api/chat")
+_GENERATING_PATHS = (*_CHAT_LIKE_PATHS, "/v1/completions", "/api/generate", "/completion")
 
 
-class _Named(msgspec.Struct):
-    model: str = ""
+async def pass_through(context: RequestContext, api: ClientApi = OTHER_API) -> None:
+    """The request is unchanged, but for the name of an alias."""
+    parts = context.body_parts()
+    first_part = await anext(parts, b"")
+    parts = _preceded_by(first_part, parts)
+    is_upload = _is_upload(context, first_part)
+    body = b"" if is_upload else await context.read_body(parts)
 
-
-async def pass_through(context: RequestContext, path: str | None = None) -> None:
-    body = await _body(context)
-    in_body = await model_in(body) if isinstance(body, bytes) else ""
-    model = context.report.model = (
-        in_body or context.request.query_params.get("model") or _model_in_path(context)
-    )
+    request = context.client_request(api, body)
+    request.model = await workers.run(cost_of_json(len(body)), model_in, body)
+    model = request.model or context.request.query_params.get("model") or _model_in_path(context)
+    context.report.model = model
     upstream = await _route(context, model)
     access.check_origin(context, [upstream])
-    await relay_unchanged(context, upstream, body, model, path or context.path)
+
+    caller = Caller(context, request, [upstream])
+    real_name = upstream.real_name(model)
+    if real_name != model:
+        caller.query = _query_with_model(context.query, real_name)
+        if _model_in_path(context) == model:
+            request.path = _MODEL_PATH + quote(real_name)
+    memory = context.state.memory
+    session = open_session(request, [upstream], memory, context.report, context.observers)
+    if is_upload:
+        caller.upload = _noting_progress(parts, session)
+    await Relay(context, session, caller).run()
+    _note_generation(context, upstream)
 
 
-async def relay_unchanged(
-    context: RequestContext,
-    upstream: Upstream,
-    body: bytes | AsyncIterator[bytes],
-    model: str,
-    path: str,
-    with_credentials: bool = True,
-    checked: Callable[[Awaitable[Reply]], Awaitable[Reply]] = lambda asking: asking,
-) -> Reroute | None:
-    """Unchanged, but for the name of an alias."""
-    query = headers.query_to_upstream(context, with_credentials)
-    request_headers = headers.to_upstream(context, upstream, with_credentials, new_body=False)
-    if (real_name := upstream.real_name(model)) != model:
-        if isinstance(body, bytes) and await model_in(body):
-            body = await workers.run(
-                cost_of_json(len(body)), _with_model, body, real_name, context.config.limits
-            )
-        path = _MODEL_PATH + quote(real_name) if _model_in_path(context) == model else path
-        query = "&".join(
-            f"model={quote(real_name)}" if pair.startswith("model=") else pair
-            for pair in query.split("&")
-        )
-    session = Session(
-        PassThrough(upstream, context.config.limits), Encoder(), context.report, context.observers
-    )
-
-    def call(upstream: Upstream, _: UpstreamCall) -> Awaitable[Reply]:
-        url, content = (
-            upstream.endpoint.url_for(path, query),
-            body if isinstance(body, bytes) else _upload(body, session),
-        )
-        return checked(
-            context.services.client.send(
-                upstream, context.request.method, url, request_headers, content
-            )
-        )
-
-    try:
-        await Relay(context, session, call).run()
-    except Reroute as reroute:
-        return Reroute(reroute.failure)
-    _note_generation(context, upstream, path.rstrip("/"))
-    return None
+def _is_upload(context: RequestContext, first_part: bytes) -> bool:
+    """An upload is passed on as it arrives. Any other body is small, or may name the model."""
+    is_chunked = "transfer-encoding" in context.headers
+    if not is_chunked and context.declared_length <= _SMALL_BODY_BYTES:
+        return False
+    may_be_json = first_part.lstrip()[:1] in (b"{", b"")
+    return not (may_be_json and context.config.routes_by_model)
 
 
-def _with_model(body: bytes, model: str, limits: Limits) -> bytes:
-    """The other members keep their bytes, unless there may be too many to read in one call in C."""
-    if body.count(b":") > _MAX_RAW_MEMBERS:
-        return jsonio.write(parse_body(body, limits) | {"model": model})
-    members = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
-    return msgspec.json.encode(members | {"model": model})
+async def _preceded_by(first: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    yield first
+    async for part in rest:
+        yield part
 
 
-def _note_generation(context: RequestContext, upstream: Upstream, path: str) -> None:
-    if (
-        path not in _CURES
-        or context.request.method != "POST"
-        or (context.report.status or 400) >= 300
-    ):
-        return
-    context.report.is_unrepaired = True
-    if (
-        _CURES[path]
-        and upstream.policy.profile != "off"
-        and context.state.memory.is_news(upstream.name, path)
-    ):
-        context.advise(
-            f"{upstream} answers {path} itself, and ssefix repairs nothing there; {_CURES[path]}"
-        )
-
-
-def _model_in_path(context: RequestContext) -> str:
-    return (
-        unquote(context.path.removeprefix(_MODEL_PATH))
-        if context.path.startswith(_MODEL_PATH)
-        else ""
-    )
+async def _noting_progress(parts: AsyncIterator[bytes], session: Session) -> AsyncIterator[bytes]:
+    async for part in parts:
+        session.note_upload(time.monotonic())
+        yield part
 
 
 async def _route(context: RequestContext, model: str) -> Upstream:
@@ -145,33 +85,32 @@ async def _route(context: RequestContext, model: str) -> Upstream:
         return context.config.first  # such as /api/pull, for a model that nobody has yet
 
 
-async def _body(context: RequestContext) -> bytes | AsyncIterator[bytes]:
-    """Whole, if it is small or may name the model to route by. An upload is passed on as it arrives."""
-    parts = context.body_parts()
-    first = await anext(parts, b"")
-
-    async def from_the_start() -> AsyncIterator[bytes]:
-        yield first
-        async for part in parts:
-            yield part
-
-    chunked = "transfer-encoding" in context.headers
-    small = not chunked and int(context.headers.get("content-length", 0)) <= _SMALL_BODY_BYTES
-    if small or (context.config.routes_by_model and first.lstrip()[:1] in (b"{", b"")):
-        return await context.read_body(from_the_start(), decompress=False)
-    return from_the_start()
-
-
-async def _upload(parts: AsyncIterator[bytes], session: Session) -> AsyncIterator[bytes]:
-    async for part in parts:
-        session.note_upload(time.monotonic())
-        yield part
-
-
-async def model_in(body: bytes) -> str:
-    def read() -> str:
-        with contextlib.suppress(ValueError, RecursionError):
-            return msgspec.json.decode(body, type=_Named).model
+def _model_in_path(context: RequestContext) -> str:
+    if not context.path.startswith(_MODEL_PATH):
         return ""
+    return unquote(context.path.removeprefix(_MODEL_PATH))
 
-    return await workers.run(cost_of_json(len(body)), read)
+
+def _query_with_model(query: str, model: str) -> str:
+    pairs = query.split("&")
+    for position, pair in enumerate(pairs):
+        if pair.startswith("model="):
+            pairs[position] = f"model={quote(model)}"
+    return "&".join(pairs)
+
+
+def _note_generation(context: RequestContext, upstream: Upstream) -> None:
+    path = context.path.rstrip("/")
+    status = context.report.status
+    if path not in _GENERATING_PATHS or context.request.method != "POST":
+        return
+    if status is None or status >= 300:
+        return
+    context.report.is_unrepaired = True
+    if path not in _CHAT_LIKE_PATHS or upstream.policy.profile == "off":
+        return
+    if context.state.memory.is_first_advice(upstream.name, path):
+        context.advise(
+            f"{upstream} answers {path} itself, and ssefix repairs nothing there; for repairs, set"
+            " the client to an OpenAI-compatible provider, which uses /v1/chat/completions"
+        )

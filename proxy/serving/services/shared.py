@@ -31,6 +31,7 @@ class Drain:
 
 @dataclass
 class Services:
+    is_standalone: bool  # `ssefix serve` runs the app, and no other ASGI server
     client: UpstreamClient = field(default_factory=UpstreamClient)
     metrics: Metrics = field(default_factory=Metrics)
     tokenizers: Tokenizers = field(default_factory=Tokenizers)

@@ -4,7 +4,6 @@ from proxy.config.schema import Config
 from proxy.core.session.memory import Memory
 from proxy.serving.http.upstream import UpstreamClient
 from proxy.serving.services.catalog import Catalog
-from proxy.serving.services.responses_routes import ResponsesRoutes
 from proxy.serving.telemetry.recorder import Recorder
 
 
@@ -12,5 +11,4 @@ class ConfigState:
     def __init__(self, config: Config, client: UpstreamClient) -> None:
         self.catalog = Catalog(config, client)
         self.memory = Memory()
-        self.responses_routes = ResponsesRoutes(client)
         self.recorder = Recorder(config.server) if config.server.record else None

@@ -1,101 +1,69 @@
-"""Finds a lump's tokens. Whatever fails or is slow gives None, and the lump is split into words."""
+"""The tokenizers that the config names, by a file or on the hub."""
 
-import asyncio
-import concurrent.futures
-import functools
 import os
 import threading
-from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
-from proxy.config.schema import Config, Upstream
-from proxy.core.model.failure import Failure
-from proxy.core.model.upstream_call import UpstreamCall
+from proxy.config.schema import Config
 from proxy.core.rules.selection import ON
-from proxy.core.rules.structure.split_content import LargeDelta
-from proxy.core.text import jsonio
-from proxy.core.text.jsonio import as_list, as_object
-from proxy.serving.http import workers
-from proxy.serving.http.upstream import Caller
+from proxy.core.session.events import Tokenize
 from proxy.serving.telemetry.log import log
 
-_MAX_WAIT_SECONDS = 0.25
-_MAX_CHARACTERS = 2**17
-_MAX_REPLY_BYTES = 2**24
+_MAX_ERROR_CHARS = 300
 
 
 class Tokenizers:
     def __init__(self) -> None:
-        self._loaded: dict[str, asyncio.Future[Any]] = {}
+        self._loading: dict[str, Future[Any]] = {}  # each gives None if it cannot be loaded
 
     def preload(self, config: Config) -> None:
         """In the background, since a download must not hold up start-up."""
-        for upstream in (
-            each for one in config.upstreams.values() for each in (one, *one.variants.values())
-        ):
-            name = upstream.policy.rules.get("split_content", ON).options.get("tokenizer", "words")
-            known = self._loaded.get(name)
-            if name not in ("words", "upstream") and (
-                known is None or (known.done() and known.result() is None)
-            ):
-                self._loaded[name] = _in_daemon_thread(functools.partial(_load, name))
+        for name in _names_in(config):
+            earlier = self._loading.get(name)
+            if earlier is None or (earlier.done() and earlier.result() is None):
+                self._loading[name] = _load_in_background(name)
 
-    async def tokens(
-        self, lump: LargeDelta, model: str, upstream: Upstream, call: Caller
-    ) -> list[bytes] | None:
-        name = lump.options.tokenizer
-        if len(lump.content) > _MAX_CHARACTERS:
-            return None
+    def tokens(self, wanted: Tokenize) -> list[bytes] | None:
+        """None if that fails. It blocks, for a short while, if the tokenizer is still loading."""
         try:
-            async with asyncio.timeout(min(_MAX_WAIT_SECONDS, lump.options.max_lag_ms / 2000)):
-                if name == "upstream":
-                    return await _from_upstream(lump.content, model, upstream, call)
-                tokenizer = await asyncio.shield(self._loaded[name])
-                return (
-                    await workers.in_thread(_from_file, tokenizer, lump.content)
-                    if tokenizer
-                    else None
-                )
-        except (TimeoutError, Failure, ValueError, TypeError, KeyError):
+            tokenizer = self._loading[wanted.tokenizer].result(wanted.seconds)
+            return _tokenize(tokenizer, wanted.text) if tokenizer else None
+        except Exception:  # the library raises bare Exceptions
             return None
 
 
-async def _from_upstream(text: str, model: str, upstream: Upstream, call: Caller) -> list[bytes]:
-    request = {"content": text, "with_pieces": True, "add_special": False, "model": model}
-    async with await call(upstream, UpstreamCall("/tokenize", jsonio.write(request))) as reply:
-        body = as_object(jsonio.read(await reply.read_up_to(_MAX_REPLY_BYTES))[0])
-    pieces = [token["piece"] for token in as_list(body.get("tokens"))]
-    # A token that is only part of a character comes as a list of bytes.
-    return [piece.encode() if isinstance(piece, str) else bytes(as_list(piece)) for piece in pieces]
+def _names_in(config: Config) -> set[str]:
+    names = set()
+    for upstream in config.upstreams.values():
+        for variant in (upstream, *upstream.variants.values()):
+            options = variant.policy.rules.get("split_content", ON).options
+            names.add(options.get("tokenizer", "words"))
+    return names - {"words", "upstream"}
 
 
-def _from_file(tokenizer: Any, text: str) -> list[bytes] | None:
-    try:
-        decoder = tokenizer.decode_stream()
-        ids = tokenizer.encode(text, add_special_tokens=False, padding=None, truncation=None).ids
-        return [piece.encode() for token in ids if (piece := decoder.step(token))]
-    except Exception:  # the library raises bare Exceptions
-        return None
+def _tokenize(tokenizer: Any, text: str) -> list[bytes]:
+    encoding = tokenizer.encode(text, add_special_tokens=False, padding=None, truncation=None)
+    decoder = tokenizer.decode_stream()
+    pieces = [decoder.step(token) for token in encoding.ids]
+    return [piece.encode() for piece in pieces if piece]
+
+
+def _load_in_background(name: str) -> Future[Any]:
+    """Unlike an executor's thread, this one does not keep the process alive if a download hangs."""
+    result: Future[Any] = Future()
+    threading.Thread(target=lambda: result.set_result(_load(name)), daemon=True).start()
+    return result
 
 
 def _load(name: str) -> Any:
     try:
         from tokenizers import Tokenizer
 
-        return (
-            Tokenizer.from_file(name) if os.path.isfile(name) else Tokenizer.from_pretrained(name)
-        ).compile()
+        if os.path.isfile(name):
+            return Tokenizer.from_file(name).compile()
+        return Tokenizer.from_pretrained(name).compile()
     except Exception as error:
-        log.warning(
-            "cannot load the tokenizer %r, so lumps are split into words: %s",
-            name,
-            str(error)[:300],
-        )
+        message = "cannot load the tokenizer %r, so large deltas are split into words: %s"
+        log.warning(message, name, str(error)[:_MAX_ERROR_CHARS])
         return None
-
-
-def _in_daemon_thread(work: Callable[[], Any]) -> asyncio.Future[Any]:
-    """Unlike an executor's thread, it does not keep the process alive while a download hangs."""
-    result: concurrent.futures.Future[Any] = concurrent.futures.Future()
-    threading.Thread(target=lambda: result.set_result(work()), daemon=True).start()
-    return asyncio.wrap_future(result)

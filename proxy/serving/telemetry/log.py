@@ -10,7 +10,8 @@ from typing import Any
 
 from proxy.core.model.failure import Failure
 from proxy.core.servers.target import Target
-from proxy.core.session.observe import Observer, Report
+from proxy.core.session.observer import Observer
+from proxy.core.session.report import Report
 from proxy.core.text.printable import printable
 
 log = logging.getLogger("ssefix")

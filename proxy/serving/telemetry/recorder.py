@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from proxy.config.checking import ConfigError
 from proxy.config.schema import ServerTable
-from proxy.core.session.observe import Report
+from proxy.core.session.report import Report
 from proxy.recording.format import Recording
 from proxy.serving.telemetry.log import log
 

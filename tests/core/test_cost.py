@@ -3,7 +3,7 @@
 import pytest
 
 from proxy.core.session.cost import HEAVY
-from proxy.core.session.session import SessionState
+from proxy.core.session.states import SessionState
 from tests.support.events import END, END_CALLS, ROLE, TOOLS, call, cut_into, text, tool
 from tests.support.offline import Script, policy_of
 
@@ -13,7 +13,8 @@ AGENT = {"tools": TOOLS, "messages": [{"role": "user", "content": LONG}]}
 
 def sized(script):
     """A script's request has no bytes of its own."""
-    script.retry.request.size = len(script.retry.request.encode())
+    chat = script.request.translation.chat
+    chat.size = len(chat.encode())
     return script
 
 
@@ -27,15 +28,15 @@ def arguments(whole):
 def test_a_short_exchange_is_light_throughout():
     script = Script(tools=TOOLS).head()
     for read in (ROLE, text("Noon"), *arguments('{"port":"Hull"}')):
-        assert script.feed(read).session.load < HEAVY
+        assert script.feed(read).session.cost < HEAVY
     script.session.receive_body(END_CALLS.encode(), 0)
     assert script.session.state is SessionState.DONE
 
 
 def test_a_long_conversation_is_heavy_only_until_the_model_speaks():
     script = sized(Script(**AGENT)).head().feed(ROLE)
-    assert script.session.load >= HEAVY
-    assert script.feed(text(*["tide"] * 5000)).session.load < HEAVY
+    assert script.session.cost >= HEAVY
+    assert script.feed(text(*["tide"] * 5000)).session.cost < HEAVY
 
 
 @pytest.mark.parametrize(
@@ -53,19 +54,19 @@ def test_a_long_conversation_is_heavy_only_until_the_model_speaks():
     ids=["held text", "arguments", "many tools", "many choices", "a bridged answer"],
 )
 def test_what_is_held_or_kept_makes_the_next_step_heavy(settings, reads):
-    assert Script(policy_of(), **settings).head().feed(ROLE, *reads).session.load >= HEAVY
+    assert Script(policy_of(), **settings).head().feed(ROLE, *reads).session.cost >= HEAVY
 
 
 @pytest.mark.parametrize("request_members", [{}, AGENT], ids=["a long answer", "a long request"])
 def test_a_heavy_end_is_a_step_of_its_own(request_members):
     said = ["Noon"] if request_members else cut_into(LONG, 1000)
     session = sized(Script(**request_members)).head().feed(ROLE, *map(text, said)).session
-    assert session.load < HEAVY
+    assert session.cost < HEAVY
 
     (sent,) = session.receive_body(END.encode(), 5)
-    assert b'"stop"' in sent and b"[DONE]" not in sent
+    assert b'"stop"' in sent.data and b"[DONE]" not in sent.data
     assert (session.state, session.deadline) == (SessionState.ENDING, 5)
-    assert session.load >= HEAVY
+    assert session.cost >= HEAVY
     assert session.tick(5)[-1].data == b"data: [DONE]\n\n"
 
 
