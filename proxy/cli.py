@@ -1,10 +1,10 @@
-"""The command line. Each command imports what it needs when it runs, so that `serve` starts small."""
+"""The command line. Each command imports what it needs as it runs, so `serve` starts small."""
 
 import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, get_args
 
 import click
 from click.core import ParameterSource
@@ -12,6 +12,9 @@ from click.core import ParameterSource
 from proxy.config.checking import ConfigError
 from proxy.config.layers import rules_from_flags
 from proxy.config.loading import Source
+from proxy.config.schema import ServerTable
+from proxy.core.clients import BRIDGED_APIS
+from proxy.core.servers.policy import BridgeMode
 from proxy.core.servers.profiles import PROFILES
 from proxy.core.text.jsonio import Json
 from proxy.core.text.printable import printable
@@ -21,6 +24,8 @@ _FILE = click.Path(path_type=Path)
 
 
 class CommandError(click.ClickException):
+    """A command cannot run as it was given."""
+
     exit_code = 2
 
     def show(self, file: IO[Any] | None = None) -> None:
@@ -29,9 +34,8 @@ class CommandError(click.ClickException):
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
-        if os.environ.get("SSEFIX_PORT", "").startswith(
-            "tcp://"
-        ):  # Kubernetes sets this for a Service named ssefix
+        # Kubernetes sets this for a Service named ssefix.
+        if os.environ.get("SSEFIX_PORT", "").startswith("tcp://"):
             del os.environ["SSEFIX_PORT"]
         try:
             return super().invoke(ctx)
@@ -47,7 +51,9 @@ class _Commands(click.Group):
 )
 @click.version_option(package_name="ssefix")
 def main() -> None:
-    """Repairs the streams of OpenAI-compatible servers in flight, and mends the requests that they refuse."""
+    """Repairs the streams of OpenAI-compatible servers in flight, and mends the requests that they
+    refuse.
+    """
 
 
 def _serve_option(flag: str, **details: Any) -> Callable[[_Command], _Command]:
@@ -65,8 +71,22 @@ _rule_option = click.option(
     multiple=True,
     callback=_read_rules,
     metavar="NAME[=false]",
-    help="Turn a rule on or off, or set NAME.OPTION=VALUE. It can be repeated, and adds to SSEFIX_RULES.",
+    help=(
+        "Turn a rule on or off, or set NAME.OPTION=VALUE."
+        " It can be repeated, and adds to SSEFIX_RULES."
+    ),
 )
+
+
+def _bridge_options(command: _Command) -> _Command:
+    for name, api in reversed(BRIDGED_APIS.items()):
+        description = (
+            f"Serve {api.own_route} from the chat stream, or from the server's own route."
+            " The default is auto."
+        )
+        modes = click.Choice(get_args(BridgeMode))
+        command = _serve_option(f"--{name}", type=modes, help=description)(command)
+    return command
 
 
 @main.command()
@@ -78,11 +98,7 @@ _rule_option = click.option(
     "--profile", metavar="NAME", help=f"One of {', '.join(PROFILES)}. The default is auto."
 )
 @_rule_option
-@_serve_option(
-    "--responses",
-    type=click.Choice(["auto", "bridge", "native"]),
-    help="Serve /v1/responses from the chat stream, or from the server's own route. The default is auto.",
-)
+@_bridge_options
 @_serve_option("--host", help="The address to listen on. The default is 127.0.0.1.")
 @_serve_option("--port", type=click.IntRange(0, 65535), metavar="PORT", help="The default is 8787.")
 @_serve_option("--log-format", type=click.Choice(["text", "json"]), help="The default is text.")
@@ -104,33 +120,33 @@ _rule_option = click.option(
     help="Delete the oldest beyond this. The default is 500.",
 )
 @click.pass_context
-def serve(
-    context: click.Context,
-    /,
-    upstream: str | None,
-    config: Path | None,
-    profile: str | None,
-    responses: str | None,
-    rules: Json,
-    **server: Any,
-) -> None:
+def serve(context: click.Context, /, **_options: Any) -> None:
     """Run the proxy. Flags beat variables, which beat the file."""
-    from proxy.serving import server as process
+    from proxy.serving import server
 
-    by_flag = {
-        name
-        for name in ("upstream", "config")
-        if context.get_parameter_source(name) is ParameterSource.COMMANDLINE
-    }
-    if by_flag == {"config"}:
-        upstream = None
-    if not upstream and not config:
+    if not context.params["upstream"] and not context.params["config"]:
         raise CommandError(
             "name a server with --upstream URL (or SSEFIX_UPSTREAM), or a config with --config FILE"
         )
-    server["record"] = server["record"] and str(server["record"].expanduser().absolute())
-    overrides = {key: value for key, value in server.items() if value is not None}
-    process.run(process.serve(Source(config, upstream, profile, overrides, responses, rules)))
+    server.run(server.serve(_source_of(context)))
+
+
+def _source_of(context: click.Context) -> Source:
+    """From the options of `serve`."""
+    options = dict(context.params)
+    file = options.pop("config")
+    url = options.pop("upstream")
+    if _is_flag(context, "config") and not _is_flag(context, "upstream"):
+        url = None
+    upstreams = {key: options.pop(key) for key in ("profile", "rules", *BRIDGED_APIS)}
+    server = {key: value for key, value in options.items() if value is not None}
+    if "record" in server:
+        server["record"] = str(server["record"].expanduser().absolute())
+    return Source(file, url, server, upstreams)
+
+
+def _is_flag(context: click.Context, option: str) -> bool:
+    return context.get_parameter_source(option) is ParameterSource.COMMANDLINE
 
 
 @main.command()
@@ -141,7 +157,8 @@ def check(file: Path, rules: Json, profile: str | None) -> None:
     """Validate a config, and print each upstream's effective rules."""
     from proxy.commands.listing import describe_config
 
-    click.echo(describe_config(Source(file, profile=profile, rules=rules).load()))
+    source = Source(file, upstreams={"profile": profile, "rules": rules})
+    click.echo(describe_config(source.load()))
 
 
 @main.command()
@@ -165,7 +182,9 @@ def demo(stay: bool, port: int | None) -> None:
     from proxy.commands.demo import run_demo
     from proxy.serving.server import run
 
-    sys.exit(run(run_demo(stay, (8787 if stay else 0) if port is None else port)))
+    if port is None:
+        port = ServerTable().port if stay else 0
+    sys.exit(run(run_demo(stay, port)))
 
 
 @main.command()
@@ -195,7 +214,8 @@ def demo(stay: bool, port: int | None) -> None:
 def doctor(**options: Any) -> None:
     """Probe a server, name its faults, and work out the config that repairs them.
 
-    The exit status is 0 for a healthy server, 1 if faults were found, and 2 if it could not be probed.
+    The exit status is 0 for a healthy server, 1 if faults were found, and 2 if it could not be
+    probed.
     """
     from proxy.commands.doctor.command import run_doctor
 

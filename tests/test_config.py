@@ -6,7 +6,8 @@ import pytest
 from proxy.config.checking import ConfigError
 from proxy.config.endpoint import Endpoint
 from proxy.config.loading import Source
-from proxy.config.schema import ServerTable, UpstreamTable
+from proxy.config.schema import ServerTable
+from proxy.config.upstreams import UPSTREAM_KEYS
 from proxy.core.model.limits import Limits
 from proxy.core.model.request import Rewrite
 from proxy.core.rules.selection import select_rules
@@ -29,15 +30,10 @@ def load(tmp_path):
 def test_the_example_loads_has_every_key_and_shows_the_true_defaults():
     config, document = Source(EXAMPLE).load(), tomllib.loads(EXAMPLE.read_text())
     granite = document["upstreams"]["granite"]
-    tables = {
-        ServerTable: document["server"],
-        Limits: document["limits"],
-        UpstreamTable: granite,
-        Rewrite: granite["request"],
-    }
-    assert [set(table) for table in tables.values()] == [
-        set(kind.__struct_fields__) for kind in tables
-    ]
+    assert set(granite) == set(UPSTREAM_KEYS)
+    assert set(granite["request"]) == set(Rewrite.__struct_fields__)
+    assert set(document["server"]) == set(ServerTable.__struct_fields__)
+    assert set(document["limits"]) == set(Limits.__struct_fields__)
     assert (config.server, config.limits) == (ServerTable(), Limits())
 
 

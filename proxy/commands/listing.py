@@ -7,6 +7,7 @@ from rich.table import Table
 
 from proxy.commands import display
 from proxy.config.schema import Config, Upstream
+from proxy.core.clients import BRIDGED_APIS
 from proxy.core.mends import MENDS
 from proxy.core.mends.modes import MendMode
 from proxy.core.model.request import ChatRequest
@@ -94,7 +95,7 @@ def _facts(upstream: Upstream) -> _Facts:
         "fallback": table.fallback,
         "profile": f"{policy.profile}. {PROFILES[policy.profile].summary}",
         "api": _describe_api(policy),
-        "responses": table.responses,
+        **{api: policy.bridge_modes.get(api, "auto") for api in BRIDGED_APIS},
         "mends": _describe_mends(policy),
     }
     facts: _Facts = {}

@@ -118,7 +118,7 @@ def _choose_policy(
     if profile is not None and profile not in PROFILES:
         raise checking.unknown("--profile", "profile", profile, PROFILES)
     if config_file is not None:
-        config = Source(config_file, profile=profile).load()
+        config = Source(config_file, upstreams={"profile": profile}).load()
         upstream = _choose_upstream(config, config_file, upstream_name)
         exchange.limits = config.limits
         return upstream.for_model(exchange.request.model).policy

@@ -1,1 +1,1 @@
-"""Reads and checks the config. What leaves this package is valid; what is not raises a `ConfigError`."""
+"""Reads and checks the config. What leaves this package is valid, or raises a `ConfigError`."""

@@ -1,8 +1,11 @@
-"""Lays one table of an upstream's settings over another: a `per_model` table, or what the flags say."""
+"""Lays one table of an upstream's settings over another: a `per_model` table, or the flags.
+
+The tables are not checked yet, so a value of the wrong type is kept, for the check to name it.
+"""
 
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from proxy.config import checking
@@ -13,70 +16,81 @@ from proxy.core.text.jsonio import Json, as_list, as_object
 
 PER_MODEL_KEYS = ("profile", "api", "rules", "mends", "request")
 
-_FLAG = re.compile(r"(?:\[.*?\](?=\s*(?:,|$))|[^,])+")  # a comma in a list parts nothing
+# One of several flags with commas between. A comma in a list parts nothing.
+_FLAG = re.compile(r"(?:\[.*?\](?=\s*(?:,|$))|[^,])+")
+_WHERE = "--rule or SSEFIX_RULES"
 
 
 def layered(under: Json, over: Json) -> Json:
     result = under | over
-    if isinstance(under.get("rules"), dict) and isinstance(over.get("rules"), dict):
-        result["rules"] = under["rules"] | {
-            name: _rule(under["rules"].get(name), each) for name, each in over["rules"].items()
-        }
+    for key, merge in (("rules", _merge_rule), ("request", _merge_request_edit)):
+        if isinstance(under.get(key), dict) and isinstance(over.get(key), dict):
+            result[key] = _merged(under[key], over[key], merge)
     if isinstance(over.get("mends"), dict):
-        result["mends"] = (
-            dict.fromkeys(MENDS, False)
-            if under.get("mends") is False
-            else as_object(under.get("mends"))
-        ) | over["mends"]
-    if isinstance(under.get("request"), dict) and isinstance(over.get("request"), dict):
-        result["request"] = under["request"] | {
-            key: _both(under["request"].get(key), each) for key, each in over["request"].items()
-        }
+        inherited = as_object(under.get("mends"))
+        if under.get("mends") is False:
+            inherited = dict.fromkeys(MENDS, False)
+        result["mends"] = inherited | over["mends"]
     return result
 
 
 def rules_from_flags(flags: Iterable[str]) -> Json:
     """Each is NAME, NAME=false or NAME.OPTION=VALUE, or several of those with commas between."""
     rules: Json = {}
-    for flag in filter(
-        None, (each.strip() for several in flags for each in _FLAG.findall(several))
-    ):
-        key, has_value, spelled = (part.strip() for part in flag.partition("="))
-        name, _, option = key.removeprefix("rules.").replace("-", "_").partition(".")
-        if name not in RULES:
-            raise checking.unknown("--rule or SSEFIX_RULES", "rule", name, RULES)
-        value = _value(spelled) if has_value else True
-        if not option and not isinstance(value, bool):
-            raise ConfigError(
-                f"--rule or SSEFIX_RULES: write {name}, {name}=false or {name}.OPTION=VALUE"
-            )
-        if option:
-            takes_list = isinstance(getattr(RULES[name].Options(), option, None), tuple)
-            value = [value] if takes_list and not isinstance(value, list) else value
-            checking.struct(RULES[name].Options, {option: value}, f"--rule {name}")
-        rules[name] = _rule(rules.get(name), {option: value} if option else value)
+    for several in flags:
+        for flag in _FLAG.findall(several):
+            if flag.strip():
+                rules = _merged(rules, _read_flag(flag), _merge_rule)
     return rules
 
 
-def _rule(under: Any, over: Any) -> Any:
-    """Turning a rule on keeps its options."""
-    return (
-        under | as_object(over)
-        if isinstance(under, dict) and (over is True or isinstance(over, dict))
-        else over
-    )
+def _read_flag(flag: str) -> Json:
+    key, equals, spelled = flag.partition("=")
+    key = key.strip().removeprefix("rules.").replace("-", "_")
+    name, _, option = key.partition(".")
+    if name not in RULES:
+        raise checking.unknown(_WHERE, "rule", name, RULES)
+    value = _read_value(spelled.strip()) if equals else True
+    if not option:
+        if not isinstance(value, bool):
+            raise ConfigError(f"{_WHERE}: write {name}, {name}=false or {name}.OPTION=VALUE")
+        return {name: value}
+
+    options_type = RULES[name].Options
+    takes_list = isinstance(getattr(options_type(), option, None), tuple)
+    if takes_list and not isinstance(value, list):
+        value = [value]
+    checking.struct(options_type, {option: value}, f"--rule {name}")
+    return {name: {option: value}}
 
 
-def _both(under: Any, over: Any) -> Any:
-    if isinstance(over, list):
-        return as_list(under) + over
-    return as_object(under) | over if isinstance(over, dict) else over
-
-
-def _value(spelled: str) -> Any:
+def _read_value(spelled: str) -> Any:
     if spelled.lower() in ("true", "false"):
         return spelled.lower() == "true"
     try:
         return tomllib.loads(f"value = {spelled}")["value"]
     except tomllib.TOMLDecodeError:
         return spelled
+
+
+def _merged(under: Json, over: Json, merge: Callable[[Any, Any], Any]) -> Json:
+    result = dict(under)
+    for key, value in over.items():
+        result[key] = merge(under.get(key), value)
+    return result
+
+
+def _merge_rule(under: Any, over: Any) -> Any:
+    """Turning a rule on keeps its options."""
+    turns_on = over is True or isinstance(over, dict)
+    if turns_on and isinstance(under, dict):
+        return under | as_object(over)
+    return over
+
+
+def _merge_request_edit(under: Any, over: Any) -> Any:
+    if isinstance(over, list):
+        return as_list(under) + over
+    if isinstance(over, dict):
+        return as_object(under) | over
+    return over

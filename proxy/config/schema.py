@@ -8,14 +8,12 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from proxy.config.endpoint import SECRET_NAME, Endpoint
+from proxy.config.endpoint import Endpoint
 from proxy.core.model.limits import Limits
 from proxy.core.model.request import Rewrite
 from proxy.core.model.upstream_call import ServerApi
-from proxy.core.servers.policy import BridgeMode, Policy
 from proxy.core.servers.profiles import PROFILES
 from proxy.core.servers.target import Target
-from proxy.core.text.secrets import Secrets
 
 _Seconds = Annotated[float, Meta(ge=0, le=10**7)]
 _Timeout = Annotated[float, Meta(gt=0, le=10**7)]
@@ -25,6 +23,8 @@ _MAX_MATCHED_NAME = 4096  # characters of a client's model name that a glob sees
 
 
 class ServerTable(Struct, frozen=True, dict=True):
+    """The table [server]."""
+
     host: _Name = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 8787
     api_keys: tuple[str, ...] = ()
@@ -46,12 +46,13 @@ class ServerTable(Struct, frozen=True, dict=True):
 
 
 class UpstreamTable(Struct, frozen=True):
+    """A table [upstreams.NAME]. It also takes a key for each client API that has a bridge."""
+
     url: str
     models: tuple[_Name, ...] | None = None
     aliases: dict[str, _Name] = {}
     profile: Annotated[str, Meta(extra={"choices": tuple(PROFILES)})] = "auto"
     api: ServerApi | None = None
-    responses: BridgeMode = "auto"
     api_key: str = ""
     headers: dict[str, str] = {}
     connect_timeout_seconds: _Timeout = 10
@@ -65,62 +66,36 @@ class UpstreamTable(Struct, frozen=True):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Upstream(Target):
+    """A `Target`, with all that it takes to reach it over HTTP."""
+
     table: UpstreamTable
     endpoint: Endpoint
     headers: dict[str, str]  # sent with every request, in place of the client's of the same name
-    variants: dict[str, "Upstream"] = field(
-        default_factory=dict
-    )  # this upstream under each `per_model` glob
-
-    @classmethod
-    def of(
-        cls, name: str, table: UpstreamTable, endpoint: Endpoint, policy: Policy, glob: str = ""
-    ) -> "Upstream":
-        key = table.api_key.strip()
-        authorization = f"Bearer {key}" if key else endpoint.basic_auth
-        own = {header.lower(): value.strip() for header, value in table.headers.items()}
-        headers = {"authorization": authorization, **own} if authorization else own
-        keys = [
-            value.rpartition(" ")[2]
-            for header, value in headers.items()
-            if value and SECRET_NAME.search(header)
-        ]
-        secrets = Secrets(keys + endpoint.query_secrets)
-        known = (
-            name,
-            endpoint.base,
-            policy,
-            table.idle_timeout_seconds,
-            secrets,
-            table.request,
-            table.aliases,
-        )
-        return cls(*known, glob, table=table, endpoint=endpoint, headers=headers)
+    variants: dict[str, "Upstream"] = field(default_factory=dict)  # by their `per_model` globs
 
     def for_model(self, model: str) -> "Upstream":
-        """A glob may fit the client's name or the server's. As in Ollama, ":latest" may be left out."""
+        """A glob may fit the client's name or the server's. As in Ollama, ":latest" is optional."""
+        if not self.variants:
+            return self
         model = model[:_MAX_MATCHED_NAME]
-        plain = (
-            {name.removesuffix(":latest") for name in (model, self.real_name(model))}
-            if self.variants
-            else set()
-        )
-        names = [*plain, *(f"{name}:latest" for name in plain if ":" not in name)]
-        fitting = (
-            each
-            for glob, each in self.variants.items()
-            if glob in names or fnmatch.filter(names, glob)
-        )
-        return next(fitting, self)
+        names = []
+        for name in (model, self.real_name(model)):
+            name = name.removesuffix(":latest")
+            names.append(name)
+            if ":" not in name:
+                names.append(f"{name}:latest")
+        for glob, variant in self.variants.items():
+            if glob in names or fnmatch.filter(names, glob):
+                return variant
+        return self
 
     def names(self, model: str) -> bool:
+        """Whether `models` or `aliases` has this model."""
         model = model[:_MAX_MATCHED_NAME]
         globs = self.table.models or ()
-        return (
-            model in self.table.aliases
-            or model in globs
-            or any(fnmatch.fnmatchcase(model, glob) for glob in globs)
-        )
+        if model in self.aliases or model in globs:
+            return True
+        return any(fnmatch.fnmatchcase(model, glob) for glob in globs)
 
 
 @dataclass(frozen=True)
@@ -140,6 +115,9 @@ class Config:
     def chain(self, upstream: Upstream, model: str) -> list[Upstream]:
         """The upstream and then its fallbacks, each with its settings for this model."""
         chain = [upstream]
-        while (name := chain[-1].table.fallback) and self.upstreams[name] not in chain:
-            chain.append(self.upstreams[name])
+        while chain[-1].table.fallback:
+            fallback = self.upstreams[chain[-1].table.fallback]
+            if fallback in chain:
+                break
+            chain.append(fallback)
         return [each.for_model(model) for each in chain]

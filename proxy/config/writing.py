@@ -8,28 +8,20 @@ from proxy.core.text.jsonio import Json
 
 def toml_value(value: Any) -> str:
     if isinstance(value, dict):
-        return (
-            "{ "
-            + ", ".join(f"{key} = {toml_value(member)}" for key, member in value.items())
-            + " }"
-        )
-    return json.dumps(value, ensure_ascii=False).replace(
-        "${", "$${"
-    )  # JSON's scalars and lists are TOML too
+        members = [f"{key} = {toml_value(member)}" for key, member in value.items()]
+        return "{ " + ", ".join(members) + " }"
+    # JSON's scalars and lists are TOML too. Only a variable's mark needs an escape.
+    return json.dumps(value, ensure_ascii=False).replace("${", "$${")
 
 
 def toml_lines(settings: Json) -> list[str]:
-    lines = [
-        f"{key} = {toml_value(value)}"
-        for key, value in settings.items()
-        if key not in ("rules", "per_model")
-    ]
-    lines += [
-        f"rules.{name} = {toml_value(choice)}" for name, choice in settings.get("rules", {}).items()
-    ]
+    lines = []
+    for key, value in settings.items():
+        if key not in ("rules", "per_model"):
+            lines.append(f"{key} = {toml_value(value)}")
+    for name, setting in settings.get("rules", {}).items():
+        lines.append(f"rules.{name} = {toml_value(setting)}")
     for model, table in settings.get("per_model", {}).items():
-        lines += [
-            f"per_model.{json.dumps(model, ensure_ascii=False)}.{line}"
-            for line in toml_lines(table)
-        ]
+        quoted_model = json.dumps(model, ensure_ascii=False)
+        lines.extend(f"per_model.{quoted_model}.{line}" for line in toml_lines(table))
     return lines

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from proxy.config import checking
 from proxy.config.checking import ConfigError
-from proxy.config.loading import mend_choices, rule_choices
 from proxy.config.schema import UpstreamTable
+from proxy.config.upstreams import read_mends, read_rules
 from proxy.core.clients import BRIDGED_APIS
 from proxy.core.decode import errors
 from proxy.core.model.failure import Failure
@@ -120,8 +120,8 @@ def _exchange(record: Json) -> Exchange:
 def _policy(record: Json) -> Policy:
     settings = {"url": "", "profile": record["profile"], "api": record["api"]}
     table = checking.struct(UpstreamTable, settings, "recording")
-    rules = rule_choices(record["rules"], "recording.rules")
-    mends = mend_choices(record.get("mends", False), "recording.mends")  # early ones have no key
+    rules = read_rules(record["rules"], "recording.rules")
+    mends = read_mends(record.get("mends", False), "recording.mends")  # early ones have no key
     return Policy(table.profile, table.api, rules, mends)
 
 

@@ -58,7 +58,7 @@ def test_flags_beat_the_upstreams_table_and_keep_its_options_but_not_a_models(fi
     rules = rules_from_flags(
         ['role, split-content,special_tokens.tokens=["[a]", "b"]', "usage=False"]
     )
-    upstream = Source(file, rules=rules).load().first
+    upstream = Source(file, upstreams={"rules": rules}).load().first
     tokens = {"tokens": ("[a]", "b")}
     assert rules_to_config(upstream.policy.rules) == {
         "role": True,
