@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from proxy.serving.server import listening
+from proxy.serving.telemetry.log import LogLine
 from tests.support.sockets import Upstream, in_thread, proxy_in_thread, proxy_process
 
 settings.register_profile(
@@ -69,4 +70,8 @@ def serve(stack, tmp_path):
 
 @pytest.fixture
 def request_log(caplog):
-    return lambda: [record.fields for record in caplog.records if record.message == "request"]
+    def requests():
+        lines = [record.msg for record in caplog.records if isinstance(record.msg, LogLine)]
+        return [line.fields for line in lines if line.message == "request"]
+
+    return requests

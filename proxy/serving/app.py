@@ -187,6 +187,13 @@ class Routes:
         return Response(self._services.metrics.render(), media_type=metrics.CONTENT_TYPE)
 
 
+def announce_risks(config: Config) -> None:
+    if config.server.record:
+        log.warning("recording exchanges, prompts included, in %s", config.server.record)
+    for warning in access.warnings(config):
+        log.warning(warning)
+
+
 def _routes_of(api: ClientApi) -> list[BaseRoute]:
     # Servers have chat below many bases. An API with a route of its own has just that one.
     base = "/v1" if api.own_route else "/{base:path}"

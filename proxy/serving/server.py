@@ -2,13 +2,11 @@
 
 import asyncio
 import contextlib
-import ctypes
-import platform
 import signal
 import socket
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -17,11 +15,11 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from proxy.config.checking import ConfigError
 from proxy.config.loading import Source
 from proxy.config.schema import Config
-from proxy.serving.app import App
+from proxy.serving import process
+from proxy.serving.app import App, announce_risks
 from proxy.serving.collector import collect_garbage
 from proxy.serving.http.connection import MAX_HEADER_BYTES, GuardedConnection
 from proxy.serving.reload import Reloader
-from proxy.serving.routes import access
 from proxy.serving.telemetry import log as logs
 from proxy.serving.telemetry import metrics
 from proxy.serving.telemetry.log import log
@@ -29,15 +27,14 @@ from proxy.serving.telemetry.log import log
 T = TypeVar("T")
 
 _LAST_WORDS_SECONDS = 1  # after the drain, for the error events to be written
-_CLIENT_KEEP_ALIVE_SECONDS = (
-    75  # longer than clients and load balancers keep theirs, so that they close first
-)
-_MAX_OPEN_FILES = 2**20
+# Longer than clients and load balancers keep theirs, so that they close first.
+_CLIENT_KEEP_ALIVE_SECONDS = 75
 _BACKLOG = 4096
-_M_ARENA_MAX = -8  # from glibc's malloc.h
-_THREAD_SWITCH_SECONDS = (
-    0.0002  # the longest that the event loop waits for a busy worker thread, at each socket
-)
+
+
+class RunningProxy(NamedTuple):
+    app: App
+    url: str
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:
@@ -51,9 +48,7 @@ def run(work: Coroutine[Any, Any, T]) -> T:
 async def serve(source: Source) -> None:
     config = source.load()
     logs.configure(config.server.log_format)
-    _raise_open_file_limit()
-    _share_one_heap()
-    sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
+    process.tune()
     stop = stop_on_signals()
     async with running_proxy(config) as (app, url):
         watching = asyncio.create_task(Reloader(app, source).watch(stop))
@@ -62,11 +57,8 @@ async def serve(source: Source) -> None:
         collecting = asyncio.create_task(collect_garbage())
         await stop.wait()
         seconds = app.config.server.drain_seconds
-        log.info(
-            "stopping; %d open requests have %g s to finish",
-            len(app.services.drain.alarms),
-            seconds,
-        )
+        open_count = len(app.services.drain.alarms)
+        log.info("stopping; %d open requests have %g s to finish", open_count, seconds)
         for number in (signal.SIGINT, signal.SIGTERM):
             _on_signal(number, lambda: app.services.drain.begin(0))
     collecting.cancel()
@@ -81,23 +73,24 @@ def stop_on_signals() -> asyncio.Event:
 
 
 @contextlib.asynccontextmanager
-async def running_proxy(config: Config) -> AsyncIterator[tuple[App, str]]:
-    """Yields the app and its URL. On leaving, open requests get `drain_seconds`, and then an error event."""
+async def running_proxy(config: Config) -> AsyncIterator[RunningProxy]:
+    """On leaving, open requests get `drain_seconds`, and then an error event."""
     metrics.leave_out_creation_times()
     app = App(config, is_standalone=True)
 
-    def drain() -> float:
-        app.services.drain.begin(seconds := app.config.server.drain_seconds)
+    def begin_drain() -> float:
+        seconds = app.config.server.drain_seconds
+        app.services.drain.begin(seconds)
         return seconds + _LAST_WORDS_SECONDS
 
     class Protocol(GuardedConnection):
         stalled_seconds = staticmethod(lambda: app.config.server.stalled_client_seconds)
 
+    server = config.server
     try:
-        async with listening(
-            app, config.server.host, config.server.port, Protocol, drain
-        ) as app.url:
-            yield app, app.url
+        async with listening(app, server.host, server.port, Protocol, begin_drain) as url:
+            app.url = url
+            yield RunningProxy(app, url)
     finally:
         await app.close()
 
@@ -110,6 +103,7 @@ async def listening(
     protocol: type[H11Protocol] = H11Protocol,
     on_leaving: Callable[[], float] = lambda: _LAST_WORDS_SECONDS,
 ) -> AsyncIterator[str]:
+    """Yields the URL. `on_leaving` gives the seconds that open connections then have left."""
     settings = uvicorn.Config(
         app,
         http=protocol,
@@ -125,8 +119,10 @@ async def listening(
         timeout_keep_alive=_CLIENT_KEEP_ALIVE_SECONDS,
         backlog=_BACKLOG,
     )
-    server, listener = _Server(settings), _listen(host, port)
-    url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    server = _Server(settings)
+    listener = _listen(host, port)
+    _, port, *_ = listener.getsockname()
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     serving = asyncio.create_task(server.serve([listener]))
     try:
         await asyncio.sleep(0)  # the socket already listens, so early clients only queue
@@ -140,20 +136,24 @@ async def listening(
 
 
 class _Server(uvicorn.Server):
+    """It leaves signals alone, since they begin the drain."""
+
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # they are handled above
+        yield
 
 
 def _listen(host: str, port: int) -> socket.socket:
     try:
         addresses = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-        family, _, _, _, address = min(addresses, key=lambda found: found[0] != socket.AF_INET)
+        ipv4_addresses = [each for each in addresses if each[0] == socket.AF_INET]
+        family, _, _, _, address = (ipv4_addresses or addresses)[0]
         return socket.create_server(
             address[:2], family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::"
         )
     except (OSError, ValueError) as error:
-        reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        explanation = str(getattr(error, "strerror", None) or error)
+        reason, _, _ = explanation.partition(" (while")  # the rest repeats the address
         raise ConfigError(f"cannot listen on {host} port {port}: {reason}") from None
 
 
@@ -165,31 +165,8 @@ def _on_signal(number: signal.Signals, action: Callable[[], object]) -> None:
         loop.add_signal_handler(number, action)
 
 
-def _raise_open_file_limit() -> None:
-    """A stream takes two descriptors, so the usual soft limit of 1,024 fails near 500 streams."""
-    if sys.platform == "win32":
-        return
-    import resource
-
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    for wanted in (_MAX_OPEN_FILES, 10_240):  # macOS refuses more, though it reports no hard limit
-        wanted = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
-        with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-            return
-
-
-def _share_one_heap() -> None:
-    """glibc gives each thread a heap of its own, whose free room no other can use. That nearly doubles a full store."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
-
-
 def _announce(config: Config, url: str) -> None:
     log.info("ssefix is listening; point your client at %s/v1", url)
     for upstream in config.upstreams.values():
         log.info("%s has the profile %s", upstream, upstream.policy.profile)
-    if config.server.record:
-        log.warning("recording exchanges, prompts included, in %s", config.server.record)
-    for warning in access.warnings(config):
-        log.warning(warning)
+    announce_risks(config)

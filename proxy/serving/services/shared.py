@@ -31,6 +31,8 @@ class Drain:
 
 @dataclass
 class Services:
+    """One for each app."""
+
     is_standalone: bool  # `ssefix serve` runs the app, and no other ASGI server
     client: UpstreamClient = field(default_factory=UpstreamClient)
     metrics: Metrics = field(default_factory=Metrics)
