@@ -51,7 +51,7 @@ async def serve(source: Source) -> None:
     process.tune()
     stop = stop_on_signals()
     async with running_proxy(config) as (app, url):
-        watching = asyncio.create_task(Reloader(app, source).watch(stop))
+        watching = asyncio.create_task(Reloader(app, source).watch())
         _announce(config, url)
         app.announce_inspector()
         collecting = asyncio.create_task(collect_garbage())
@@ -62,7 +62,7 @@ async def serve(source: Source) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             _on_signal(number, lambda: app.services.drain.begin(0))
     collecting.cancel()
-    await watching
+    watching.cancel()
 
 
 def stop_on_signals() -> asyncio.Event:
