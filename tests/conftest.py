@@ -7,7 +7,13 @@ from hypothesis import HealthCheck, settings
 
 from proxy.serving.server import listening
 from proxy.serving.telemetry.log import LogLine
-from tests.support.sockets import Upstream, in_thread, proxy_in_thread, proxy_process
+from tests.support.sockets import (
+    Upstream,
+    in_thread,
+    plain_proxy_in_thread,
+    proxy_in_thread,
+    proxy_process,
+)
 
 settings.register_profile(
     "seeded",
@@ -49,14 +55,25 @@ def stand_in(stack):
 
 
 @pytest.fixture
-def proxy(stack, caplog):
+def run_proxy():
+    return proxy_in_thread
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("relay") and "run_proxy" in metafunc.fixturenames:
+        ways = [proxy_in_thread, plain_proxy_in_thread]
+        metafunc.parametrize("run_proxy", ways, ids=["shortcuts", "plain"])
+
+
+@pytest.fixture
+def proxy(stack, caplog, run_proxy):
     """Start the proxy for one upstream, with more lines for its table; or for a whole config."""
     caplog.set_level(logging.INFO, "ssefix")
 
     def start(target, table="", server=""):
         url = getattr(target, "url", target)
         toml = f'[upstreams.main]\nurl = "{url}"\n{table}' if url.startswith("http") else url
-        return stack.enter_context(proxy_in_thread(f"{toml}\n[server]\n{server}"))
+        return stack.enter_context(run_proxy(f"{toml}\n[server]\n{server}"))
 
     return start
 

@@ -89,6 +89,7 @@ def _facts(upstream: Upstream) -> _Facts:
     policy = upstream.policy
     one_liners = {
         "url": upstream.endpoint.base,
+        "through": str(upstream.tunnel or ""),
         "models": _describe_models(upstream),
         "aliases": ", ".join(f"{alias} -> {model}" for alias, model in table.aliases.items()),
         "key": "its own" if upstream.secrets else "the client's",

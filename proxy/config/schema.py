@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from proxy.config.endpoint import Endpoint
+from proxy.config.tunnel import Tunnel
 from proxy.core.model.limits import Limits
 from proxy.core.model.request import Rewrite
 from proxy.core.model.upstream_call import ServerApi
@@ -55,6 +56,8 @@ class UpstreamTable(Struct, frozen=True):
     api: ServerApi | None = None
     api_key: str = ""
     headers: dict[str, str] = {}
+    proxy: str = ""
+    socket: str = ""
     connect_timeout_seconds: _Timeout = 10
     idle_timeout_seconds: _Timeout = 3600
     fallback: str | None = None
@@ -70,6 +73,7 @@ class Upstream(Target):
 
     table: UpstreamTable
     endpoint: Endpoint
+    tunnel: Tunnel | None  # None for a direct connection
     headers: dict[str, str]  # sent with every request, in place of the client's of the same name
     variants: dict[str, "Upstream"] = field(default_factory=dict)  # by their `per_model` globs
 

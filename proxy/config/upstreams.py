@@ -11,6 +11,7 @@ from proxy.config.checking import ConfigError, join
 from proxy.config.endpoint import SECRET_NAME, Endpoint
 from proxy.config.layers import PER_MODEL_KEYS, layered
 from proxy.config.schema import Upstream, UpstreamTable
+from proxy.config.tunnel import read_tunnel
 from proxy.core.clients import BRIDGED_APIS
 from proxy.core.mends import MENDS
 from proxy.core.mends.modes import MendMode, mends_from_config
@@ -92,6 +93,7 @@ def _build_variant(name: str, value: Json, path: str, folder: Path, glob: str = 
         glob=glob,
         table=table,
         endpoint=endpoint,
+        tunnel=read_tunnel(table.proxy, table.socket, path, folder),
         headers=headers,
     )
 

@@ -23,6 +23,8 @@ from tests.support.events import (
 from tests.support.sockets import CHAT, PATIENCE, chat_body, free_port, read_until, ssefix, wait_for
 from tests.support.strict_client import Heard
 
+pytestmark = pytest.mark.relay
+
 ANSWER = "".join(stand_ins.ANSWER)
 
 

@@ -424,3 +424,19 @@ def test_the_last_work_on_a_long_answer_runs_beside_the_event_loop(
     was_read.set()
     connection.close() if leaves else response.read()
     assert wait_for(lambda: threads)[0].startswith("worker")
+
+
+def test_a_stale_keep_alive_connection_is_retried(upstream, proxy):
+    def closes_on_reuse(asked):
+        if [seen.port for seen in server.requests].count(asked.client_address[1]) > 1:
+            asked.cut()
+        else:
+            asked.write(NOON)
+
+    client = proxy(server := upstream(closes_on_reuse))
+
+    def met_a_stale_one():
+        assert client.hear().content == "Noon"
+        return len({seen.port for seen in server.requests}) < len(server.requests)
+
+    wait_for(met_a_stale_one)

@@ -9,6 +9,8 @@ from tests.support.events import NOON, ROLE, text
 from tests.support.responses import read_events, text_of
 from tests.support.sockets import CHAT, free_port, read_until, ssefix, wait_for
 
+pytestmark = pytest.mark.relay
+
 PATH = "/v1/responses"
 ASK = {"model": "m", "input": "When?", "stream": True}
 NATIVE = 'event: response.completed\ndata: {"own": true}\n\n'

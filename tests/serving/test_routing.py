@@ -5,8 +5,10 @@ import threading
 
 import pytest
 
-from tests.support.events import END, NOON, ROLE, text
-from tests.support.sockets import CHAT, PATIENCE, free_port, read_until, wait_for
+from tests.support.events import END, ROLE, text
+from tests.support.sockets import CHAT, PATIENCE, free_port, read_until
+
+pytestmark = pytest.mark.relay
 
 
 def named(name, *models):
@@ -174,22 +176,6 @@ def test_the_fallback_never_continues_a_begun_answer(upstream, with_fallback):
     )
     heard = client.hear()
     assert (heard.content, heard.error["code"], spare.requests) == ("No", "stream_cut", [])
-
-
-def test_a_stale_keep_alive_connection_is_retried(upstream, proxy):
-    def closes_on_reuse(asked):
-        if [seen.port for seen in server.requests].count(asked.client_address[1]) > 1:
-            asked.cut()
-        else:
-            asked.write(NOON)
-
-    client = proxy(server := upstream(closes_on_reuse))
-
-    def met_a_stale_one():
-        assert client.hear().content == "Noon"
-        return len({seen.port for seen in server.requests}) < len(server.requests)
-
-    wait_for(met_a_stale_one)
 
 
 def test_a_new_connection_that_is_closed_is_not_asked_twice(upstream, proxy):

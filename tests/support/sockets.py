@@ -8,6 +8,7 @@ import logging
 import os
 import select
 import socket
+import socketserver
 import subprocess
 import sys
 import threading
@@ -22,7 +23,10 @@ from click.testing import CliRunner
 
 from proxy.cli import main
 from proxy.config.loading import build
+from proxy.config.tunnel import Tunnel
 from proxy.serving import server
+from proxy.serving.app import App
+from proxy.serving.http.upstream import httpx_transport
 from proxy.serving.telemetry.log import log
 from tests.support.offline import as_bytes
 from tests.support.strict_client import Heard
@@ -159,6 +163,31 @@ class Upstream(ThreadingHTTPServer):
         self.server_close()
 
 
+class UnixUpstream(socketserver.ThreadingUnixStreamServer):
+    """Like `Upstream`, on a unix socket."""
+
+    daemon_threads = True
+
+    def __init__(self, path, script):
+        super().__init__(str(path), AskedOnUnixSocket)
+        self.script = script
+        self.requests = []
+        self.closed_by_proxy = []
+        threading.Thread(target=self.serve_forever, args=(0.005,), daemon=True).start()
+
+    def close(self):
+        self.shutdown()
+        self.server_close()
+
+
+class AskedOnUnixSocket(Asked):
+    disable_nagle_algorithm = False
+
+    def setup(self):
+        self.client_address = ("", 0)
+        super().setup()
+
+
 class Client:
     def __init__(self, port):
         self.port = port
@@ -240,6 +269,15 @@ def proxy_in_thread(toml):
         client = Client(int(url.rpartition(":")[2]))
         client.loop = loop
         yield client
+
+
+@contextlib.contextmanager
+def plain_proxy_in_thread(toml):
+    """Without the two shortcuts: on uvicorn's own protocol class, and httpx's own transport."""
+    with mock.patch("proxy.serving.http.upstream.PoolTransport", lambda: httpx_transport(Tunnel())):
+        app = App(build(tomllib.loads(toml)), is_standalone=True)
+    with in_thread(server.listening(app)) as (url, _):
+        yield Client(int(url.rpartition(":")[2]))
 
 
 @contextlib.contextmanager

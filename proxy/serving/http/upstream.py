@@ -8,11 +8,12 @@ from typing import Self, TypeAlias
 import httpx
 
 from proxy.config.schema import Upstream
+from proxy.config.tunnel import Tunnel
 from proxy.core.decode.inflate import Inflater
 from proxy.serving.http.body import body_of, parts_of
 from proxy.serving.http.causes import cause_of
 from proxy.serving.http.header_lists import Headers, without
-from proxy.serving.http.pool import PoolTransport
+from proxy.serving.http.pool import PoolTransport, tls_context
 
 RequestBody: TypeAlias = bytes | AsyncIterator[bytes]
 
@@ -99,10 +100,11 @@ class UpstreamClient:
     def __init__(self) -> None:
         # By this header the proxy knows a request that has come round.
         self.via = f"1.1 ssefix-{secrets.token_hex(4)}"
-        self._direct: httpx.AsyncBaseTransport = PoolTransport()
+        self._transports: dict[Tunnel | None, httpx.AsyncBaseTransport] = {None: PoolTransport()}
 
     async def close(self) -> None:
-        await self._direct.aclose()
+        for transport in self._transports.values():
+            await transport.aclose()
 
     async def send(
         self, upstream: Upstream, method: str, url: str, headers: Headers, body: RequestBody = b""
@@ -112,14 +114,32 @@ class UpstreamClient:
         try:
             request = _request(method, url, [*headers, (b"via", self.via.encode())], body)
             request.extensions["timeout"] = {"connect": connect_seconds}
-            response = await self._direct.handle_async_request(request)
+            response = await self._transport(upstream.tunnel).handle_async_request(request)
         except httpx.ConnectTimeout:
             cause = f"no connection within {connect_seconds:g} s (connect_timeout_seconds)"
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
             cause = cause_of(error)
         else:
             return Reply(upstream, response)
+        if upstream.tunnel:
+            cause = f"through {upstream.tunnel}: {cause}"
         raise upstream.unreachable(cause)
+
+    def _transport(self, tunnel: Tunnel | None) -> httpx.AsyncBaseTransport:
+        if tunnel and tunnel not in self._transports:
+            self._transports[tunnel] = httpx_transport(tunnel)
+        return self._transports[tunnel]
+
+
+def httpx_transport(tunnel: Tunnel) -> httpx.AsyncBaseTransport:
+    """httpx's own, with a new connection for each request.
+
+    It would keep one whose request the server has not read, and give the rest to the next client.
+    """
+    limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
+    return httpx.AsyncHTTPTransport(
+        verify=tls_context(), limits=limits, proxy=tunnel.proxy, uds=tunnel.socket
+    )
 
 
 def _request(method: str, url: str, given: Headers, body: RequestBody) -> httpx.Request:
