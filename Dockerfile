@@ -2,6 +2,7 @@ FROM python:3.13-slim AS build
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./
 COPY proxy proxy
+COPY ssefix ssefix
 # --build-arg EXTRAS=[tokenizers] adds support for tokenizer.json files.
 ARG EXTRAS=
 RUN python -m venv /opt/ssefix && /opt/ssefix/bin/pip install --no-cache-dir --constraint constraints.txt ".$EXTRAS"

@@ -131,6 +131,18 @@ def serve(context: click.Context, /, **_options: Any) -> None:
     server.run(server.serve(_source_of(context)))
 
 
+def source_from_variables() -> Source:
+    """What `serve` would take without any flag. The address is another server's business."""
+    options = [option for option in serve.params if option.name not in ("host", "port")]
+    try:
+        context = click.Command("serve", params=options).make_context("serve", args=[])
+    except click.ClickException as error:
+        raise ConfigError(error.format_message()) from None
+    if not context.params["upstream"] and not context.params["config"]:
+        raise ConfigError("give upstream= or config=, or set SSEFIX_UPSTREAM or SSEFIX_CONFIG")
+    return _source_of(context)
+
+
 def _source_of(context: click.Context) -> Source:
     """From the options of `serve`."""
     options = dict(context.params)

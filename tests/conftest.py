@@ -1,6 +1,8 @@
 import contextlib
 import gc
 import logging
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -47,6 +49,12 @@ def stack():
 @pytest.fixture
 def upstream(stack):
     return lambda script: stack.enter_context(contextlib.closing(Upstream(script)))
+
+
+@pytest.fixture
+def socket_path(stack):
+    """pytest's own folders can be longer than a socket's path may be."""
+    return Path(stack.enter_context(tempfile.TemporaryDirectory())) / "llama.sock"
 
 
 @pytest.fixture

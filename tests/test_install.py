@@ -10,8 +10,10 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.asgi_servers import SERVERS, hosted
 from tests.support.browser import browser, inspector_address
 from tests.support.events import END, text
+from tests.support.python_page import CLIENT_EXAMPLES, aimed_at, faulty_server
 from tests.support.sockets import PATIENCE, ROOT, Client, free_port, is_listening, wait_for
 
 pytestmark = pytest.mark.install
@@ -51,6 +53,28 @@ def test_an_installed_copy_runs_the_demo_and_serves(tmp_path, upstream, serve, s
         (page := chromium.new_page()).goto(inspector_address(client))
         page.locator("#requests button").click()
         expect(page.locator(".pane.after")).to_contain_text("Noon")
+
+
+def test_an_installed_wheel_is_a_typed_library_and_an_app_for_other_servers(tmp_path, upstream):
+    run(sys.executable, "-m", "venv", tmp_path / "env")
+    python = tmp_path / "env/bin/python"
+    packages = [as_wheel(tmp_path), "fastapi", "hypercorn", "openai"]
+    run(python, "-m", "pip", "install", "--constraint", ROOT / "constraints.txt", *packages)
+    server = upstream(faulty_server)
+
+    for name in SERVERS:
+        with hosted(name, python, tmp_path, SSEFIX_UPSTREAM=server.url) as client:
+            assert client.hear().content == "Noon\n", name
+
+    for example in CLIENT_EXAMPLES:
+        script = tmp_path / "example.py"
+        script.write_text(aimed_at(example, server))
+        assert run(python, script, cwd=tmp_path, env={"HOME": str(tmp_path)}) == "Noon\n"
+
+    script.write_text('import ssefix\nssefix.Transport(profile="ovai")\nssefix.Transport(api=1)')
+    line = [sys.executable, "-m", "mypy", "--strict", "--python-executable", python, script.name]
+    checked = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True)
+    assert re.findall(r"example.py:(\d+): error", checked.stdout) == ["3"]
 
 
 def test_the_dockerfiles_install_step_command_and_health_check(tmp_path, upstream, stack):

@@ -52,7 +52,7 @@ class App:
         self.config = config
         if not config.server.inspect:
             self.services.history.entries.clear()
-        self.services.tokenizers.preload(config)
+        self.services.tokenizers.preload(config.upstreams.values())
 
     def announce_inspector(self) -> None:
         if self.config.server.inspect:

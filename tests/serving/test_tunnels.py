@@ -2,7 +2,6 @@
 
 import base64
 import contextlib
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -14,12 +13,6 @@ from tests.support.sockets import UnixUpstream, free_port, read_until, ssefix, w
 from tests.support.strict_client import Heard
 
 ROLELESS = text("No", "on") + END
-
-
-@pytest.fixture
-def socket_path(stack):
-    """pytest's own folders can be longer than a socket's path may be."""
-    return Path(stack.enter_context(tempfile.TemporaryDirectory())) / "llama.sock"
 
 
 @pytest.fixture

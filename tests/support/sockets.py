@@ -189,9 +189,10 @@ class AskedOnUnixSocket(Asked):
 
 
 class Client:
-    def __init__(self, port):
+    def __init__(self, port, prefix=""):
         self.port = port
-        self.url = f"http://127.0.0.1:{port}"
+        self.prefix = prefix
+        self.url = f"http://127.0.0.1:{port}{prefix}"
 
     def send(self, method, path, body=None, headers=None):
         """The connection, with the request sent and the response unread."""
@@ -199,7 +200,10 @@ class Client:
         is_json = isinstance(body, dict)
         labels = {"content-type": "application/json"} if is_json else {}
         connection.request(
-            method, path, json.dumps(body) if is_json else body, labels | (headers or {})
+            method,
+            self.prefix + path,
+            json.dumps(body) if is_json else body,
+            labels | (headers or {}),
         )
         return connection
 

@@ -26,6 +26,8 @@ class Target:
     glob: str = ""  # of the `per_model` table that these settings come from
 
     def __str__(self) -> str:
+        if self.name == self.address:  # a transport's has no name of its own
+            return f"the server at {self.address}"
         return f"upstream {self.name!r} ({self.address})"
 
     def real_name(self, model: str) -> str:

@@ -12,7 +12,7 @@ from proxy.config.tunnel import Tunnel
 from proxy.core.decode.inflate import Inflater
 from proxy.serving.http.body import body_of, parts_of
 from proxy.serving.http.causes import cause_of
-from proxy.serving.http.header_lists import Headers, without
+from proxy.serving.http.header_lists import Headers, as_text, lowered, without
 from proxy.serving.http.pool import PoolTransport, tls_context
 
 RequestBody: TypeAlias = bytes | AsyncIterator[bytes]
@@ -25,10 +25,8 @@ class Reply:
 
     def __init__(self, upstream: Upstream, response: httpx.Response) -> None:
         self.status = response.status_code if response.status_code < 600 else 502
-        self.raw_headers = [(name.lower(), value) for name, value in response.headers.raw]
-        self.headers = {
-            name.decode("latin-1"): value.decode("latin-1") for name, value in self.raw_headers
-        }
+        self.raw_headers = lowered(response.headers.raw)
+        self.headers = as_text(self.raw_headers)
         self.body = body_of(response)
         self._upstream = upstream
         self._response = response

@@ -15,9 +15,9 @@ from starlette.types import Scope
 from proxy.config.endpoint import climbs
 from proxy.config.schema import Config, ServerTable, Upstream
 from proxy.core.model.failure import Failure, bad_request
+from proxy.serving.http.header_lists import KEY_HEADERS
 from proxy.serving.routes.context import RequestContext
 
-KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 AMBIGUOUS_FRAMING = "ambiguous_framing"
 
 _LOCAL_NAMES = {

@@ -5,13 +5,11 @@ from urllib.parse import quote, unquote_plus
 
 from proxy.config.endpoint import SECRET_NAME
 from proxy.config.schema import Upstream
-from proxy.core.clients.encoder import EVENT_STREAM
-from proxy.serving.http.header_lists import OF_THE_BODY, Headers, hop_by_hop, own, without
+from proxy.serving.http.header_lists import OF_THE_BODY, Headers, hop_by_hop, own
 from proxy.serving.http.upstream import Reply
 from proxy.serving.routes import access
 from proxy.serving.routes.context import RequestContext
 
-_OF_A_STREAM = {b"cache-control": b"no-cache, no-transform", b"x-accel-buffering": b"no"}
 _SET_BY_ASGI_SERVERS = {b"date", b"server"}
 _ILLEGAL = re.compile(rb"[\0-\x08\n-\x1f\x7f]")
 
@@ -71,18 +69,6 @@ def to_client(context: RequestContext, upstream: Upstream, reply: Reply) -> Head
         value = _ILLEGAL.sub(b"", upstream.secrets.mask(value))
         headers.append((name, value.strip()))
     return headers
-
-
-def with_body(headers: Headers, content_type: str | None, length: int | None) -> Headers:
-    """The upstream's headers, for a body of our own. Without a content type, it is not ours."""
-    if content_type is None:
-        return headers
-    labels = {b"content-type": content_type.encode("latin-1")}
-    if content_type == EVENT_STREAM:
-        labels.update(_OF_A_STREAM)
-    if length is not None:
-        labels[b"content-length"] = b"%d" % length
-    return without(headers, *OF_THE_BODY, *labels) + list(labels.items())
 
 
 def client_secrets(context: RequestContext) -> list[str]:

@@ -18,7 +18,7 @@ from proxy.core.session.session import Session
 from proxy.core.session.states import AFTER_THE_REPLY, SessionState
 from proxy.serving.http import workers
 from proxy.serving.http.alarm import Alarm
-from proxy.serving.http.header_lists import Headers
+from proxy.serving.http.header_lists import Headers, with_body
 from proxy.serving.http.upstream import Reply
 from proxy.serving.routes import headers
 from proxy.serving.routes.caller import Caller
@@ -165,7 +165,7 @@ class Relay:
             case Tokenize():
                 await self._tell(self._session.receive_tokens, await self._tokens(event))
             case Respond(status, content_type, length):
-                response_headers = headers.with_body(self._reply_headers, content_type, length)
+                response_headers = with_body(self._reply_headers, content_type, length)
                 await writer.start(status, response_headers)
             case Finish(data):
                 await writer.close(data)

@@ -2,10 +2,11 @@
 
 import os
 import threading
+from collections.abc import Iterable
 from concurrent.futures import Future
 from typing import Any
 
-from proxy.config.schema import Config
+from proxy.config.schema import Upstream
 from proxy.core.rules.selection import ON
 from proxy.core.session.events import Tokenize
 from proxy.serving.telemetry.log import log
@@ -17,9 +18,9 @@ class Tokenizers:
     def __init__(self) -> None:
         self._loading: dict[str, Future[Any]] = {}  # each gives None if it cannot be loaded
 
-    def preload(self, config: Config) -> None:
+    def preload(self, upstreams: Iterable[Upstream]) -> None:
         """In the background, since a download must not hold up start-up."""
-        for name in _names_in(config):
+        for name in _names_in(upstreams):
             earlier = self._loading.get(name)
             if earlier is None or (earlier.done() and earlier.result() is None):
                 self._loading[name] = _load_in_background(name)
@@ -33,9 +34,9 @@ class Tokenizers:
             return None
 
 
-def _names_in(config: Config) -> set[str]:
+def _names_in(upstreams: Iterable[Upstream]) -> set[str]:
     names = set()
-    for upstream in config.upstreams.values():
+    for upstream in upstreams:
         for variant in (upstream, *upstream.variants.values()):
             options = variant.policy.rules.get("split_content", ON).options
             names.add(options.get("tokenizer", "words"))
