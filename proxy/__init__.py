@@ -1,1 +1,1 @@
-"""ssefix. Its interface is the command line, the config and the HTTP routes; every module here is internal."""
+"""The inside of ssefix. Every module here is internal; the package `ssefix` is the public API."""

@@ -45,9 +45,9 @@ SCENES = [
     Scene(
         model="granite",
         stand_in=stand_ins.llamacpp,
-        title="llama.cpp's Granite parser leaks <think, then sends one lump",
-        cure="tag_fragment dropped the scrap,"
-        " and split_content cut the lump into the model's own tokens.",
+        title="llama.cpp's Granite parser leaks <think, then sends one large delta",
+        cure="tag_fragment dropped the broken tag,"
+        " and split_content cut the large delta into the model's own tokens.",
     ),
     Scene(
         model="gemini",

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from proxy.core.clients.chat.assembler import Assembler
-from proxy.core.decode.reader import Item, Reader
+from proxy.core.decode.reader import Reader, ReplyItem
 from proxy.core.model.chunk import REASONING_KEYS, Chunk
 from proxy.core.model.failure import End, Ending, Failure
 from proxy.core.model.limits import Limits
@@ -90,7 +90,7 @@ class Transcript:
             return self.ending
         return None
 
-    def _add(self, moment: float, items: Iterable[Item]) -> None:
+    def _add(self, moment: float, items: Iterable[ReplyItem]) -> None:
         for item in items:
             if isinstance(item, Chunk):
                 self.events.append((moment, item))

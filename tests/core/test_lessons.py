@@ -150,7 +150,7 @@ def test_the_log_names_once_the_setting_that_saves_the_round_trip(name):
     for _ in range(3):
         talk(once(example.refusal), memory=memory, observers=[log], **example.request)
     (line,) = log.lines
-    assert MENDS[name].when_set in line
+    assert MENDS[name].effect_when_always_on in line
     setting = line.rpartition("the upstream's table: ")[2]
     policy = (
         build(tomllib.loads(f'[upstreams.a]\nurl = "a"\n{setting}')).first.for_model("m").policy

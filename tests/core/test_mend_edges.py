@@ -98,7 +98,7 @@ def test_starting_over_asks_nothing_if_the_request_stays_the_same():
     modes = policy_of(mends={"developer_role": True}).allowed_mends
     mender = Mender(ChatRequest({"messages": DEVELOPER}), modes, {"developer_role": ()})
     assert not mender.mend_for(Failure(UNKNOWN_FIELD, None, 400))
-    assert mender.doubts_memory
+    assert mender.remembered_mend_failed
 
 
 def test_starting_over_drops_what_this_request_has_learnt():

@@ -19,7 +19,7 @@ from proxy.commands.doctor.probes import (
     Probe,
 )
 from proxy.commands.doctor.rounds import Round
-from proxy.core.model.chunk import Chunk
+from proxy.core.model.chunk import Chunk, SentWith
 from proxy.core.model.failure import End
 from proxy.core.rules import RULES
 from proxy.core.text.jsonio import as_object
@@ -86,7 +86,7 @@ def _repairs_the_server(rule: str, by_default: Outcome) -> bool:
     taken = _taken_by(rule, by_default)
     if not taken:
         return True
-    return any(chunk.split_from != "done" for chunk in taken)
+    return any(chunk.sent_with is not SentWith.DONE for chunk in taken)
 
 
 def _taken_by(rule: str, outcome: Outcome) -> list[Chunk]:

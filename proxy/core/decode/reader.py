@@ -8,13 +8,13 @@ from typing import Literal, TypeAlias
 from proxy.core.decode import completion, errors
 from proxy.core.decode.framing import Comment, Frame, Framer, Payload, Stray
 from proxy.core.decode.ollama_reply import OllamaReply, is_ollama_line
-from proxy.core.model.chunk import ENVELOPE_KEYS, Chunk, MultiChoiceEvent
+from proxy.core.model.chunk import ENVELOPE_KEYS, UPSTREAM, Chunk, MultiChoiceEvent, SentWith
 from proxy.core.model.failure import End, Ending
 from proxy.core.model.stream_state import StreamState
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_list, as_object
 
-Item: TypeAlias = Chunk | Comment | Ending
+ReplyItem: TypeAlias = Chunk | Comment | Ending
 
 ReplyForm: TypeAlias = Literal[
     "",  # no payload has shown it yet
@@ -24,7 +24,6 @@ ReplyForm: TypeAlias = Literal[
     "ollama",  # the lines of Ollama's own API
 ]
 
-_UPSTREAM = ""  # as a chunk's `made_by`
 _MAX_STRAY_CHARS = 4096
 
 
@@ -39,7 +38,7 @@ class Reader:
         self._skipped_payloads = 0
         self._stray = ""  # the first text that belongs to no event, to explain a failure with
         self._has_ended = False
-        self._items: list[Item] = []
+        self._items: list[ReplyItem] = []
 
     @property
     def framing_faults(self) -> int:
@@ -52,13 +51,13 @@ class Reader:
     def stray_text(self) -> str:
         return errors.quote(self._stray)
 
-    def feed(self, data: bytes) -> list[Item]:
+    def feed(self, data: bytes) -> list[ReplyItem]:
         return self._read_frames(self.framer.feed(data))
 
-    def close(self) -> list[Item]:
+    def close(self) -> list[ReplyItem]:
         return self._read_frames(self.framer.close())
 
-    def _read_frames(self, frames: list[Frame]) -> list[Item]:
+    def _read_frames(self, frames: list[Frame]) -> list[ReplyItem]:
         for frame in frames:
             if not isinstance(frame, Payload):
                 self._read_non_payload(frame)
@@ -69,7 +68,7 @@ class Reader:
                     self._read_payload(as_object(member), None, frame.in_unknown_event)
                 continue
             # A shortcut for nearly every event of nearly every stream: text in one choice.
-            chunk = Chunk(value, frame.raw, _UPSTREAM)
+            chunk = Chunk(value, frame.raw, UPSTREAM)
             if chunk.content and len(value["choices"]) == 1 and not _has_error(chunk):
                 if not self.form:
                     self.form = "chunk"
@@ -109,7 +108,7 @@ class Reader:
         elif isinstance(value.get("message"), str):
             self._keep_stray(value["message"])
         else:
-            self._items.append(Chunk(value, raw, _UPSTREAM))
+            self._items.append(Chunk(value, raw, UPSTREAM))
 
     def _read_choices(self, value: Json, raw: bytes | None, choices: list[Json]) -> None:
         first = choices[0]
@@ -138,7 +137,7 @@ class Reader:
             value = self._ollama.move_message_to_delta(value)
             raw = None
         if len(value["choices"]) == 1:
-            self._items.append(Chunk(value, raw, _UPSTREAM))
+            self._items.append(Chunk(value, raw, UPSTREAM))
         else:
             self._items.extend(_split_by_choice(value, raw))
 
@@ -151,7 +150,7 @@ class Reader:
     def _read_completion(self, value: Json) -> None:
         self.form = "completion"
         for body in completion.as_chunks(value, self._stream):
-            self._items.append(Chunk(body, None, _UPSTREAM))
+            self._items.append(Chunk(body, None, UPSTREAM))
         self._end(End.DONE)
 
     def _read_ollama_line(self, line: Json) -> None:
@@ -159,9 +158,9 @@ class Reader:
             self.form = "ollama"
         is_last = line.get("done") is True
         for body in self._ollama.translate(line):
-            chunk = Chunk(body, None, _UPSTREAM)
+            chunk = Chunk(body, None, UPSTREAM)
             if is_last and chunk.has_payload:
-                chunk.split_from = "finish"
+                chunk.sent_with = SentWith.FINISH
             self._items.append(chunk)
         if is_last:
             self._end(End.DONE)
@@ -182,10 +181,10 @@ class Reader:
         members = _without_error(value)
         choices = as_list(members.get("choices"))
         if not choices and members.get("usage"):
-            self._items.append(Chunk({**members, "choices": []}, None, _UPSTREAM))
+            self._items.append(Chunk({**members, "choices": []}, None, UPSTREAM))
         for choice in choices:
             unfinished = {**_without_error(as_object(choice)), "finish_reason": None}
-            chunk = Chunk({**members, "choices": [unfinished]}, None, _UPSTREAM)
+            chunk = Chunk({**members, "choices": [unfinished]}, None, UPSTREAM)
             adds_to_answer = self.form and not chunk.is_blank
             if chunk.has_payload or members.get("usage") or adds_to_answer:
                 self._items.append(chunk)
@@ -212,7 +211,7 @@ def _split_by_choice(value: Json, raw: bytes | None) -> list[Chunk]:
     chunks = []
     for choice in choices:
         members = value if choice is choices[-1] else envelope
-        chunk = Chunk({**members, "choices": [choice]}, None, _UPSTREAM)
+        chunk = Chunk({**members, "choices": [choice]}, None, UPSTREAM)
         chunk.part_of = event
         chunks.append(chunk)
     return chunks

@@ -13,7 +13,7 @@ Use `phrase_regex` only for what a phrase cannot say, such as "any number but 0"
 `Refusal.text`, which has single spaces and no quotation marks or backslashes, so it must match
 none. Its case does not matter. It must take linear time, since an error may quote a whole request.
 
-A mend's docstring is its page in the manual: a one-line summary, then paragraphs that open with
+A mend's docstring is its page in the manual: a short summary, then paragraphs that open with
 "Refusal:" and "Gives up:". Its `example` is run to make the before and after on that page.
 """
 
@@ -46,7 +46,7 @@ class Mend(Documented):
     # If not, it runs only after a refusal that it recognises, never from memory.
     is_remembered: ClassVar[bool] = True
     # What setting it to `true` does, as the log puts it.
-    when_set: ClassVar[str] = "changes every request that has this shape"
+    effect_when_always_on: ClassVar[str] = "changes every request that has this shape"
 
     def recognises(self, refusal: Refusal) -> bool:
         if self.phrase_regex and refusal.search(self.phrase_regex):

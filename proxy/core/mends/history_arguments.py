@@ -11,7 +11,8 @@ from proxy.core.text.jsonio import Json
 
 
 class HistoryArguments(Mend):
-    """Wraps arguments in the history that are not a JSON object, such as those of a cut call, in one.
+    """Wraps arguments in the history that are not a JSON object, such as those of a cut call, in
+    one.
 
     Refusal: `Failed to parse tool call arguments as JSON`, `Unterminated string starting at`
 

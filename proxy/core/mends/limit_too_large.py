@@ -24,7 +24,7 @@ class LimitTooLarge(Mend):
     # A count of 0 means that the request has no limit to blame.
     phrase_regex = r"requested [1-9]\d* output tokens|\b[1-9]\d* in the completion"
     is_remembered = False
-    when_set = "drops every request's token limit"
+    effect_when_always_on = "drops every request's token limit"
     example = MendExample(
         "This model's maximum context length is 8000 tokens. "
         "However, you requested 6000 output tokens.",

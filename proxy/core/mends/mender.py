@@ -53,7 +53,9 @@ class Mender:
         """
         self.request = request
         self.applied: tuple[str, ...] = ()  # the mends that have changed `request`
-        self.doubts_memory = False  # a request that was changed from memory has been refused
+        self.remembered_mend_failed = (
+            False  # a request that was changed from memory has been refused
+        )
 
         self._original = request
         self._allowed = choices
@@ -100,20 +102,20 @@ class Mender:
         was_changed_from_memory = any(name in self._from_memory for name in self.applied)
         if not was_changed_from_memory:
             return False
-        self.doubts_memory = True
+        self.remembered_mend_failed = True
         # The refusal is about the request's shape, so the server may now want another one.
         if matching or refusal.fields:
             return self._start_over()
         return False
 
     @property
-    def lessons(self) -> dict[str, Details]:
+    def mends_to_remember(self) -> dict[str, Details]:
         """What this request's refusals have shown that holds for later ones."""
         found = self._from_refusals
         return {name: found[name] for name in found if MENDS[name].is_remembered}
 
     @property
-    def never_ahead(self) -> list[str]:
+    def mends_needing_a_refusal(self) -> list[str]:
         """The new mends for which the next request like this one will have to be refused too."""
         names = []
         for name in self.applied:

@@ -28,7 +28,7 @@ class ReasoningEffort(Mend):
     name = "reasoning_effort"
     phrase_regex = r"(Unexpected|Unsupported|Invalid) reasoning.(effort|value)"
     is_remembered = False
-    when_set = "drops every request's reasoning effort"
+    effect_when_always_on = "drops every request's reasoning effort"
     example = MendExample(
         "Unexpected reasoning effort high. Supported types are xhigh (default), medium, and low.",
         {"reasoning_effort": "high"},

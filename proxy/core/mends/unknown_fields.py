@@ -56,7 +56,7 @@ class UnknownFields(Mend):
 
     name = "unknown_fields"
     reads_fields = True
-    when_set = "drops stream_options, user and the like from every request"
+    effect_when_always_on = "drops stream_options, user and the like from every request"
     example = MendExample('Unknown name "store": Cannot find field.', {"store": False, "seed": 7})
 
     def read(self, refusal: Refusal, body: Json) -> Details | None:

@@ -6,7 +6,7 @@ start of all the calls' arguments together.
 
 from collections import defaultdict, deque
 
-from proxy.core.model.chunk import Chunk
+from proxy.core.model.chunk import Chunk, SentWith
 from proxy.core.text.jsonio import as_list, as_object, as_text
 
 _MAX_KEPT_CHARS = 2**16
@@ -46,8 +46,8 @@ class Answer:
         self.closing_delta = ""  # the text that came with the finish
         self.has_reasoning = False
         self.has_other_payload = False  # neither text nor reasoning
-        self.names: dict[str, str] = {}  # of the calls, by index
-        self.arguments: defaultdict[str, list[str]] = defaultdict(list)  # by index, in pieces
+        self.call_names: dict[str, str] = {}  # of the calls, by index
+        self.call_arguments: defaultdict[str, list[str]] = defaultdict(list)  # by index, in pieces
         self._arguments_size = 0
 
     @property
@@ -59,7 +59,7 @@ class Answer:
             return
         if chunk.content:
             self.content.add(chunk.content)
-            self.closing_delta = chunk.content if chunk.split_from == "finish" else ""
+            self.closing_delta = chunk.content if chunk.sent_with is SentWith.FINISH else ""
         if not self.has_reasoning and chunk.reasoning:
             self.has_reasoning = True
         if any(map(chunk.delta.get, _OTHER_PAYLOAD_KEYS)):
@@ -67,9 +67,9 @@ class Answer:
         for call in map(as_object, as_list(chunk.delta.get("tool_calls"))):
             index = str(call.get("index"))
             function = as_object(call.get("function"))
-            self.names.setdefault(index, as_text(function.get("name")))
+            self.call_names.setdefault(index, as_text(function.get("name")))
             room = _MAX_KEPT_CHARS - self._arguments_size
             piece = as_text(function.get("arguments"))[:room]
             if piece:
-                self.arguments[index].append(piece)
+                self.call_arguments[index].append(piece)
                 self._arguments_size += len(piece)

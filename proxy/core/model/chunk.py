@@ -4,6 +4,7 @@ A chunk is never changed in place. Every edit makes a new one without `raw`, so 
 has its bytes is known to be untouched, and leaves as it came.
 """
 
+import enum
 from typing import Any, NamedTuple
 
 from proxy.core.text import jsonio
@@ -17,6 +18,17 @@ REASONING_KEYS = ("reasoning_content", "reasoning")
 # The members of a delta that hold the model's output.
 PAYLOAD_KEYS = (*REASONING_KEYS, "content", "refusal", "audio", "tool_calls", "function_call")
 _CHOICE_KEYS = frozenset({"index", "delta", "finish_reason"})
+
+
+UPSTREAM = ""  # as a chunk's `made_by`
+
+
+class SentWith(enum.Enum):
+    """What shared the upstream's event with a chunk, before the two were parted."""
+
+    FINISH = enum.auto()
+    CALL = enum.auto()
+    DONE = enum.auto()  # there was no finish, and this one is inferred from the stream's end
 
 
 class MultiChoiceEvent(NamedTuple):
@@ -38,13 +50,13 @@ class Chunk:
         "made_by",
         "part_of",
         "raw",
-        "split_from",
+        "sent_with",
         "weight",
     )
 
     # Where it comes from.
-    made_by: str | None  # a rule's name; "" for the upstream; None until the pipeline has seen it
-    split_from: str  # what the upstream sent it together with: "finish", "call", "done" or ""
+    made_by: str | None  # a rule's name, or UPSTREAM; None until the pipeline has seen it
+    sent_with: SentWith | None
     part_of: MultiChoiceEvent | None
     weight: int  # how many of the upstream's chunks it stands for; see fast_path.py
     changed_envelope_keys: tuple[str, ...]  # those with a value that no earlier chunk had
@@ -60,7 +72,7 @@ class Chunk:
         self.body = body
         self.raw = raw
         self.made_by = made_by
-        self.split_from = ""
+        self.sent_with = None
         self.part_of = None
         self.weight = 1
         self.changed_envelope_keys = ()
@@ -142,7 +154,7 @@ class Chunk:
 
     def with_body(self, body: Json) -> "Chunk":
         edited = Chunk(body)
-        edited.split_from = self.split_from
+        edited.sent_with = self.sent_with
         edited.weight = self.weight
         edited.changed_envelope_keys = self.changed_envelope_keys
         return edited

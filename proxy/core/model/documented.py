@@ -2,11 +2,12 @@
 
 
 class Documented:
-    """A class whose docstring is a one-line summary and then paragraphs, some with a label."""
+    """A class whose docstring is a summary, and then paragraphs, some with a label."""
 
     @classmethod
     def summary(cls) -> str:
-        return (cls.__doc__ or "").partition("\n")[0]
+        first_paragraph, _, _ = (cls.__doc__ or "").partition("\n\n")
+        return " ".join(first_paragraph.split())
 
     @classmethod
     def paragraph(cls, label: str) -> str:

@@ -38,7 +38,7 @@ class ChatRequest:
         # An unstreamed reply has one place for usage, as a requested usage chunk has.
         self.wants_usage = bool(options.get("include_usage")) or not self.stream
         self.wants_running_usage = self.stream and bool(options.get("continuous_usage_stats"))
-        self.choices = _first_positive(body, "n", "n_cmpl") or 1
+        self.choice_count = _first_positive(body, "n", "n_cmpl") or 1
         self.max_tokens = _first_positive(body, "max_completion_tokens", "max_tokens")
 
     @classmethod
@@ -116,7 +116,7 @@ class ChatRequest:
         return False
 
     @property
-    def names_a_tool(self) -> bool:
+    def forces_one_tool(self) -> bool:
         """Whether `tool_choice` forces a call of one particular function."""
         return "function" in as_object(self.body.get("tool_choice"))
 

@@ -65,4 +65,4 @@ class StreamState:
         budget = self.request.max_tokens
         if budget is None or not isinstance(spent, int):
             return False
-        return spent >= budget * self.request.choices
+        return spent >= budget * self.request.choice_count

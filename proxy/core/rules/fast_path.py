@@ -12,7 +12,7 @@ from typing import Self
 
 import orjson
 
-from proxy.core.model.chunk import ENVELOPE_KEYS, PAYLOAD_KEYS, Chunk, is_payload
+from proxy.core.model.chunk import ENVELOPE_KEYS, PAYLOAD_KEYS, UPSTREAM, Chunk, is_payload
 from proxy.core.rules.event_template import EventTemplate, EventWriter
 from proxy.core.rules.pipeline import Pipeline
 from proxy.core.text import jsonio
@@ -135,7 +135,7 @@ class FastPath:
         text = "".join(self._skipped_texts)
         event = self._input_writer.write(self._latest_groups, orjson.dumps(text))
         raw = event[event.index(b"{") : event.rindex(b"}") + 1]
-        chunk = Chunk(jsonio.read(raw)[0], raw, made_by="")
+        chunk = Chunk(jsonio.read(raw)[0], raw, made_by=UPSTREAM)
         chunk.weight = len(self._skipped_texts)
         self._skipped_texts = []
         self._skipped_characters = 0

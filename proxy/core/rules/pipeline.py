@@ -214,7 +214,7 @@ class Pipeline:
         return [self._envelope_rule, *self._chains[0]]
 
     def _new_chain(self, index: int) -> list[Rule]:
-        if index >= max(MAX_CHOICES, self._stream.request.choices):
+        if index >= max(MAX_CHOICES, self._stream.request.choice_count):
             raise Failure(f"the upstream sent a choice with index {index}", "bad_choice_index")
         chain = []
         for rule_class, options in self._selected:

@@ -7,7 +7,7 @@ from typing import Any
 
 from proxy.core.model.failure import Failure
 from proxy.core.model.request import ChatRequest
-from proxy.core.servers.refusals import cannot_express_part, check_common
+from proxy.core.servers.unsupported import cannot_express_part, check_expressible
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_list, as_object, as_text
 
@@ -42,7 +42,7 @@ _DEFAULT_TOP_LOGPROBS = 20  # as on llama.cpp's chat route
 
 
 def template_request(request: ChatRequest) -> Json:
-    check_common(_API, request)
+    check_expressible(_API, request)
     body = {key: value for key, value in request.body.items() if key not in _STREAM_KEYS}
     if body.get("tool_choice") == "none":
         body.pop("tools", None)

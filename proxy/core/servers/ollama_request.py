@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from proxy.core.model.failure import Failure, bad_request
 from proxy.core.model.request import ChatRequest
-from proxy.core.servers.refusals import cannot_express, cannot_express_part, check_common
+from proxy.core.servers.unsupported import cannot_express, cannot_express_part, check_expressible
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_list, as_object, as_text
 
@@ -38,7 +38,7 @@ class _MessageContent(NamedTuple):
 
 def translate(request: ChatRequest, for_ovai: bool) -> Json:
     body = request.body
-    check_common(_API, request)
+    check_expressible(_API, request)
     if body.get("logit_bias"):
         raise cannot_express(_API, "logit_bias")
 

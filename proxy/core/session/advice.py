@@ -82,14 +82,14 @@ def _about_mends(chat: ChatSummary, report: Report) -> Iterator[_Advice]:
         return
     target = chat.last.target
     scope = ConfigScope(chat.model[:MAX_SHOWN_NAME], target.glob)
-    for name in chat.mender.never_ahead:
+    for name in chat.mender.mends_needing_a_refusal:
         if name in chat.first.mends:  # it cost no round trip
             continue
         line = scope.line(f"mends.{name} = true")
         text = (
             f"{target}: model {scope.model!r} refused a request until it was mended with {name}."
             " That can change the answer, so each request is first asked as it is. A setting saves"
-            f" that round trip, but {MENDS[name].when_set}. It goes in {scope.table}: {line}"
+            f" that round trip, but {MENDS[name].effect_when_always_on}. It goes in {scope.table}: {line}"
         )
         yield _Advice(text, topic=f"mend {name}", model=chat.model)
 

@@ -172,7 +172,7 @@ class _HintFinder:
         # The rule is on by default, but takes more when it is turned on by name.
         if "text_tool_calls" in self._configured:
             return False
-        if not self._stream.request.tools or self._answer.names:
+        if not self._stream.request.tools or self._answer.call_names:
             return False
         openers = _CALL_OPENERS.findall(self._content)
         if not openers or len(openers) > _MAX_OPENERS:
@@ -191,8 +191,8 @@ class _HintFinder:
         if not self._is_unset("argument_types"):
             return
         calls = []
-        for position, (index, name) in enumerate(self._answer.names.items()):
-            arguments = "".join(self._answer.arguments[index])
+        for position, (index, name) in enumerate(self._answer.call_names.items()):
+            arguments = "".join(self._answer.call_arguments[index])
             if _JSON_IN_A_STRING.search(arguments):
                 function = {"name": name, "arguments": arguments}
                 calls.append({"index": position, "function": function})

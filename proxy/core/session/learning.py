@@ -52,9 +52,9 @@ def _shows_need_for_bridge(summary: Summary, report: Report) -> bool:
 
 def _learn_mends(chat: ChatSummary, report: Report, memory: Memory, now: float) -> None:
     upstream = chat.last.target.name
-    if chat.mender.doubts_memory:
+    if chat.mender.remembered_mend_failed:
         memory.forget_mends(upstream, chat.model)
-    mends = chat.mender.lessons
+    mends = chat.mender.mends_to_remember
     if mends and report.was_accepted:
         memory.note_mends(upstream, chat.model, now + KEEP_SECONDS, mends)
 

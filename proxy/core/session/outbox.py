@@ -127,7 +127,7 @@ class Outbox:
         return True
 
     def end(self, ending: Ending, original: bytes | None) -> None:
-        """`original` is the upstream's own body, if that is one completion that needed no repair."""
+        """`original` is the upstream's own body, if that is a completion that needed no repair."""
         if self.has_responded:
             self.emit(Finish(self.encoder.end(ending)))
         elif isinstance(ending, Failure):

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from proxy.core.clients.encoder import Output
 from proxy.core.decode.framing import Comment
-from proxy.core.decode.reader import Item, Reader
+from proxy.core.decode.reader import Reader, ReplyItem
 from proxy.core.model.answer import Answer
 from proxy.core.model.chunk import Chunk
 from proxy.core.model.failure import End, Ending, Failure
@@ -48,7 +48,7 @@ class Repairer:
         self.fast_path: FastPath | None = None
         self._reader = Reader(self.stream)
         self._unread = b""  # the rest of the read in which it has paused
-        self._items: deque[Item] = deque()  # decoded, and not yet handled
+        self._items: deque[ReplyItem] = deque()  # decoded, and not yet handled
         self._may_skip = False
         # A gateway may send reasoning of its own first, as llama-swap does while a model loads.
         self._is_in_gateway_notes = True
@@ -74,7 +74,7 @@ class Repairer:
         if self.progress is Progress.ANSWERING:
             request_size = request.tools_size
         for_each_choice = cost_of_json(request_size) + self.stream.most_held
-        return self._reader.framer.unparsed_bytes + for_each_choice * request.choices
+        return self._reader.framer.unparsed_bytes + for_each_choice * request.choice_count
 
     @property
     def answer(self) -> Answer:
@@ -157,7 +157,7 @@ class Repairer:
         self._pipeline.start(selection)
 
     def _feed_slowly(self, data: bytes, at: int) -> int:
-        """Pass one event through the rules, or all if none may skip them. Return where that ends."""
+        """Pass one event through the rules, or all if none may skip them. Return the position."""
         boundary = _EVENT_END.search(data, at) if self._may_skip else None
         end = boundary.end() if boundary else len(data)
         event = data[at:end]
@@ -174,7 +174,7 @@ class Repairer:
             self._try_as_template(event, items, self._output[output_before:])
         return end
 
-    def _try_as_template(self, event: bytes, items: list[Item], made: list[Output]) -> None:
+    def _try_as_template(self, event: bytes, items: list[ReplyItem], made: list[Output]) -> None:
         if len(items) != 1 or len(made) != 1:
             return
         if self._awaits_late_usage or not self._reader.framer.is_between_events:
@@ -211,7 +211,7 @@ class Repairer:
             if isinstance(item, LargeDelta):  # what follows decides whether it is split
                 self._may_skip = False
 
-    def _handle(self, item: Item) -> None:
+    def _handle(self, item: ReplyItem) -> None:
         if isinstance(item, Comment):
             self._output.append(item)
         elif self._awaits_late_usage:

@@ -47,7 +47,7 @@ class UpstreamConnection(asyncio.Protocol):
         on_closed: Callable[["UpstreamConnection"], None],
     ) -> None:
         self.state = ConnectionState.IDLE
-        self.round_trip = 0.0
+        self.round_trip_seconds = 0.0
         self._on_idle = on_idle
         self._on_closed = on_closed
         self._loop = asyncio.get_running_loop()

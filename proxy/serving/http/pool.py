@@ -79,7 +79,7 @@ class PoolTransport(httpx.AsyncBaseTransport):
         connection, _ = idle.popitem()
         if connection.state is not ConnectionState.IDLE or connection.transport.is_closing():
             return None
-        stale_until = time.monotonic() + connection.round_trip + _STALE_SECONDS
+        stale_until = time.monotonic() + connection.round_trip_seconds + _STALE_SECONDS
         try:
             return await connection.exchange(request)
         except Disconnected:
@@ -115,7 +115,7 @@ class PoolTransport(httpx.AsyncBaseTransport):
         _, connection = await loop.create_connection(
             lambda: UpstreamConnection(keep, forget), **options
         )
-        connection.round_trip = min(time.monotonic() - started, _LONGEST_ROUND_TRIP_SECONDS)
+        connection.round_trip_seconds = min(time.monotonic() - started, _LONGEST_ROUND_TRIP_SECONDS)
         return connection
 
 

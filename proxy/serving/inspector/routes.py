@@ -1,4 +1,4 @@
-"""The inspector's page and its data. The page is the same for all; the data needs the token, and no other key."""
+"""The inspector's page and its data. The data needs the token, and no other key."""
 
 import asyncio
 import hmac

@@ -32,7 +32,7 @@ class ResponsesApi(ClientApi):
             translated.chat,
             ResponsesEncoder(translated, request.limits, request.seed, request.created, keep),
             original=body,
-            hosted_tools=tuple(translated.toolbox.hosted),
+            hosted_tools=tuple(translated.toolbox.hosted_types),
             is_complete=_is_complete(translated),
         )
 
@@ -62,4 +62,4 @@ def _is_complete(request: ResponsesRequest) -> bool:
     """Whether no hosted tool was left out, but for the web search that Codex offers unasked."""
     tools = map(as_object, as_list(request.body.get("tools")))
     unasked = [tool for tool in tools if "external_web_access" in tool]
-    return request.toolbox.hosted == ["web_search"] * len(unasked)
+    return request.toolbox.hosted_types == ["web_search"] * len(unasked)

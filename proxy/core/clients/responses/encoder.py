@@ -14,8 +14,8 @@ from proxy.core.clients.responses.events import EventBuffer
 from proxy.core.clients.responses.items import (
     CustomCall,
     FunctionCall,
-    Item,
-    Message,
+    OutputItem,
+    OutputMessage,
     Reasoning,
     RefusalMessage,
     ReturnableReasoning,
@@ -29,7 +29,7 @@ from proxy.core.rules.structure.finish_reason import NO_END_MARKER
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_list, as_object, as_text
 
-T = TypeVar("T", bound=Item)
+T = TypeVar("T", bound=OutputItem)
 
 Keep: TypeAlias = Callable[[Json, float], None]  # stores a response that has ended at this time
 
@@ -59,8 +59,8 @@ class ResponsesEncoder(Encoder):
 
         self._events = EventBuffer(self.is_streamed)
         self._size = 0
-        self._items: list[Item] = []
-        self._current: Item | None = None  # the item that had the latest delta
+        self._items: list[OutputItem] = []
+        self._current: OutputItem | None = None  # the item that had the latest delta
         self._calls: dict[str, FunctionCall] = {}
         # It is held back, since ahead of reasoning clients would take it for a message of its own.
         self._leading_space = ""
@@ -102,7 +102,7 @@ class ResponsesEncoder(Encoder):
     def end(self, ending: Ending) -> bytes:
         self._begin()
         if self._leading_space:
-            self._text_item(Message, self._leading_space).add(self._leading_space)
+            self._text_item(OutputMessage, self._leading_space).add(self._leading_space)
         if ending is End.CLOSED and not self._finish:
             ending = Failure(NO_END_MARKER, "stream_cut")
         if isinstance(ending, Failure):
@@ -177,10 +177,10 @@ class ResponsesEncoder(Encoder):
         if logprobs:
             tokens = logprobs_from_chat(logprobs)
             self._size += len(jsonio.write(tokens))
-        self._text_item(Message, content).add(content, tokens)
+        self._text_item(OutputMessage, content).add(content, tokens)
 
     def _add_citations(self, annotations: list[Any]) -> None:
-        if not isinstance(self._current, Message):
+        if not isinstance(self._current, OutputMessage):
             return
         for annotation in annotations:
             citation = as_object(as_object(annotation).get("url_citation"))
@@ -213,20 +213,20 @@ class ResponsesEncoder(Encoder):
 
     def _open_call(self, entry: Json) -> FunctionCall:
         name = as_text(as_object(entry.get("function")).get("name"))
-        tool = self._toolbox.called(name)
+        tool = self._toolbox.tool_for(name)
         call_id = as_text(entry.get("id")) or f"call_{self._seed}{len(self._calls)}"
         kind = CustomCall if tool.is_custom else FunctionCall
         call = kind(self._events.emit, self._seed, len(self._items), call_id, tool)
         self._open(call)
         return call
 
-    def _open(self, item: Item) -> None:
+    def _open(self, item: OutputItem) -> None:
         self._switch_to(item)
         self._size += _ITEM_BYTES
         self._items.append(item)
         item.open()
 
-    def _switch_to(self, item: Item) -> None:
+    def _switch_to(self, item: OutputItem) -> None:
         """Text ends where something else begins. A call may yet go on."""
         if self._current and not isinstance(self._current, FunctionCall):
             self._current.close("completed")
@@ -259,7 +259,7 @@ class ResponsesEncoder(Encoder):
             return self._ended("incomplete", incomplete_details={"reason": reason})
         return self._ended("completed")
 
-    def _may_be_cut(self, item: Item) -> bool:
+    def _may_be_cut(self, item: OutputItem) -> bool:
         if item is self._current:
             return True
         return isinstance(item, FunctionCall) and not item.is_object

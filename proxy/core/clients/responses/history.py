@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from proxy.core.clients.responses.tools import INPUT, Toolbox, cannot_express, quote_type
+from proxy.core.clients.responses.tools import INPUT, Toolbox, cannot_bridge, quote_type
 from proxy.core.model.chunk import REASONING_KEYS
 from proxy.core.model.failure import bad_request
 from proxy.core.text import jsonio
@@ -89,7 +89,7 @@ class MessageBuilder:
             case "additional_tools":
                 pass  # the toolbox has them
             case _:
-                raise cannot_express("input", f"an item of type {quote_type(kind)}")
+                raise cannot_bridge("input", f"an item of type {quote_type(kind)}")
 
     def messages(self) -> list[Json]:
         messages = []
@@ -112,7 +112,7 @@ class MessageBuilder:
         is_text = all(part["type"] == "text" for part in parts)
         if role == "assistant":
             if not is_text:
-                raise cannot_express("input", "an image or a file in the assistant's message")
+                raise cannot_bridge("input", "an image or a file in the assistant's message")
             self._open_turn().add_text(_text_of(parts))
         elif not is_text:
             self._history.append({"role": "user", "content": parts})
@@ -204,5 +204,5 @@ def _chat_part(part: Json) -> Json:
     what = f"a content part of type {quote_type(kind)}"
     for key in ("file_id", "file_url"):
         if part.get(key):
-            raise cannot_express("input", f"{what} by its {key!r}")
-    raise cannot_express("input", what)
+            raise cannot_bridge("input", f"{what} by its {key!r}")
+    raise cannot_bridge("input", what)

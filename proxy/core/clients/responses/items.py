@@ -31,7 +31,7 @@ _WHOLE_CHARACTERS = re.compile(
 _LONGEST_ESCAPE = len(r"\ud83d\ude00")
 
 
-class Item:
+class OutputItem:
     """One entry of a response's `output`."""
 
     id_prefix: ClassVar[str]
@@ -74,7 +74,7 @@ class Item:
         self._emit(f"response.{name}", event)
 
 
-class Message(Item):
+class OutputMessage(OutputItem):
     """The text of the answer."""
 
     id_prefix = "msg"
@@ -113,7 +113,7 @@ class Message(Item):
         self._event("content_part.done", content_index=0, part=self._part())
 
 
-class RefusalMessage(Message):
+class RefusalMessage(OutputMessage):
     def add(self, text: str, logprobs: list[Json] | None = None) -> None:
         self._pieces.append(text)
         self._event("refusal.delta", content_index=0, delta=text)
@@ -126,7 +126,7 @@ class RefusalMessage(Message):
         self._event("content_part.done", content_index=0, part=self._part())
 
 
-class Reasoning(Item):
+class Reasoning(OutputItem):
     """The model's reasoning. It is sent as a summary, since clients show nothing else."""
 
     id_prefix = "rs"
@@ -165,7 +165,7 @@ class ReturnableReasoning(Reasoning):
         return members
 
 
-class FunctionCall(Item):
+class FunctionCall(OutputItem):
     id_prefix = "fc"
 
     def __init__(self, emit: Emit, seed: str, index: int, call_id: str, tool: Tool) -> None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from proxy.core.clients.responses.history import MessageBuilder
-from proxy.core.clients.responses.tools import Toolbox, cannot_express, quote_type
+from proxy.core.clients.responses.tools import Toolbox, cannot_bridge, quote_type
 from proxy.core.model.failure import bad_request
 from proxy.core.model.request import ChatRequest
 from proxy.core.text.jsonio import Json, as_list, as_object, as_text
@@ -81,7 +81,7 @@ class ResponsesRequest:
         self.toolbox = Toolbox(_offered_tools(body, items))
         self.included = as_list(body.get("include"))
         self.chat = self._chat_request(items)
-        if self.chat.choices > 1:
+        if self.chat.choice_count > 1:
             raise bad_request("a response has one answer, so 'n' cannot be above 1", param="n")
 
     def echo(self) -> Json:
@@ -91,7 +91,7 @@ class ResponsesRequest:
             if self.body.get(key) is not None:
                 echoed[key] = self.body[key]
         echoed["model"] = self.chat.model
-        echoed["tools"] = self.toolbox.kept
+        echoed["tools"] = self.toolbox.echoed_tools
         echoed["text"] = {"format": {"type": "text"}} | as_object(self.body.get("text"))
         echoed["truncation"] = "disabled"
         return echoed
@@ -145,7 +145,7 @@ def _check_members(body: Json) -> None:
             raise bad_request(f"'{key}' must be {_TYPE_NAMES[expected]}", param=key)
     for key in _REFUSED:
         if body.get(key):
-            raise cannot_express(key)
+            raise cannot_bridge(key)
 
 
 def _offered_tools(body: Json, items: list[Json]) -> list[Any]:
@@ -166,7 +166,7 @@ def _response_format(text_format: Json) -> Json | None:
             schema = {key: value for key, value in text_format.items() if key != "type"}
             return {"type": "json_schema", "json_schema": schema}
         case kind:
-            raise cannot_express("text.format", f"a 'text.format' of type {quote_type(kind)}")
+            raise cannot_bridge("text.format", f"a 'text.format' of type {quote_type(kind)}")
 
 
 def _without_nulls(members: Json) -> Json:

@@ -27,13 +27,15 @@ class Toolbox:
     """The tools of one request. Chat has no namespaces, so each tool gets a flat name there."""
 
     def __init__(self, tools: list[Any]) -> None:
-        self.hosted: list[str] = []  # the types that were left out
-        self.kept = [tool for tool in tools if as_object(tool).get("type") in _KEPT_TYPES]
+        self.hosted_types: list[str] = []  # the types that were left out
+        self.echoed_tools = [tool for tool in tools if as_object(tool).get("type") in _KEPT_TYPES]
         self._functions: list[Json] = []
         self._by_chat_name: dict[str, Tool] = {}
         self._chat_names: dict[tuple[str, str], str] = {}  # by namespace and name
         self._top_level_names = {
-            as_text(tool.get("name")) for tool in self.kept if tool["type"] in _FUNCTION_TYPES
+            as_text(tool.get("name"))
+            for tool in self.echoed_tools
+            if tool["type"] in _FUNCTION_TYPES
         }
         for tool in map(as_object, tools):
             if tool.get("type") == "namespace":
@@ -47,7 +49,7 @@ class Toolbox:
         name = as_text(members.get("name"))
         return self._chat_names.get((namespace, name), _flat_name(namespace, name))
 
-    def called(self, chat_name: str) -> Tool:
+    def tool_for(self, chat_name: str) -> Tool:
         """The tool that the model means by this name."""
         return self._by_chat_name.get(chat_name, Tool(chat_name))
 
@@ -64,7 +66,7 @@ class Toolbox:
                 return {}
         kind = as_text(choice.get("type"))
         if kind not in _FUNCTION_TYPES:
-            raise cannot_express("tool_choice", f"a forced tool of type {quote_type(kind)}")
+            raise cannot_bridge("tool_choice", f"a forced tool of type {quote_type(kind)}")
         forced = {"type": "function", "function": {"name": self.chat_name(choice)}}
         return {"tools": self._functions, "tool_choice": forced}
 
@@ -73,7 +75,7 @@ class Toolbox:
             return {"tools": self._functions, "tool_choice": mode}
         if mode == "required":
             what = "a required tool, when only hosted tools are offered"
-            raise cannot_express("tool_choice", what)
+            raise cannot_bridge("tool_choice", what)
         return {}
 
     def _allowed_functions(self, allowed: list[Any]) -> list[Json]:
@@ -99,7 +101,7 @@ class Toolbox:
         _check_tool(tool)
         kind = tool["type"]
         if kind not in _FUNCTION_TYPES:
-            self.hosted.append(kind)
+            self.hosted_types.append(kind)
             return
         name = tool["name"]
         if (namespace, name) in self._chat_names:
@@ -118,7 +120,7 @@ class Toolbox:
         return flat_name
 
 
-def cannot_express(field: str, what: str = "") -> Failure:
+def cannot_bridge(field: str, what: str = "") -> Failure:
     if not what:
         what = repr(field)
     message = (
@@ -148,7 +150,7 @@ def _check_tool(tool: Json) -> None:
     environment = as_object(tool.get("environment"))
     is_in_container = as_text(environment.get("type")).startswith("container")
     if kind in _RUN_BY_CLIENT and not is_in_container:
-        raise cannot_express("tools", f"a tool of type {kind!r}; offer it as a function")
+        raise cannot_bridge("tools", f"a tool of type {kind!r}; offer it as a function")
 
 
 def _chat_function(tool: Json, chat_name: str, introduction: str) -> Json:

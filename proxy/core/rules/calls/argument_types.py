@@ -19,7 +19,8 @@ _EXAMPLE_TOOL = {"name": "route", "parameters": {"properties": {"ports": {"type"
 
 
 class ArgumentTypes(Rule):
-    """Gives an array or object that comes as a string of JSON the type that the tool's schema gives it.
+    """Gives an array or object that comes as a string of JSON the type that the tool's schema gives
+    it.
 
     Symptom: A tool refuses its arguments: "expected array, received string".
 

@@ -1,7 +1,7 @@
 import re
 from typing import Any
 
-from proxy.core.model.chunk import Chunk
+from proxy.core.model.chunk import Chunk, SentWith
 from proxy.core.model.failure import Failure
 from proxy.core.model.stream_state import StreamState
 from proxy.core.rules.base import ALWAYS, NEVER, Rule, RuleExample
@@ -20,7 +20,8 @@ _MAY_LEAVE_STRING = re.compile(r'\A(?!(?:[^"\\]|\\.)*+\Z)', re.DOTALL)
 
 
 class ToolCalls(Rule):
-    """Gives each tool call a dense index, and a unique id, a type and its whole name once; arguments are one string.
+    """Gives each tool call a dense index, and a unique id, a type and its whole name once;
+    arguments are one string.
 
     Symptom: The agent stops without running a tool, merges two calls, or cannot parse the
     arguments.
@@ -258,9 +259,9 @@ class ToolCalls(Rule):
             message = "the upstream sent a tool call without its required arguments"
             raise Failure(message, "tool_call_damaged")
 
-        is_inferred = chunk.split_from == "done"  # the upstream gave no reason of its own
+        is_inferred = chunk.sent_with is SentWith.DONE  # the upstream gave no reason of its own
         if unfinished and is_inferred:
             raise Failure("the upstream's stream ended in the middle of a tool call", "stream_cut")
-        if unfinished or (self.stream.request.names_a_tool and not is_inferred):
+        if unfinished or (self.stream.request.forces_one_tool and not is_inferred):
             return stated
         return "tool_calls"

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from proxy.core.model.chunk import REASONING_KEYS, Chunk
+from proxy.core.model.chunk import REASONING_KEYS, Chunk, SentWith
 from proxy.core.model.stream_state import StreamState
 from proxy.core.rules import base
 from proxy.core.rules.base import ALWAYS, NEVER, Rule, RuleExample
@@ -25,7 +25,8 @@ class ReplayOptions(base.Options, frozen=True):
 
 
 class FinalReplay(Rule):
-    """Drops text on a finish or tool call chunk that restates all the text so far. On with the `localai` profile.
+    """Drops text on a finish or tool call chunk that restates all the text so far. On with the
+    `localai` profile.
 
     Symptom: The answer, or the sentence before a tool call, appears twice.
 
@@ -91,8 +92,8 @@ class FinalReplay(Rule):
 
     def _replayed_text_keys(self, chunk: Chunk) -> list[str]:
         """Return the keys whose text is a replay, and remember the other texts."""
-        is_beside_call = chunk.split_from == "call" or bool(chunk.delta.get("tool_calls"))
-        is_closing = is_beside_call or chunk.split_from == "finish" or bool(chunk.finish)
+        is_beside_call = chunk.sent_with is SentWith.CALL or bool(chunk.delta.get("tool_calls"))
+        is_closing = is_beside_call or chunk.sent_with is SentWith.FINISH or bool(chunk.finish)
         usage = as_object(chunk.body.get("usage"))
         if usage:
             has_real_counts = bool(usage.get("completion_tokens"))

@@ -1,7 +1,7 @@
 from collections import defaultdict
 from typing import Any
 
-from proxy.core.model.chunk import PAYLOAD_KEYS, REASONING_KEYS, Chunk, is_payload
+from proxy.core.model.chunk import PAYLOAD_KEYS, REASONING_KEYS, Chunk, SentWith, is_payload
 from proxy.core.model.stream_state import StreamState
 from proxy.core.rules.base import Rule, RuleExample
 from proxy.core.rules.structure.surrogates import FIRST_HIGH_HALF, LAST_HIGH_HALF, SurrogateJoiner
@@ -165,7 +165,7 @@ def _split_by_kind(chunk: Chunk, delta: Json, kinds: list[tuple[str, ...]]) -> l
         output[-1] = output[-1].with_choice(finish_reason=chunk.finish)
     if _CALLS in kinds:
         for each in output:
-            each.split_from = "call"
+            each.sent_with = SentWith.CALL
     return output
 
 

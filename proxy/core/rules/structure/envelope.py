@@ -9,7 +9,8 @@ _OBJECT = "chat.completion.chunk"
 
 
 class Envelope(Rule):
-    """Gives every chunk one `id`, and the `object`, `created`, `model`, `index` and `delta` that clients expect.
+    """Gives every chunk one `id`, and the `object`, `created`, `model`, `index` and `delta` that
+    clients expect.
 
     Symptom: A typed client rejects chunks, an SDK skips them, or `choices[0]` raises.
 
@@ -38,7 +39,7 @@ class Envelope(Rule):
         self._pinned: Json = {}  # the stream's envelope, once a chunk has settled it
         self._id: object = object()  # equal to no id, until one is pinned
         self._carried: Json = {}  # members of dropped chunks, which the next chunk takes along
-        self._has_one_choice = stream.request.choices == 1
+        self._has_one_choice = stream.request.choice_count == 1
 
     def feed(self, chunk: Chunk) -> list[Chunk]:
         body = chunk.body

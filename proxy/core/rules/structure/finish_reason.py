@@ -1,6 +1,6 @@
 from typing import Any
 
-from proxy.core.model.chunk import Chunk
+from proxy.core.model.chunk import Chunk, SentWith
 from proxy.core.model.failure import End, Ending, Failure
 from proxy.core.model.stream_state import StreamState
 from proxy.core.rules.base import Rule, RuleExample
@@ -52,7 +52,8 @@ def standard_reason(finish: Any) -> str | None:
 
 
 class FinishReason(Rule):
-    """Ends each choice with one standard `finish_reason`, on a chunk of its own, and a cut stream with an error.
+    """Ends each choice with one standard `finish_reason`, on a chunk of its own, and a cut stream
+    with an error.
 
     Symptom: Half an answer is shown as a whole one, the last token is missing, or the SDK finds no
     finish reason.
@@ -106,7 +107,7 @@ class FinishReason(Rule):
             output = self._pass_on(chunk)
 
         finished = len(self._held) + len(self._sent)
-        expected = max(len(self._latest), self.stream.request.choices)
+        expected = max(len(self._latest), self.stream.request.choice_count)
         self.stream.all_finished = finished >= expected and not self._saw_false_finish
         return output
 
@@ -122,7 +123,7 @@ class FinishReason(Rule):
                 return Failure(message, "abnormal_finish", quotes=True)
 
         has_gap = max(self._latest, default=-1) >= len(self._latest)
-        if has_gap and self.stream.request.choices > 1:
+        if has_gap and self.stream.request.choice_count > 1:
             return Failure("the upstream left out one of the choices", "missing_choice")
         finished = len(self._held) + len(self._sent)
         if ending is End.CLOSED and finished < len(self._latest):
@@ -149,7 +150,7 @@ class FinishReason(Rule):
         for index in range(max(self._latest) + 1):
             if index not in self._sent:
                 chunk = any_chunk.sibling({}, reason, index)
-                chunk.split_from = "done"
+                chunk.sent_with = SentWith.DONE
                 finishes.append(chunk)
                 self._sent.add(index)
         return finishes
@@ -181,7 +182,7 @@ class FinishReason(Rule):
         released = []
         for chunk in list(self._held.values()):
             # A finish that came with text is the kind that turns out false, so it waits.
-            if not chunk.split_from and chunk.finish in _STANDARD_REASONS:
+            if not chunk.sent_with and chunk.finish in _STANDARD_REASONS:
                 del self._held[chunk.index]
                 self._sent.add(chunk.index)
                 released.append(chunk)
@@ -249,6 +250,6 @@ def _split_payload_from_finish(chunk: Chunk) -> tuple[Chunk, Chunk]:
     if logprobs:
         payload = payload.with_choice(logprobs=logprobs)
         finish = finish.with_choice(logprobs=None)
-    payload.split_from = "finish"
-    finish.split_from = "finish"
+    payload.sent_with = SentWith.FINISH
+    finish.sent_with = SentWith.FINISH
     return payload, finish

@@ -26,7 +26,7 @@ _TOKENIZER_HELP = (
     '`"words"`, `"upstream"` (llama.cpp\'s `/tokenize`), or a `tokenizer.json` file or Hugging Face'
     " name, which needs the `tokenizers` extra. If it fails, is slow or disagrees, words are used."
 )
-_MAX_LAG_HELP = "No piece is sent later than this after its lump."
+_MAX_LAG_HELP = "No piece is sent later than this after its large delta."
 _EVERY_HELP = "Split every delta of four words or more, whatever came before."
 
 
@@ -68,22 +68,22 @@ class _ContentSoFar:
 
 
 class SplitContent(Rule):
-    """Splits a lump of content into paced per-token deltas.
+    """Splits a large delta into paced per-token deltas.
 
     Symptom: Nothing happens, and then the whole answer appears at once.
 
-    A lump has four words or more (two characters count as a word in scripts without spaces), and is
-    its choice's first content or eight times the mean of the deltas before it. The pieces join to
-    the lump exactly and never cut a grapheme. They come 20 ms apart, or faster to keep within
-    `max_lag_ms`. A tool call or an error sends the rest at once. Logprobs stand once, on the first
-    piece.
+    A large delta has four words or more (two characters count as a word in scripts without spaces),
+    and is its choice's first content or eight times the mean of the deltas before it. The pieces
+    join to the large delta exactly and never cut a grapheme. They come 20 ms apart, or faster to
+    keep within `max_lag_ms`. A tool call or an error sends the rest at once. Logprobs stand once,
+    on the first piece.
 
-    More content behind a lump shows that the server is streaming. What is left of the lump then
-    goes at once and whole, and a lump whose successor is already there leaves as it came; with
-    `every`, both are split all the same. A delta with members that ssefix does not know is never
-    split, since they may say what its text is.
+    More content behind a large delta shows that the server is streaming. What is left of the large
+    delta then goes at once and whole, and a large delta whose successor is already there leaves as
+    it came; with `every`, both are split all the same. A delta with members that ssefix does not
+    know is never split, since they may say what its text is.
 
-    Can be wrong: Splitting cannot make text arrive sooner: it delays the lump's end by up to
+    Can be wrong: Splitting cannot make text arrive sooner: it delays the large delta's end by up to
     `max_lag_ms`. For Granite on llama.cpp, the `granite` profile can. Tokens from a tokenizer need
     not be those that the model sampled.
     """

@@ -12,7 +12,8 @@ _MAX_COUNT_DIGITS = 18  # any such number fits in 64 bits
 
 
 class Usage(Rule):
-    """Sends usage once, last: as a `choices: []` chunk if the request set `include_usage`, else on the finish chunk.
+    """Sends usage once, last: as a `choices: []` chunk if the request set `include_usage`, else on
+    the finish chunk.
 
     Symptom: Token counts read zero or far too high, or `choices[0]` raises on the last chunk.
 
@@ -127,7 +128,7 @@ class Usage(Rule):
 
         finish = self._held_finish
         if finish is None:
-            if not totals or self.stream.request.choices != 1:
+            if not totals or self.stream.request.choice_count != 1:
                 return []
             return [_with_body_if_changed(source, source.sibling({}).body | totals)]
         body = finish.body

@@ -22,10 +22,10 @@ def cannot_express_part(api: str, kind: str) -> Failure:
     return cannot_express(api, kind, f"a content part of type {kind!r}")
 
 
-def check_common(api: str, request: ChatRequest) -> None:
+def check_expressible(api: str, request: ChatRequest) -> None:
     """Refuse what neither Ollama's API nor llama.cpp's raw one can express."""
     body = request.body
-    if request.choices > 1:
+    if request.choice_count > 1:
         raise cannot_express(api, "n", "'n' above 1")
     if body.get("tool_choice") not in (None, "auto", "none"):
         raise cannot_express(api, "tool_choice", "a forced 'tool_choice'")
