@@ -274,3 +274,10 @@ def test_a_models_own_words_are_not_masked_in_a_reply_that_passes():
     assert secrets.mask_errors(said) == said and b"studio" not in secrets.mask_errors(
         b'{"error":"bad lm-studio"}'
     )
+
+
+@pytest.mark.parametrize("message", [1, {"role": "assistant"}, {"content": "on"}])
+def test_a_message_beside_a_delta_does_not_replace_an_unstreamed_answer(message):
+    body = ROLE + text("No") + chunk({"content": "on"}, "stop", choice={"message": message}) + DONE
+    (choice,) = json.loads(begun(stream=False).feed(body).body)["choices"]
+    assert choice["message"]["content"] == "Noon"

@@ -48,6 +48,7 @@ class Assembler:
         _merge(choice["message"], delta)
 
         other_members = chunk.choice_extras | {"finish_reason": chunk.finish}
+        other_members.pop("message", None)  # beside a delta, it must not replace the repaired one
         for key, value in other_members.items():
             if key == "logprobs":
                 _merge(choice, {key: value})
