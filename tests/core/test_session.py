@@ -281,3 +281,15 @@ def test_a_message_beside_a_delta_does_not_replace_an_unstreamed_answer(message)
     body = ROLE + text("No") + chunk({"content": "on"}, "stop", choice={"message": message}) + DONE
     (choice,) = json.loads(begun(stream=False).feed(body).body)["choices"]
     assert choice["message"]["content"] == "Noon"
+
+
+def test_a_stream_of_which_no_chunk_is_left_still_ends_as_a_stream(monkeypatch):
+    class DropAll(Rule):
+        name, default = "drop_all", False
+
+        def feed(self, chunk):
+            return []
+
+    monkeypatch.setitem(RULES, "drop_all", DropAll)
+    script = begun({"drop_all": True, "finish_reason": False}).feed(text("a") + DONE)
+    assert (script.status, script.body) == (200, DONE.encode())

@@ -133,6 +133,9 @@ class Outbox:
         elif isinstance(ending, Failure):
             failure = self.encoder.with_partial_answer(ending)
             self.send_whole(failure.status, _JSON, self._api.error_body(failure))
+        elif self.encoder.is_streamed:  # the rules have left no chunk of it
+            self.respond(Respond(200, EVENT_STREAM))
+            self.emit(Finish(self.encoder.end(ending)))
         else:
             self.send_whole(200, _JSON, self.encoder.whole(original))
 
