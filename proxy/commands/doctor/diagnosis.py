@@ -186,7 +186,7 @@ def _note_crash(probe: Probe, fitted: FittedRound, diagnosis: Diagnosis) -> None
     received = fitted.received(probe)
     quotes = evidence.last_chunks(received)
     if received.failure:
-        quotes.append(received.failure.message)
+        quotes.append(display.shortened(received.failure.message))
     symptom = f"The server went down on this probe ({probe}), and has to be restarted."
     cure = ASK_UNSTREAMED if probe.stream else NO_CURE
     diagnosis.add("crash", symptom, str(probe), quotes, cure)
