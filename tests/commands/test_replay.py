@@ -7,6 +7,9 @@ import stat
 import pytest
 
 from proxy.commands import stand_ins
+from proxy.commands.doctor.fitting import FittedRound
+from proxy.commands.doctor.probes import PROBES
+from proxy.core.rules.selection import rules_to_config
 from proxy.recording.pasted import read_pasted
 from proxy.recording.reader import read_recording
 from proxy.recording.replay import replay
@@ -262,3 +265,20 @@ def test_bad_input_gets_one_clear_line(content, message):
     done = ssefix("replay", stdin=content)
     assert (done.returncode, done.err.count("\n")) == (2, 1)
     assert message in done.err
+
+
+@pytest.mark.parametrize(
+    ("answer", "advice"),
+    [
+        ("The tag </think> ends a thought.", None),
+        ("It ends in `</think>`.", None),
+        ("Tides follow the moon.</think>Noon.", {"starts_inside": True}),
+    ],
+)
+def test_starts_inside_is_advised_for_a_closing_tag_and_not_for_its_mention(answer, advice):
+    pasted = ROLE + text(*answer) + END
+    assert json.loads(ssefix("replay", "--json", stdin=pasted).out)["would_fire"] == (
+        {"think_tags": advice} if advice else {}
+    )
+    probes = {PROBES[0]: read_pasted(pasted, None)}
+    assert rules_to_config(FittedRound(probes).policy.rules).get("think_tags") == advice
