@@ -176,7 +176,10 @@ def main(parts: tuple[str, ...], litellm: str | None, against: str | None) -> No
     field: Field = {"nginx": contenders.nginx(nginx), "ssefix": contenders.ssefix()}
     if against:
         field["The other build"] = contenders.program(against)
-    others: Field = {"ssefix, profile off": contenders.ssefix("--profile", "off")}
+    others: Field = {
+        "ssefix, profile off": contenders.ssefix("--profile", "off"),
+        "ssefix under stock uvicorn": contenders.under_uvicorn(),
+    }
     if litellm:
         others["LiteLLM"] = contenders.litellm(litellm)
     runs = {

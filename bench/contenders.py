@@ -47,6 +47,16 @@ def ssefix(*flags: str) -> Contender:
     return lambda upstream, port, _: [*serve, "--upstream", upstream, "--port", str(port)]
 
 
+def under_uvicorn() -> Contender:
+    """`create_app` on a stock server, so without the shortcut to the client's socket."""
+
+    def command(upstream: str, port: int, folder: Path) -> list[str]:
+        uvicorn = [sys.executable, "-m", "uvicorn", "--factory", "ssefix:create_app"]
+        return ["env", f"SSEFIX_UPSTREAM={upstream}", *uvicorn, "--port", str(port)]
+
+    return command
+
+
 def program(path: str) -> Contender:
     """Another build of ssefix."""
     return lambda upstream, port, _: [path, "serve", "--upstream", upstream, "--port", str(port)]
