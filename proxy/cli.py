@@ -33,6 +33,8 @@ class CommandError(click.ClickException):
 
 
 class _Commands(click.Group):
+    """Turns a command's errors into messages and exit statuses."""
+
     def invoke(self, ctx: click.Context) -> Any:
         # Kubernetes sets this for a Service named ssefix.
         if os.environ.get("SSEFIX_PORT", "").startswith("tcp://"):

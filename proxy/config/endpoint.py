@@ -19,6 +19,8 @@ _MAX_DECODINGS = 4
 
 @dataclass(frozen=True)
 class Endpoint:
+    """An upstream's base URL, with its query and login kept apart."""
+
     base: str  # what an OpenAI SDK would take, less the parts that may be secret
     query: str = field(default="", repr=False)
     basic_auth: str = field(default="", repr=False)

@@ -13,12 +13,16 @@ from proxy.core.session.observer import Observer
 
 @dataclass
 class Change:
+    """The chunks that a rule took, and those that it made of them."""
+
     rule: str
     taken: list[Chunk] = field(default_factory=list)
     made: list[Chunk] = field(default_factory=list)
 
 
 class _RuleStep(NamedTuple):
+    """One call of a rule's `feed` or `flush`."""
+
     rule: str
     fed: Chunk | None
     made: list[Chunk]

@@ -43,6 +43,8 @@ class BridgedRequest(NamedTuple):
 
 @dataclass
 class Exchange:
+    """A chat request, its replies, and all else that decided how they were repaired."""
+
     request: ChatRequest
     replies: list[Capture]  # more than one if the upstream was asked again
     policy: Policy = field(default_factory=Policy)

@@ -17,6 +17,8 @@ _STAND_IN_PROMPT = Capture(200, reads=[(0, b'{"prompt":""}')])
 
 
 class Player:
+    """Plays an exchange's replies to a session, and keeps what the client would get."""
+
     def __init__(self, session: Session, exchange: Exchange) -> None:
         self.body = bytearray()  # of the client's response
         self._session = session

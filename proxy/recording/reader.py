@@ -39,6 +39,8 @@ def read_recording(text: str) -> Exchange:
 
 
 class _ExchangeBuilder:
+    """Adds a recording's records up, one at a time."""
+
     def __init__(self) -> None:
         self._exchange: Exchange | None = None
         self._bridged: BridgedRequest | None = None

@@ -19,6 +19,8 @@ Reads = list[tuple[float, bytes]]  # a body's bytes, with the seconds since the 
 
 @dataclass
 class Transcript:
+    """A reply's chunks with their times, and how it ended."""
+
     events: list[tuple[float, Chunk]] = field(default_factory=list)
     ending: Ending = End.CLOSED
 

@@ -48,6 +48,8 @@ def refusal(api: ClientApi, failure: Failure) -> httpx.Response:
 
 
 class HttpxAdapter:
+    """Makes httpx requests of a session's calls, and inputs of httpx's responses and errors."""
+
     def __init__(self, state: TransportState, api: ClientApi, request: httpx.Request) -> None:
         """The request's body has been read. Raises a `Failure` if no server could take it."""
         self.is_closed = False

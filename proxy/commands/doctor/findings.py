@@ -49,6 +49,8 @@ class Verdict(enum.Enum):
 
 @dataclass
 class Finding:
+    """A fault that a probe has shown, with its evidence and its cure."""
+
     fault: str  # the name of the rule or mend that found it, if one did
     symptom: str
     probe: str
@@ -59,6 +61,8 @@ class Finding:
 
 @dataclass
 class Diagnosis:
+    """The findings of a round, and what it could not tell."""
+
     findings: dict[str, Finding] = field(default_factory=dict)  # by fault
     could_not_tell: list[str] = field(default_factory=list)
     # Those lines of `could_not_tell` that keep the server from being called healthy.

@@ -44,6 +44,8 @@ _PARAMETERS: dict[Topic, Json] = {
 
 
 class Probe(NamedTuple):
+    """One of the doctor's requests: a topic, streamed or not."""
+
     topic: Topic
     stream: bool
 

@@ -18,6 +18,8 @@ class ProbeSender(Protocol):
 
 @dataclass
 class Round:
+    """One pass of the probes, directly or through the proxy."""
+
     send: ProbeSender
     is_alive: Callable[[], Awaitable[bool]]
     exchanges: dict[Probe, Exchange] = field(default_factory=dict)

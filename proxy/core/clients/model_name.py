@@ -10,6 +10,8 @@ _MAX_RAW_MEMBERS = 100_000
 
 
 class _NamesModel(msgspec.Struct):
+    """A request, of which only the model is read."""
+
     model: str = ""
 
 

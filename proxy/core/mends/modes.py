@@ -8,6 +8,8 @@ from proxy.core.mends import MENDS
 
 
 class MendMode(enum.Enum):
+    """ON_REFUSAL is the default. It lets a mend run from memory too, if that changes no meaning."""
+
     OFF = enum.auto()
     ON_REFUSAL = enum.auto()
     ALWAYS = enum.auto()

@@ -41,6 +41,8 @@ class _Excerpt:
 
 
 class Answer:
+    """What the first choice has said so far, as far as hints need it."""
+
     def __init__(self) -> None:
         self.content = _Excerpt()
         self.closing_delta = ""  # the text that came with the finish

@@ -24,6 +24,8 @@ class FirstToken(NamedTuple):
 
 @dataclass(frozen=True)
 class Learnt:
+    """The facts that are in force for one request. The defaults mean that nothing is known."""
+
     detour: Detour | None = None
     recoveries: int = 0  # from empty streams, in a row
     doubles_first_token: bool | None = None

@@ -18,6 +18,8 @@ BridgeMode = Literal["auto", "bridge", "native"]
 
 @dataclass(frozen=True)
 class Policy:
+    """An upstream's choices of profile, API, rules, mends and bridges."""
+
     profile: str = "auto"
     api: ServerApi | None = None
     rules: RuleSettings = field(default_factory=dict)

@@ -26,6 +26,8 @@ class Settings:
 
 @dataclass(frozen=True)
 class Profile:
+    """The settings that one kind of server needs, which may depend on the request."""
+
     summary: str
     settings: Callable[[ChatRequest], Settings]
     needs_bridge: bool = False  # the server's own routes for other client APIs break clients

@@ -16,6 +16,8 @@ _MAX_TOOL_NAME = 60
 
 
 class _Advice(NamedTuple):
+    """A line for the log."""
+
     text: str
     topic: str = ""  # if it has one, it is given only once
     model: str = ""  # if it has one, once for each model
@@ -89,7 +91,8 @@ def _about_mends(chat: ChatSummary, report: Report) -> Iterator[_Advice]:
         text = (
             f"{target}: model {scope.model!r} refused a request until it was mended with {name}."
             " That can change the answer, so each request is first asked as it is. A setting saves"
-            f" that round trip, but {MENDS[name].effect_when_always_on}. It goes in {scope.table}: {line}"
+            f" that round trip, but {MENDS[name].effect_when_always_on}."
+            f" It goes in {scope.table}: {line}"
         )
         yield _Advice(text, topic=f"mend {name}", model=chat.model)
 

@@ -20,6 +20,8 @@ from proxy.core.session.attempts import ChatAttempt, ChatSummary, FirstChunk, Pr
 
 
 class ChatPlanner:
+    """Lasts for one upstream. `attempt` is the latest that it has planned."""
+
     def __init__(
         self, client: ClientRequest, translation: Translation, target: Target, learnt: Learnt
     ) -> None:

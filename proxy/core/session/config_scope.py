@@ -9,6 +9,8 @@ MAX_SHOWN_NAME = 200  # characters of a client's model name in a message
 
 
 class ConfigScope(NamedTuple):
+    """The place in the config for one model's settings."""
+
     model: str = ""
     glob: str = ""  # of the `per_model` table that the model already has
 

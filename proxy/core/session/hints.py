@@ -39,6 +39,8 @@ _SHORTEST_REPLAY = 16
 
 @dataclass(frozen=True)
 class Hint:
+    """A symptom that an answer has shown, and the setting that would cure it."""
+
     name: str  # a rule's, or BLANK
     symptom: str
     rule: str = ""  # the cure, if a rule is one

@@ -20,6 +20,8 @@ _MAX_NAME_LENGTH = 256
 
 
 class _Fact(NamedTuple):
+    """A value, and when it expires."""
+
     value: Any
     until: float
 
@@ -40,6 +42,8 @@ class _ModelNotes:
 
 
 class Memory:
+    """One for each config or transport. Threads share it."""
+
     def __init__(self) -> None:
         self._models: OrderedDict[tuple[str, str], _ModelNotes] = OrderedDict()
         self._servers: dict[str, _Fact] = {}

@@ -23,11 +23,15 @@ _MAX_TOKENIZED_CHARS = 2**17  # a longer delta is split into words
 
 
 class _Waiting(NamedTuple):
+    """An item in the queue, with the time at which it came."""
+
     item: Output
     since: float
 
 
 class Pacer:
+    """The queue between the rules and the encoder."""
+
     def __init__(self) -> None:
         self.unsplit_count = 0  # of large deltas that were sent as they came
         self._queue: deque[_Waiting] = deque()

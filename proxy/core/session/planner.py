@@ -35,6 +35,8 @@ _BRIDGED_SERVERS = (ServerKind.LLAMACPP, ServerKind.OLLAMA, ServerKind.OVAI)
 
 
 class Planner:
+    """Lasts for one request. `target` is the upstream whose turn it is."""
+
     def __init__(self, request: ClientRequest, targets: Sequence[Target], memory: Memory) -> None:
         """`targets` are the upstream that the model routes to, and then its fallbacks."""
         self.target = targets[0]

@@ -34,6 +34,8 @@ _log = logging.getLogger("ssefix")
 
 
 class Repairer:
+    """Decodes each reply, and runs it through the rules or the fast path."""
+
     def __init__(self, stream: StreamState, observers: Sequence[RuleObserver]) -> None:
         self.stream = stream
         self.progress = Progress.NONE

@@ -26,6 +26,8 @@ class Disconnect(enum.Enum):
 
 @dataclass
 class Report:
+    """It is filled in as the request goes on."""
+
     id: str = ""
     method: str = ""
     path: str = ""

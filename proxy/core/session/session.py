@@ -68,6 +68,8 @@ def open_session(
 
 
 class Session:
+    """Make one with `open_session`. Only one thread may use it at a time."""
+
     def __init__(
         self,
         request: ClientRequest,

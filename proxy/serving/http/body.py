@@ -13,6 +13,8 @@ BODY_EXTENSION = "ssefix.body"
 
 
 class Body(Protocol):
+    """What the relay needs of a reply's body. `on_readable` is called when there is more."""
+
     on_readable: Callable[[], object]
     size: int  # of what waits to be read
     has_ended: bool

@@ -103,6 +103,8 @@ class HistoryEntry(Observer):
 
 
 class History:
+    """The latest requests, within a count and a size."""
+
     def __init__(self) -> None:
         self.token = secrets.token_urlsafe(24)
         self.entries: dict[int, HistoryEntry] = {}  # the oldest first

@@ -46,6 +46,8 @@ def own_path(scope: Scope) -> str:
 
 
 class RequestContext:
+    """What every route needs of a request: its parts, its report, and the way to answer."""
+
     def __init__(
         self,
         config: Config,

@@ -29,6 +29,8 @@ _MAX_FORWARDED_BYTES = 2**15  # of one read, in the socket's own callback
 
 
 class Relay:
+    """Runs one session between a client's connection and its upstreams."""
+
     def __init__(self, context: RequestContext, session: Session, caller: Caller) -> None:
         self._context = context
         self._session = session

@@ -59,6 +59,8 @@ async def fetch_listing(client: UpstreamClient, upstream: Upstream, headers: Hea
 
 
 class _Fetch(NamedTuple):
+    """A request for an upstream's models, which may still be running."""
+
     started: float
     task: asyncio.Task[Listing]
 
@@ -69,6 +71,8 @@ class _Fetch(NamedTuple):
 
 
 class Catalog:
+    """Finds the upstream for a model, by the config and by the upstreams' own lists."""
+
     def __init__(self, config: Config, client: UpstreamClient) -> None:
         self._config = config
         self._client = client

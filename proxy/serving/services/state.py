@@ -8,6 +8,8 @@ from proxy.serving.telemetry.recorder import Recorder
 
 
 class ConfigState:
+    """What requests share until the next reload."""
+
     def __init__(self, config: Config, client: UpstreamClient) -> None:
         self.catalog = Catalog(config, client)
         self.memory = Memory()

@@ -39,6 +39,8 @@ class LogLine:
 
 
 class RequestLog(Observer):
+    """Writes one request's lines to the log."""
+
     def __init__(self, request_id: str, failure_level: int = logging.WARNING) -> None:
         self._id = request_id
         self._failure_level = failure_level
