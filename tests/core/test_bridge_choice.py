@@ -10,7 +10,7 @@ from proxy.core.model.upstream_call import Purpose
 from proxy.core.session.memory import KEEP_SECONDS, Memory
 from proxy.core.session.observer import Observer
 from proxy.core.session.states import SessionState
-from tests.support.events import NOON
+from tests.support.events import NOON, ROLE, event, text
 from tests.support.offline import Script, policy_of
 
 OWN = "/v1/responses"
@@ -197,3 +197,18 @@ def test_a_cut_reaches_the_fallback_only_before_the_first_byte(reads, upstreams)
 def test_a_slow_error_is_passed_on_whole():
     script = Script(responses={"input": "When?"}).wait(3.1).head(429).feed("Slow ").wait(3)
     assert script.feed("down").end().body == b"Slow down"
+
+
+def test_each_answer_of_llamacpp_keeps_it_bridged_for_another_hour():
+    memory = Memory()
+    from_llamacpp = SSE | {"server": "llama.cpp"}
+    ask((200, from_llamacpp, THEIRS), memory=memory)
+    ask(ANSWERS, chat=(200, from_llamacpp, NOON), memory=memory, now=KEEP_SECONDS - 1)
+    assert routes(ask(ANSWERS, memory=memory, now=KEEP_SECONDS + 1)) == [BRIDGE]
+
+
+def test_an_error_in_the_midst_of_a_bridged_answer_is_not_the_first_refusal():
+    fails = ROLE + text("No") + event({"error": {"message": "Bad grammar", "code": 400}})
+    script = ask(REFUSES, chat=(200, SSE, fails))
+    assert b"Bad grammar" in script.body
+    assert b"Invalid value" not in script.body

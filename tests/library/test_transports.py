@@ -6,6 +6,7 @@ import gc
 import gzip
 import json
 import threading
+import time
 
 import httpx
 import openai
@@ -32,11 +33,12 @@ class Blocking:
 
     def read_until(self, url, body, needle):
         """Closes the response once the needle has come."""
-        with self.client.stream("POST", url, json=body) as response:
+        with self.client.stream("POST", url, json=body, timeout=3 * PATIENCE) as response:
             data = b""
             for part in response.iter_bytes():
                 data += part
                 if needle in data:
+                    time.sleep(0.05)  # so that the next read has begun
                     return data
         return None
 

@@ -55,11 +55,13 @@ def test_a_proxy_gets_the_whole_url_and_its_password_and_no_connection_twice(ups
     forwarder = upstream(ROLELESS)
     address = forwarder.url.replace("//", "//me:secret@")
     client = proxy("http://llama.invalid:8080", f'proxy = "{address}"')
-    assert [client.hear().content for _ in range(2)] == ["Noon", "Noon"]
-    first, second = forwarder.requests
+    assert client.hear().content == "Noon"
+    for _ in range(2):
+        client.request("GET", "/v1/files", b"a body that the server may leave unread")
+    first, second, third = forwarder.requests
     assert first.path == "http://llama.invalid:8080/v1/chat/completions"
     assert base64.b64decode(first.headers["proxy-authorization"].split()[1]) == b"me:secret"
-    assert first.port != second.port
+    assert second.port != third.port
 
 
 def test_a_dead_proxy_is_named_without_its_password(proxy, caplog, tmp_path):
