@@ -147,10 +147,8 @@ def test_variables_are_read_in_any_string_and_may_stand_for_numbers(load, monkey
         MAIN
         + 'api_key = "${A_KEY}"\nheaders.x = "${A_PORT} $${A_KEY}"\n[server]\nport = "${A_PORT}"'
     )
-    assert (config.first.headers, config.server.port) == (
-        {"authorization": "Bearer secret", "x": "9000 ${A_KEY}"},
-        9000,
-    )
+    assert config.first.headers == {"authorization": "Bearer secret", "x": "9000 ${A_KEY}"}
+    assert config.server.port == 9000
 
 
 def test_what_the_user_sets_beats_the_profile(load):

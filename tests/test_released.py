@@ -21,10 +21,8 @@ RELEASED = ROOT / "tests/released"
 
 def test_config_1_loads():
     config = Source(RELEASED / "config-1.toml").load()
-    assert (list(config.upstreams), config.limits.max_request_bytes) == (
-        ["granite", "ollama"],
-        2**27,
-    )
+    assert list(config.upstreams) == ["granite", "ollama"]
+    assert config.limits.max_request_bytes == 2**27
 
 
 @pytest.mark.parametrize(
@@ -37,11 +35,9 @@ def test_config_1_loads():
 )
 def test_recording_1_replays(name, repair):
     outcome = replay(read_recording((RELEASED / f"recording-1-{name}.jsonl").read_text()))
-    assert (
-        outcome.after.content == "".join(stand_ins.ANSWER)
-        and outcome.repairs[repair]
-        and not outcome.after.failure
-    )
+    assert outcome.after.content == "".join(stand_ins.ANSWER)
+    assert outcome.repairs[repair]
+    assert not outcome.after.failure
 
 
 def test_the_second_releases_config_loads():

@@ -131,11 +131,9 @@ def test_each_stand_ins_faults_are_found_and_its_config_cures_them(
 )
 def test_a_server_of_unknown_make_gets_just_the_rule_that_it_needs(upstream, doctor, script, rule):
     done = doctor(upstream(script))
-    assert (done.returncode, done.cured, done.settings) == (
-        1,
-        {rule: True},
-        {"rules": {rule: True}},
-    )
+    assert done.returncode == 1
+    assert done.cured == {rule: True}
+    assert done.settings == {"rules": {rule: True}}
 
 
 def test_a_repeat_is_proven_though_each_prompts_first_answer_differs(upstream, doctor):

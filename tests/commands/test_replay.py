@@ -202,11 +202,9 @@ PASTES = {
 @pytest.mark.parametrize("paste", PASTES.values(), ids=PASTES)
 def test_output_is_read_as_people_paste_it(paste):
     outcome = replay(read_pasted(paste, None))
-    assert (outcome.after.content, outcome.after.reasoning, outcome.after.failure) == (
-        "潮!",
-        "Hm",
-        None,
-    )
+    assert outcome.after.content == "潮!"
+    assert outcome.after.reasoning == "Hm"
+    assert outcome.after.failure is None
     assert outcome.repairs == {"tag_fragment": 1}
 
 

@@ -113,18 +113,14 @@ def test_an_ollama_reply_becomes_a_stream_that_needs_no_repair():
         usage(0, 2),
         False,
     )
-    assert (
-        heard.chunks[-1]["total_duration"] == 9
-        and b'"token":"Noon"' in heard.body
-        and not heard.repairs
-    )
+    assert heard.chunks[-1]["total_duration"] == 9
+    assert b'"token":"Noon"' in heard.body
+    assert not heard.repairs
 
 
 def test_an_ollama_reply_without_its_done_line_is_an_error():
-    assert (
-        repaired(ollama_line("No")).error
-        and repaired(ollama_line("No") + '{"error": "died"}').error["message"] == "died"
-    )
+    assert repaired(ollama_line("No")).error
+    assert repaired(ollama_line("No") + '{"error": "died"}').error["message"] == "died"
 
 
 def test_an_ollama_payload_beside_an_empty_delta_is_used():

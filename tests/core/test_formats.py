@@ -74,11 +74,9 @@ def test_arguments_come_back_the_same_however_they_are_cut(name, arguments, posi
     calls = [(f"t{'-x' * number}", each) for number, each in enumerate(arguments)]
     tools = [{"function": {"name": name, "parameters": schema_of(each)}} for name, each in calls]
     heard = repaired(ROLE + text(*cut_at(WRITERS[name](calls), positions)) + END, tools=tools)
-    assert (json.dumps(heard.calls), heard.content, heard.finish) == (
-        json.dumps(calls),
-        "",
-        "tool_calls",
-    )
+    assert json.dumps(heard.calls) == json.dumps(calls)
+    assert heard.content == ""
+    assert heard.finish == "tool_calls"
 
 
 @pytest.mark.parametrize("name", WRITERS)
@@ -302,12 +300,10 @@ def test_a_call_that_ends_the_reasoning(key, blank):
     heard = repaired(
         ROLE + text(*cut_into("Look.\n" + QWEN, 3), key=key) + blank + END, tools=TOOLS
     )
-    assert (heard.reasoning, heard.content.strip(), heard.calls, heard.finish) == (
-        "Look.\n",
-        "",
-        [HULL],
-        "tool_calls",
-    )
+    assert heard.reasoning == "Look.\n"
+    assert heard.content.strip() == ""
+    assert heard.calls == [HULL]
+    assert heard.finish == "tool_calls"
 
 
 @pytest.mark.parametrize("rules", [{}, {"text_tool_calls": True}])

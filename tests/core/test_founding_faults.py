@@ -88,10 +88,8 @@ def test_a_lump_is_split_and_its_extras_stand_once():
     heard = repaired(
         ROLE + chunk({"content": LUMP}, choice={"logprobs": {"content": ["lp"]}}, berth=7) + END
     )
-    assert (
-        heard.deltas[:6] == ["High", " tide", " is", " at", " noon.", "\n\n  Low"]
-        and heard.content == LUMP
-    )
+    assert heard.deltas[:6] == ["High", " tide", " is", " at", " noon.", "\n\n  Low"]
+    assert heard.content == LUMP
     assert [heard.body.count(part) for part in (b'"lp"', b"berth")] == [1, 1]
 
 
@@ -130,10 +128,8 @@ def test_tokens_are_used_only_if_they_spell_the_lump():
 def test_pieces_come_at_a_models_pace_and_faster_where_the_lag_would_be_too_long():
     short, long = (begun().feed(ROLE + text("word " * words)) for words in (5, 1000))
     assert [short.wait(0.02).body.count(b"word") for _ in range(5)] == [2, 3, 4, 5, 5]
-    assert (
-        400 < long.wait(0.25).body.count(b"word") < 600
-        and long.wait(0.25).body.count(b"word") == 1000
-    )
+    assert 400 < long.wait(0.25).body.count(b"word") < 600
+    assert long.wait(0.25).body.count(b"word") == 1000
 
 
 def test_a_tool_call_sends_the_rest_at_once():
@@ -187,11 +183,9 @@ def test_ovai_is_asked_again_at_once_with_think_null():
     script = begun(reasoning_effort="high").feed(
         chunk({"role": "assistant", "content": ""}, system_fingerprint="fp_gemini")
     )
-    assert (
-        not script.body
-        and script.calls[1].path == "/api/chat"
-        and json.loads(script.calls[1].body)["think"] is None
-    )
+    assert not script.body
+    assert script.calls[1].path == "/api/chat"
+    assert json.loads(script.calls[1].body)["think"] is None
 
 
 @pytest.mark.parametrize("settings", [{"tools": TOOLS}, {"api": "openai"}])

@@ -68,11 +68,9 @@ def mended(said, **body):
 @pytest.mark.parametrize("stream", [True, False])
 def test_the_words_count_and_not_the_status(status, stream):
     script = talk(no_developer, status=status, messages=DEVELOPER, stream=stream)
-    assert (script.report.outcome, script.report.mends, len(script.asked)) == (
-        "ok",
-        ("developer_role",),
-        2,
-    )
+    assert script.report.outcome == "ok"
+    assert script.report.mends == ("developer_role",)
+    assert len(script.asked) == 2
 
 
 def test_a_refusal_after_an_opening_chunk_is_mended_and_one_after_text_is_not():
@@ -107,11 +105,9 @@ def test_what_did_not_work_is_not_remembered_and_the_servers_error_stands():
         script = talk(
             lambda body: no_developer(body) or "No.", memory=memory, status=422, messages=DEVELOPER
         )
-        assert (len(script.asked), script.report.ending.status, script.report.ending.message) == (
-            2,
-            422,
-            "No.",
-        )
+        assert len(script.asked) == 2
+        assert script.report.ending.status == 422
+        assert script.report.ending.message == "No."
 
 
 def test_a_learnt_mend_gives_way_when_the_server_changes():

@@ -109,11 +109,9 @@ def test_members_that_clients_need_or_choke_on():
     )
     null_type = chunk({"tool_calls": [{"index": 0, "type": None, "function": {"arguments": "{}"}}]})
     body = repaired(ROLE + beside + null_type + END_CALLS, tools=TOOLS).body
-    assert (
-        b'"reasoning_content": ""' in body
-        and b'"type": null' not in body
-        and b'"type":null' not in body
-    )
+    assert b'"reasoning_content": ""' in body
+    assert b'"type": null' not in body
+    assert b'"type":null' not in body
 
 
 def test_a_finish_keeps_its_cause_and_survives_an_audio_expiry():
@@ -124,9 +122,9 @@ def test_a_finish_keeps_its_cause_and_survives_an_audio_expiry():
         + chunk({"audio": {"expires_at": 5}})
         + DONE
     )
-    assert (
-        heard.finish == "content_filter" and b"RUDE" in heard.body and b"expires_at" in heard.body
-    )
+    assert heard.finish == "content_filter"
+    assert b"RUDE" in heard.body
+    assert b"expires_at" in heard.body
 
 
 def test_a_name_loses_leaked_markup_and_nothing_else():
@@ -232,11 +230,9 @@ def test_an_error_before_any_output_gets_the_status_that_it_implies(error, statu
 )
 def test_a_context_overflow_has_one_status_and_code(message, status):
     failure = errors.from_value({"error": {"message": message, "code": status}}, status)
-    assert (failure.status, failure.code, failure.message) == (
-        400,
-        "context_length_exceeded",
-        message,
-    )
+    assert failure.status == 400
+    assert failure.code == "context_length_exceeded"
+    assert failure.message == message
 
 
 @pytest.mark.parametrize(("status", "given"), [(500, 500), (400, 400), (None, 502)])
@@ -331,9 +327,8 @@ def test_ovai_is_asked_unstreamed_with_tools_and_with_strings_in_its_history():
         "tool_calls": [{"function": {"name": "tide", "arguments": '{"port":"","days":2}'}}],
     }
     native = sent(profile="ovai", tools=TOOLS, messages=[made])
-    assert native["stream"] is False and native["messages"][0]["tool_calls"][0]["function"][
-        "arguments"
-    ] == {
+    assert native["stream"] is False
+    assert native["messages"][0]["tool_calls"][0]["function"]["arguments"] == {
         "port": "",
         "days": "2",
     }

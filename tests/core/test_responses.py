@@ -103,9 +103,8 @@ def test_every_delta_leaves_as_it_arrives_also_when_calls_interleave():
     ]:
         assert events_of(script.feed(data).body)[-1]["delta"] == delta
     response = read_events(script.feed(finish("tool_calls") + trailer(9, 4) + DONE).body)
-    assert [item["call_id"] for item in response["output"][2:]] == ["a", "b"] and response[
-        "done"
-    ] == [0, 1, 2, 3]
+    assert [item["call_id"] for item in response["output"][2:]] == ["a", "b"]
+    assert response["done"] == [0, 1, 2, 3]
     assert (response["usage"]["input_tokens"], response["usage"]["total_tokens"]) == (9, 13)
 
 
@@ -122,11 +121,9 @@ def test_a_cut_call_is_never_marked_done(last, ending, status, done):
     response = response_to(
         ROLE + call(0, "a", "tide", '{"port":"Hull"}') + call(1, "b", "tide", last) + ending
     )
-    assert (response["status"], response["done"], texts(response, "function_call")[1]) == (
-        status,
-        done,
-        last,
-    )
+    assert response["status"] == status
+    assert response["done"] == done
+    assert texts(response, "function_call")[1] == last
 
 
 def test_at_the_limit_a_call_without_whole_arguments_is_not_done():
@@ -165,11 +162,9 @@ def test_an_error_has_the_upstreams_message_in_both_events(error, code):
         == failed["error"]["message"]
         in ("Boom", "Prompt is too long")
     )
-    assert (failed["error"]["code"], type(bare["code"]), texts(failed, "message")) == (
-        code,
-        str,
-        ["No"],
-    )
+    assert failed["error"]["code"] == code
+    assert type(bare["code"]) == str
+    assert texts(failed, "message") == ["No"]
 
 
 def test_keep_alives_are_events_and_comments_do_not_put_them_off():
@@ -186,10 +181,8 @@ def test_an_unstreamed_response():
     message = {"reasoning": "Hm", "content": "So", "tool_calls": [entry]}
     body = begun(stream=False).feed(completion(message, "tool_calls")).end().body
     response = Response.model_validate_json(body)
-    assert ([item.type for item in response.output], response.output_text) == (
-        ["reasoning", "message", "function_call"],
-        "So",
-    )
+    assert [item.type for item in response.output] == ["reasoning", "message", "function_call"]
+    assert response.output_text == "So"
 
 
 def test_refusals_and_logprobs():
@@ -218,12 +211,10 @@ def test_a_custom_tool_gets_its_input_unwrapped(given_input, as_ascii, positions
     (item,) = response_to(
         opening, *(call(0, arguments=part) for part in parts), END_CALLS, tools=[SPACE]
     )["output"]
-    assert (item["type"], item["namespace"], item["name"], item["input"]) == (
-        "custom_tool_call",
-        "mcp__sea",
-        "patch",
-        given_input,
-    )
+    assert item["type"] == "custom_tool_call"
+    assert item["namespace"] == "mcp__sea"
+    assert item["name"] == "patch"
+    assert item["input"] == given_input
 
 
 def test_a_custom_tools_input_streams():
@@ -306,11 +297,9 @@ def test_a_conversation_as_codex_sends_it():
         {"role": "user", "content": "Approved"},
     ]
     tide, patch = (tool["function"] for tool in body["tools"])
-    assert (
-        "Sea." in tide["description"]
-        and "start: X" in patch["description"]
-        and body.keys() == {"messages", "tools", "stream"}
-    )
+    assert "Sea." in tide["description"]
+    assert "start: X" in patch["description"]
+    assert body.keys() == {"messages", "tools", "stream"}
 
 
 def test_a_flattened_name_never_hides_another_tool():

@@ -114,10 +114,8 @@ def test_an_off_fallback_continues_a_response_that_heartbeats_began():
         .wait(9)
         .end()
     )
-    assert (
-        script.body == HEARTBEAT + b"raw"
-        and sum(isinstance(each, Respond) for each in script.events) == 1
-    )
+    assert script.body == HEARTBEAT + b"raw"
+    assert sum(isinstance(each, Respond) for each in script.events) == 1
 
 
 def test_an_error_whose_body_hangs_keeps_its_status_and_what_came():
@@ -271,9 +269,8 @@ def test_a_key_is_masked_in_any_spelling(spelling):
 
 def test_a_models_own_words_are_not_masked_in_a_reply_that_passes():
     secrets, said = Secrets(["lm-studio"]), b'{"error":null,"content":"try lm-studio"}'
-    assert secrets.mask_errors(said) == said and b"studio" not in secrets.mask_errors(
-        b'{"error":"bad lm-studio"}'
-    )
+    assert secrets.mask_errors(said) == said
+    assert b"studio" not in secrets.mask_errors(b'{"error":"bad lm-studio"}')
 
 
 @pytest.mark.parametrize("message", [1, {"role": "assistant"}, {"content": "on"}])

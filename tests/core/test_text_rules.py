@@ -200,11 +200,9 @@ def heard_in_every_form(rule, said, **request):
     heard = repaired(completion({"content": said}), rules=rules, **request)
     yield heard.content, heard.reasoning, heard.calls, heard.finish
     whole = outcome(completion({"content": said}), rules=rules, stream=False, **request).after
-    assert (whole.content, whole.reasoning, len(whole.calls)) == (
-        heard.content,
-        heard.reasoning,
-        len(heard.calls),
-    )
+    assert whole.content == heard.content
+    assert whole.reasoning == heard.reasoning
+    assert len(whole.calls) == len(heard.calls)
 
 
 @pytest.mark.parametrize(("rule", "said", "content", "reasoning", "calls"), FAULTS)
@@ -278,11 +276,9 @@ def test_held_text_has_a_limit_and_is_not_lost():
         tools=TOOLS,
         limits=Limits(max_held_chars=2000),
     )
-    assert (
-        "limits.max_held_chars" in heard.error["message"]
-        and said.startswith(heard.content)
-        and len(heard.content) > 2000
-    )
+    assert "limits.max_held_chars" in heard.error["message"]
+    assert said.startswith(heard.content)
+    assert len(heard.content) > 2000
 
 
 def test_logprobs_of_recut_text_stand_once():
@@ -358,11 +354,9 @@ def test_reasoning_goes_under_one_key():
         + END
     )
     heard = repaired(body, rules={"reasoning_field": {"name": "reasoning"}})
-    assert (
-        heard.reasoning == "AB"
-        and b"reasoning_content" not in heard.body
-        and b"reasoning_details" in heard.body
-    )
+    assert heard.reasoning == "AB"
+    assert b"reasoning_content" not in heard.body
+    assert b"reasoning_details" in heard.body
     assert is_untouched(
         ROLE + text("A", key="reasoning_content") + END, rules={"reasoning_field": True}
     )

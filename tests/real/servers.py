@@ -112,10 +112,8 @@ def ollama(folder):
     env |= {"OLLAMA_MODELS": str(folder / "store")}
     with running([program, "serve"], port, folder / "ollama.log", env) as server:
         for name in ("tool", "reasoning", "leak", "text-then-tool"):
-            model, template = (
-                write_puppet(folder / f"{name}.gguf", SCRIPTS[name]),
-                (TEMPLATES / "ollama.tmpl").read_text(),
-            )
+            model = write_puppet(folder / f"{name}.gguf", SCRIPTS[name])
+            template = (TEMPLATES / "ollama.tmpl").read_text()
             (file := folder / "Modelfile").write_text(
                 f'FROM {model}\nPARAMETER num_thread 1\nTEMPLATE """{template}"""'
             )

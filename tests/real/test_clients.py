@@ -30,11 +30,9 @@ def test_a_two_turn_tool_loop(tool_caller):
         ].usage.prompt_tokens
 
     first = sdk.final(tool_caller, model="tool", tools=sdk.WEATHER)
-    assert (sdk.calls(first), first.finish_reason, first.message.role) == (
-        sdk.PARIS,
-        "tool_calls",
-        "assistant",
-    )
+    assert sdk.calls(first) == sdk.PARIS
+    assert first.finish_reason == "tool_calls"
+    assert first.message.role == "assistant"
     said = first.message.model_dump(exclude_none=True)
     assert second_turn("rain" + "!" * 50) == second_turn("rain") + 50
 

@@ -32,11 +32,9 @@ def examine(tmp_path, serve):
 
 def test_llamacpp_6441_gets_the_granite_profile(llamacpp, examine):
     cured, settings, proxy = examine(llamacpp(6441, "granite"))
-    assert (cured["tag_fragment"], cured["split_content"], settings) == (
-        True,
-        True,
-        {"profile": "granite"},
-    )
+    assert cured["tag_fragment"] is True
+    assert cured["split_content"] is True
+    assert settings == {"profile": "granite"}
     assert sdk.deltas(proxy) == ANSWER
 
 
@@ -54,8 +52,6 @@ def test_llamacpp_9222_streams_well_and_needs_two_mends(llamacpp, examine):
 def test_ollama_has_a_repeated_role_and_gets_no_settings(ollama, examine):
     cured, settings, proxy = examine(ollama, "--model", "reasoning")
     # Its reasoning has content: "" beside it.
-    assert (cured, settings) == (
-        {"role": True, "content_shape": True, "history_arguments": True},
-        {},
-    )
+    assert cured == {"role": True, "content_shape": True, "history_arguments": True}
+    assert settings == {}
     assert sdk.final(proxy, model="reasoning").message.role == "assistant"

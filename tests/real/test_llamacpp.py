@@ -35,11 +35,9 @@ def test_with_the_granite_profile_the_deltas_are_the_models_tokens(llamacpp, beh
     proxy = behind(llamacpp(6441, "granite"), GRANITE)
     assert sdk.deltas(proxy) == ANSWER
     for choice in (sdk.final(proxy), sdk.completions(proxy).create(**sdk.request()).choices[0]):
-        assert (choice.message.content, choice.message.reasoning_content, choice.finish_reason) == (
-            WHOLE,
-            THOUGHT,
-            "stop",
-        )
+        assert choice.message.content == WHOLE
+        assert choice.message.reasoning_content == THOUGHT
+        assert choice.finish_reason == "stop"
     assert (
         sdk.chunks(proxy, stream_options={"include_usage": True})[-1].usage.completion_tokens == 20
     )
@@ -101,9 +99,8 @@ def test_progress_and_per_token_timings_arrive_chunk_for_chunk(llamacpp, behind,
     server = llamacpp(build, "reasoning")
     outline(server)  # a progress chunk repeats the count of the request before it
     direct = outline(server)
-    assert sum(progress for _, progress, _ in direct) >= 1 and sum(
-        bool(count) for *_, count in direct
-    ) >= len(ANSWER)
+    assert sum(progress for _, progress, _ in direct) >= 1
+    assert sum(bool(count) for *_, count in direct) >= len(ANSWER)
     assert outline(behind(server)) == direct
 
 
@@ -187,10 +184,8 @@ def test_the_raw_route_is_mended_too(llamacpp, behind):
 
 
 def test_a_tool_without_a_description_is_mended_for_6441(llamacpp, behind):
-    server, tools = (
-        llamacpp(6441, "tool"),
-        [{"type": "function", "function": {"name": "get_weather"}}],
-    )
+    server = llamacpp(6441, "tool")
+    tools = [{"type": "function", "function": {"name": "get_weather"}}]
     assert "Failed to parse tools" in server.chat(tools=tools).message
     assert (
         sdk.final(behind(server), tools=tools).message.tool_calls[0].function.name == "get_weather"

@@ -27,11 +27,9 @@ def test_through_the_proxy_the_message_is_right(ollama, behind, api):
     assert (roles(proxy), sdk.deltas(proxy, model="reasoning")) == (["assistant"], ANSWER)
     whole = sdk.completions(proxy).create(**sdk.request(model="reasoning")).choices[0]
     for message in (sdk.final(proxy, model="reasoning").message, whole.message):
-        assert (message.role, message.content, message.reasoning) == (
-            "assistant",
-            "".join(ANSWER),
-            THOUGHT,
-        )
+        assert message.role == "assistant"
+        assert message.content == "".join(ANSWER)
+        assert message.reasoning == THOUGHT
 
 
 @pytest.mark.parametrize("api", APIS)
@@ -65,11 +63,9 @@ def test_a_leaked_call_runs_and_the_sdk_finishes_its_tool_loop(ollama, behind, a
             choice.message,
             {"role": "tool", "tool_call_id": choice.message.tool_calls[0].id, "content": "Sun"},
         ]
-    assert (made, choice.message.content, choice.finish_reason) == (
-        sdk.PARIS,
-        "".join(ANSWER),
-        "stop",
-    )
+    assert made == sdk.PARIS
+    assert choice.message.content == "".join(ANSWER)
+    assert choice.finish_reason == "stop"
 
 
 def test_an_effort_that_ollama_does_not_know_is_mended(ollama, behind):

@@ -14,10 +14,8 @@ from tests.support.sockets import CHAT, ROOT
 pytestmark = pytest.mark.real
 
 HERE = Path(__file__).parent
-PYTHON, NODE = (
-    [ROOT / ".cache/agents/bin/python", HERE / "agents/loop.py"],
-    ["node", HERE / "npm/loop.js"],
-)
+PYTHON = [ROOT / ".cache/agents/bin/python", HERE / "agents/loop.py"]
+NODE = ["node", HERE / "npm/loop.js"]
 CLIENTS = {
     "openai_sdk": PYTHON,
     "agents_sdk": PYTHON,
@@ -94,10 +92,8 @@ def test_codex_runs_a_command(upstream, serve, tmp_path):
 def test_codex_applies_a_patch_through_its_custom_tool(upstream, serve, tmp_path):
     patch = "*** Begin Patch\n*** Add File: tide.txt\n+noon\n*** End Patch\n"
     proxy = serve("--upstream", upstream(printing_calls("apply_patch", {"input": patch})).url)
-    assert (
-        "Result:" in codex(proxy, tmp_path, "gpt-5.5")
-        and (tmp_path / "tide.txt").read_text() == "noon\n"
-    )
+    assert "Result:" in codex(proxy, tmp_path, "gpt-5.5")
+    assert (tmp_path / "tide.txt").read_text() == "noon\n"
 
 
 def last_response(proxy, **members):
@@ -127,23 +123,17 @@ def test_two_calls_on_9222(llamacpp, behind):
     response = last_response(
         behind(llamacpp(9222, "two-tools")), tools=WEATHER, parallel_tool_calls=True
     )
-    assert (
-        calls(response) == [*sdk.PARIS, ["get_weather", {"city": "Hull"}]]
-        and response.usage.output_tokens
-    )
+    assert calls(response) == [*sdk.PARIS, ["get_weather", {"city": "Hull"}]]
+    assert response.usage.output_tokens
 
 
 def test_text_and_then_a_call_and_a_token_limit_on_ollama(ollama, behind):
     proxy = behind(ollama)
     response = last_response(proxy, model="text-then-tool", tools=WEATHER)
-    assert (response.output_text, calls(response), response.status) == (
-        "Let me look.",
-        sdk.PARIS,
-        "completed",
-    )
+    assert response.output_text == "Let me look."
+    assert calls(response) == sdk.PARIS
+    assert response.status == "completed"
     response = last_response(proxy, model="reasoning", max_output_tokens=10)
-    assert (response.status, response.incomplete_details.reason) == (
-        "incomplete",
-        "max_output_tokens",
-    )
+    assert response.status == "incomplete"
+    assert response.incomplete_details.reason == "max_output_tokens"
     assert "".join(ANSWER).startswith(response.output_text) and response.output_text

@@ -34,9 +34,8 @@ def test_api_keys_guard_every_route_but_health_and_readiness(upstream, proxy, of
         client.request("GET", path, None, offered)
         for path in ("/", "/v1/models", "/_ssefix/metrics")
     ]
-    assert {response.status for response in (*guarded, client.chat(offered))} == {
-        401
-    } and not server.requests
+    assert {response.status for response in (*guarded, client.chat(offered))} == {401}
+    assert not server.requests
     assert {
         client.request("GET", f"/_ssefix/{probe}", None, offered).status
         for probe in ("health", "ready")
@@ -151,10 +150,8 @@ def test_a_listed_page_gets_the_proxys_own_cors_answers(upstream, proxy):
         client.chat(PAGE | bearer("proxy-key-1")),
     )
     for response in responses:
-        assert (response.status, response.headers.get_all("access-control-allow-origin")) == (
-            200,
-            [PAGE["origin"]],
-        )
+        assert response.status == 200
+        assert response.headers.get_all("access-control-allow-origin") == [PAGE["origin"]]
     assert client.chat({"origin": "https://other.example"} | bearer("proxy-key-1")).status == 403
 
 
@@ -188,11 +185,9 @@ def test_an_exposed_key_is_warned_of(server, table, count):
 )
 def test_a_malformed_request_is_a_400_in_openais_form(upstream, proxy, body):
     response = proxy(server := upstream(NOON)).request("POST", CHAT, body)
-    assert (response.status, response.json["error"]["type"], server.requests) == (
-        400,
-        "invalid_request_error",
-        [],
-    )
+    assert response.status == 400
+    assert response.json["error"]["type"] == "invalid_request_error"
+    assert server.requests == []
 
 
 def test_a_request_with_several_large_images_passes(upstream, proxy):

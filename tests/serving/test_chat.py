@@ -68,20 +68,16 @@ def test_an_unstreamed_answer_is_not_lost_to_its_finish_reason(upstream, proxy):
         == completion({"content": "No"}, "unheard_of").encode()
     )
     failed = client.chat(stream=False, model="abort")
-    assert (failed.status, failed.json["error"]["partial"]["choices"][0]["message"]["content"]) == (
-        502,
-        "No",
-    )
+    assert failed.status == 502
+    assert failed.json["error"]["partial"]["choices"][0]["message"]["content"] == "No"
 
 
 def test_a_route_that_the_upstream_lacks_is_named(upstream, proxy):
     response = proxy(
         upstream(lambda asked: asked.answer("404 page not found", 404)), 'api = "llamacpp-raw"'
     ).chat()
-    assert (
-        response.status == 404
-        and "has no route /apply-template; check its url and api" in response.message
-    )
+    assert response.status == 404
+    assert "has no route /apply-template; check its url and api" in response.message
 
 
 def test_each_token_is_forwarded_before_the_next_exists(upstream, proxy):
@@ -164,20 +160,16 @@ def test_the_off_profile_passes_a_broken_stream_as_it_is(upstream, proxy):
 def test_an_upstream_error_keeps_its_status_message_and_headers(upstream, proxy, stream):
     server = upstream(lambda asked: asked.answer({"error": "slow down"}, 429, {"retry-after": "7"}))
     response = proxy(server).chat(stream=stream)
-    assert (response.status, response.message, response.headers["retry-after"]) == (
-        429,
-        "slow down",
-        "7",
-    )
+    assert response.status == 429
+    assert response.message == "slow down"
+    assert response.headers["retry-after"] == "7"
 
 
 def test_an_unreachable_upstream_is_a_502_that_names_it_and_the_cause(proxy):
     url = f"http://127.0.0.1:{free_port()}"
     response = proxy(url).chat()
-    assert (response.status, response.message) == (
-        502,
-        f"cannot reach upstream 'main' ({url}/v1): connection refused",
-    )
+    assert response.status == 502
+    assert response.message == f"cannot reach upstream 'main' ({url}/v1): connection refused"
 
 
 def test_a_redirect_is_not_followed_and_says_what_to_do(upstream, proxy):

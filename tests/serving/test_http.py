@@ -56,11 +56,9 @@ def test_a_request_that_offers_h2c_keeps_its_body(upstream, proxy, connect):
         + BODY
     )
     (response := http.client.HTTPResponse(connection)).begin()
-    assert (response.read(), server.requests[0].body, server.requests[0].headers["upgrade"]) == (
-        NOON.encode(),
-        BODY,
-        None,
-    )
+    assert response.read() == NOON.encode()
+    assert server.requests[0].body == BODY
+    assert server.requests[0].headers["upgrade"] is None
 
 
 def slowly(asked):
@@ -123,15 +121,9 @@ def test_a_response_without_a_body_keeps_its_length(upstream, proxy, request_log
         )
     )
     response = proxy(server).request(method, "/index.html")
-    assert (
-        response.status,
-        response.headers["content-length"],
-        wait_for(request_log)[0]["outcome"],
-    ) == (
-        status,
-        "7",
-        "ok",
-    )
+    assert response.status == status
+    assert response.headers["content-length"] == "7"
+    assert wait_for(request_log)[0]["outcome"] == "ok"
 
 
 def test_a_proxy_that_points_at_itself_says_so(proxy):
@@ -190,10 +182,8 @@ def test_an_upstreams_key_reaches_neither_the_client_nor_the_log(
     response = client.request(
         "POST", "/v1/embeddings" if route == "another route" else CHAT, chat_body()
     )
-    assert (
-        b"***" in response.body
-        and "KEY0" not in f"{response.body}{response.headers}{wait_for(request_log)}"
-    )
+    assert b"***" in response.body
+    assert "KEY0" not in f"{response.body}{response.headers}{wait_for(request_log)}"
 
 
 @pytest.mark.parametrize(
@@ -261,10 +251,8 @@ def test_a_request_that_the_server_has_worked_on_is_not_sent_again(upstream, pro
         client.request("POST", "/v1/batches", {"model": model}).status
         for model in ("quick", "slow")
     ]
-    assert (
-        statuses == [200, 502]
-        and [seen.port for seen in server.requests] == [server.requests[0].port] * 2
-    )
+    assert statuses == [200, 502]
+    assert [seen.port for seen in server.requests] == [server.requests[0].port] * 2
 
 
 def test_an_early_refusal_of_an_upload_reaches_the_client(proxy, stack):

@@ -82,11 +82,9 @@ def test_a_fallback_and_a_servers_error_show_in_the_list(upstream, proxy, token)
     client = proxy(upstream(lambda asked: asked.answer("", 503)), table, "inspect = true")
     client.request("GET", "/v1/models"), client.chat({"authorization": "Bearer sk-client-2"})
     (row,) = wait_for(lambda: [row for row in listed(client, token) if row["is_fault"]])
-    assert (row["number"], row["failed_upstreams"], row["error"]) == (
-        1,
-        ["main"],
-        "Out of memory for ***********",
-    )
+    assert row["number"] == 1
+    assert row["failed_upstreams"] == ["main"]
+    assert row["error"] == "Out of memory for ***********"
 
 
 def test_what_it_keeps_has_a_cap(upstream, proxy, token, monkeypatch):

@@ -181,11 +181,9 @@ def test_one_log_line_tells_a_requests_story_without_its_key_or_prompt(upstream,
         line.items()
         >= {**expected, "id": response.headers["x-request-id"], "finish": "stop"}.items()
     )
-    assert (
-        "first_token_ms" in line
-        and "client-key" not in client.log()
-        and "high tide" not in client.log()
-    )
+    assert "first_token_ms" in line
+    assert "client-key" not in client.log()
+    assert "high tide" not in client.log()
 
 
 def test_a_clients_text_stays_text_in_the_log(upstream, serve):

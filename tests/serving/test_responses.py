@@ -80,11 +80,9 @@ def test_another_servers_own_route_passes_through_and_the_log_says_so(upstream, 
     assert client.request("POST", PATH, ASK | {"model": "x"}).status == 404
     sent = b'{"model":  "m", "conversation": "conv_1"}'
     assert [client.request("POST", PATH, sent).body for _ in range(2)] == [NATIVE.encode()] * 2
-    assert (
-        posts(server) == [PATH] * 3
-        and server.requests[-1].body == sent
-        and len(server.requests) == 6
-    )
+    assert posts(server) == [PATH] * 3
+    assert server.requests[-1].body == sent
+    assert len(server.requests) == 6
     wait_for(lambda: client.log().count("unrepaired=true") == 2)
     assert client.log().count("--responses bridge") == 1
 
@@ -111,9 +109,8 @@ def test_the_fallback_takes_over(upstream, proxy, mode):
     response = proxy(f"http://127.0.0.1:{free_port()}", table).request(
         "POST", PATH, ASK, {"authorization": "Bearer own"}
     )
-    assert answer(response) == "Noon" and not any(
-        seen.headers["authorization"] for seen in spare.requests
-    )
+    assert answer(response) == "Noon"
+    assert not any(seen.headers["authorization"] for seen in spare.requests)
 
 
 def test_a_conversation_that_began_at_a_bridged_fallback_stays_bridged(upstream, proxy):
@@ -124,10 +121,8 @@ def test_a_conversation_that_began_at_a_bridged_fallback_stays_bridged(upstream,
     assert (
         answer(client.request("POST", PATH, ASK | {"previous_response_id": first["id"]})) == "Noon"
     )
-    assert (
-        len(main.requests[-1].json["messages"]) == 3
-        and client.request("POST", PATH, ASK).body == NATIVE.encode()
-    )
+    assert len(main.requests[-1].json["messages"]) == 3
+    assert client.request("POST", PATH, ASK).body == NATIVE.encode()
 
 
 def test_a_bridged_conversation_outlasts_what_is_known_of_the_route(upstream, proxy, monkeypatch):
@@ -189,10 +184,8 @@ def test_an_upstream_that_is_set_to_its_own_route_is_not_bridged_for_a_stored_co
 
 
 def test_a_conversation_goes_on_for_its_own_key_alone(upstream, proxy):
-    client, key = (
-        proxy(server := upstream(NOON), 'responses = "bridge"'),
-        {"authorization": "Bearer one"},
-    )
+    client = proxy(server := upstream(NOON), 'responses = "bridge"')
+    key = {"authorization": "Bearer one"}
     first = read_events(client.request("POST", PATH, ASK | {"instructions": "Only now."}, key).body)
     again = ASK | {"input": "Why?", "previous_response_id": first["id"]}
     assert client.request("POST", PATH, again, {"authorization": "Bearer two"}).status == 400

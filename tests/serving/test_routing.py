@@ -103,10 +103,8 @@ def test_other_routes_pass_untouched(upstream, proxy):
     response = proxy(server).request("POST", "/v1/audio/transcriptions", upload, kind)
     assert (response.status, response.body) == (201, page)
     assert {name: response.headers[name] for name in labels} == labels
-    assert (server.requests[0].body, server.requests[0].headers["content-type"]) == (
-        upload,
-        kind["content-type"],
-    )
+    assert server.requests[0].body == upload
+    assert server.requests[0].headers["content-type"] == kind["content-type"]
 
 
 def test_a_chunked_upload_passes(upstream, proxy):

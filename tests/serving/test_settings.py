@@ -39,19 +39,13 @@ def file(tmp_path):
 def test_the_first_glob_that_fits_is_laid_over_the_upstream(file):
     upstream = Source(file).load().first
     own = upstream.for_model("boss")
-    assert (own.policy.profile, own.policy.api, own.policy.allowed_mends) == (
-        "auto",
-        "ollama",
-        {"call_ids": MendMode.ALWAYS},
-    )
-    assert (own.rewrite.set, own.policy.rules["split_content"].options) == (
-        {"a": 1, "b": 2},
-        {"max_lag_ms": 7, "every": True},
-    )
-    assert (upstream.for_model("v1").policy.profile, upstream.for_model("other")) == (
-        "off",
-        upstream,
-    )
+    assert own.policy.profile == "auto"
+    assert own.policy.api == "ollama"
+    assert own.policy.allowed_mends == {"call_ids": MendMode.ALWAYS}
+    assert own.rewrite.set == {"a": 1, "b": 2}
+    assert own.policy.rules["split_content"].options == {"max_lag_ms": 7, "every": True}
+    assert upstream.for_model("v1").policy.profile == "off"
+    assert upstream.for_model("other") == upstream
 
 
 def test_flags_beat_the_upstreams_table_and_keep_its_options_but_not_a_models(file):

@@ -105,10 +105,8 @@ def test_an_error_after_the_first_heartbeat_is_the_last_event(upstream, proxy):
 def test_an_upstream_that_never_answers_is_a_504_that_names_the_setting(upstream, proxy):
     server = upstream(lambda asked: asked.hang())
     response = proxy(server, "idle_timeout_seconds = 0.3").chat()
-    assert (
-        response.status == 504
-        and "sent nothing for 0.3 s (idle_timeout_seconds)" in response.message
-    )
+    assert response.status == 504
+    assert "sent nothing for 0.3 s (idle_timeout_seconds)" in response.message
     wait_for(lambda: server.closed_by_proxy)
 
 
@@ -136,10 +134,8 @@ def test_a_connection_that_is_never_accepted_names_the_setting(proxy, stack):
     response = proxy(
         f"http://127.0.0.1:{listener.getsockname()[1]}", "connect_timeout_seconds = 0.1"
     ).chat()
-    assert (
-        response.status == 502
-        and "no connection within 0.1 s (connect_timeout_seconds)" in response.message
-    )
+    assert response.status == 502
+    assert "no connection within 0.1 s (connect_timeout_seconds)" in response.message
 
 
 class Flood:

@@ -130,12 +130,10 @@ class Asked(BaseHTTPRequestHandler):
 
 class Seen:
     def __init__(self, asked):
-        self.method, self.path, self.headers, self.body = (
-            asked.command,
-            asked.path,
-            asked.headers,
-            asked.body,
-        )
+        self.method = asked.command
+        self.path = asked.path
+        self.headers = asked.headers
+        self.body = asked.body
         self.port = asked.client_address[1]
 
     @property

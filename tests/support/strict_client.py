@@ -54,12 +54,10 @@ class Heard:
     def _add(self, chunk, wants_usage):
         assert self.usage is None, "usage must come last"
         assert chunk["id"] == self.chunks[0]["id"] and chunk["object"] == "chat.completion.chunk"
-        assert (
-            chunk["id"]
-            and chunk["model"]
-            and type(chunk["created"]) is int
-            and "error" not in chunk
-        )
+        assert chunk["id"]
+        assert chunk["model"]
+        assert type(chunk["created"]) is int
+        assert "error" not in chunk
         self.usage = chunk.get("usage")
         assert (chunk["choices"] == []) == bool(self.usage and wants_usage)
         for entry in chunk["choices"]:
@@ -90,9 +88,8 @@ class Heard:
 def _add_call(calls, entry):
     function = entry.get("function") or {}
     if entry["index"] == len(calls):
-        assert (entry["type"] == "function") == bool(function.get("name")) and isinstance(
-            entry["id"], str
-        )
+        assert (entry["type"] == "function") == bool(function.get("name"))
+        assert isinstance(entry["id"], str)
         assert entry["id"] and entry["id"] not in [call["id"] for call in calls]
         calls.append({"id": entry["id"], "name": function.get("name"), "arguments": ""})
     else:
