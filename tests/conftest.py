@@ -88,9 +88,10 @@ def proxy(stack, caplog, run_proxy):
 
 @pytest.fixture
 def serve(stack, tmp_path):
-    return lambda *arguments, **more: stack.enter_context(
-        proxy_process(tmp_path / "ssefix.log", *arguments, **more)
-    )
+    def start(*arguments, **more):
+        return stack.enter_context(proxy_process(tmp_path / "ssefix.log", *arguments, **more))
+
+    return start
 
 
 @pytest.fixture

@@ -1,4 +1,7 @@
-"""`python -m tests.fuzz framing|markers [libFuzzer flags]`. What it finds belongs in the tests of the core."""
+"""`python -m tests.fuzz framing|markers [libFuzzer flags]`.
+
+What it finds belongs in the tests of the core.
+"""
 
 import sys
 
@@ -21,20 +24,23 @@ from tests.support.events import (
     trailer,
 )
 
-# Most bytes stand for themselves; the rest stand for these, so that the fuzzer gets past the first check.
+# Most bytes stand for themselves; the rest stand for these, so that the fuzzer gets
+# past the first check.
 WIRE = [
     *(ROLE, text("a"), text("é\u2028"), finish(), trailer(1, 2), DONE, call(0, "c", "tide", "{")),
-    *(call(0, arguments="}"), ollama_line("a"), ollama_line(done=True), completion({"content": "a"})),
-    *(text("a").rstrip(), "\ufeff", "[DONE]", "data: ", "event: ", "error", "error: ", "id: ", "\r\n", "\n\n"),
-    *('{"choices":[{', '"delta":{', '"content":', "}]}", '"tool_calls":[{', '"function":{', '"finish_reason":'),
-    *('"index":', '"usage":', '"message":', "null", '"\\ud83d"'),
+    *(call(0, arguments="}"), ollama_line("a"), ollama_line(done=True)),
+    *(completion({"content": "a"}), text("a").rstrip(), "\ufeff", "[DONE]", "data: ", "event: "),
+    *("error", "error: ", "id: ", "\r\n", "\n\n", '{"choices":[{', '"delta":{', '"content":'),
+    *("}]}", '"tool_calls":[{', '"function":{', '"finish_reason":', '"index":', '"usage":'),
+    *('"message":', "null", '"\\ud83d"'),
 ]  # fmt: skip
 MARKUP = [
-    *("<think>", "</think>", "<response>", "</response>", "<|im_end|>", "</s>", "<s>", "STOP", "```", "\n\n", "é"),
-    *("<tool_call>", "</tool_call>", "<|tool_call|>", "[TOOL_CALLS]", "[ARGS]", "<|python_tag|>", "tide", "clock"),
-    *('{"name": "tide", "arguments": {"port": "Hull"}}', '{"name": "clock", "parameters": ', "{}", "<function="),
-    *("</function>", "<parameter=port>", "</parameter>", "<|start|>", "<|channel|>", "<|message|>", "<|end|>"),
-    *("<|call|>", "analysis", "final", "commentary to=functions."),
+    *("<think>", "</think>", "<response>", "</response>", "<|im_end|>", "</s>", "<s>", "STOP"),
+    *("```", "\n\n", "é", "<tool_call>", "</tool_call>", "<|tool_call|>", "[TOOL_CALLS]", "[ARGS]"),
+    *("<|python_tag|>", "tide", "clock", '{"name": "tide", "arguments": {"port": "Hull"}}'),
+    *('{"name": "clock", "parameters": ', "{}", "<function=", "</function>", "<parameter=port>"),
+    *("</parameter>", "<|start|>", "<|channel|>", "<|message|>", "<|end|>", "<|call|>", "analysis"),
+    *("final", "commentary to=functions."),
 ]  # fmt: skip
 MARKER_RULES = ("think_tags", "harmony", "text_tool_calls", "special_tokens", "stop_strings")
 
@@ -47,7 +53,7 @@ def spelled(data, words):
 
 
 def framing(data):
-    """Any bytes give a stream that a strict client accepts, and the same one however they are read."""
+    """Any bytes give a stream that a strict client accepts, the same however they are read."""
     body, step = spelled(data[1:], WIRE), 1 + sum(data[:1]) % 16
     whole, parted = repaired(body), repaired(cut_into(body, step))
     assert not whole.error or whole.error["code"] != "internal", body
@@ -59,16 +65,13 @@ def markers(data):
     content, step = spelled(data[2:], MARKUP).decode(errors="replace"), 1 + sum(data[:1]) % 8
     rules = {name: bool(sum(data[1:2]) >> bit & 1) for bit, name in enumerate(MARKER_RULES)}
     settings = {"rules": rules | {"split_content": False}, "tools": TOOLS, "stop": ["STOP", "TO\n"]}
-    whole, parted = (
-        repaired(ROLE + text(*deltas) + END, **settings)
-        for deltas in ([content], cut_into(content, step))
-    )
+    whole = repaired(ROLE + text(content) + END, **settings)
+    parted = repaired(ROLE + text(*cut_into(content, step)) + END, **settings)
     assert not whole.error and whole.message == parted.message, (content, step, rules)
 
 
 if __name__ == "__main__":
     target = {"framing": framing, "markers": markers}[sys.argv.pop(1)]
-    atheris.Setup(
-        [*sys.argv, "-artifact_prefix=.cache/", "-max_len=200", "-len_control=20"], target
-    )
+    arguments = [*sys.argv, "-artifact_prefix=.cache/", "-max_len=200", "-len_control=20"]
+    atheris.Setup(arguments, target)
     atheris.Fuzz()

@@ -51,7 +51,8 @@ def test_a_config_works_however_it_was_saved(load, encoding, newline):
     [
         *[(f"{scheme}localhost:8080{path}", "http://localhost:8080/v1")
           for scheme in ("", "http://", " HTTP://")
-          for path in ("", "/", "/v1", "/v1/", "/v1/chat/completions", "/v1/chat/completions/", "/chat/completions")],
+          for path in ("", "/", "/v1", "/v1/", "/v1/chat/completions",
+                       "/v1/chat/completions/", "/chat/completions")],
         ("[::1]:8080", "http://[::1]:8080/v1"),
         ("localhost:11434/api/chat", "http://localhost:11434/v1"),
         ("llama", "http://llama/v1"),
@@ -143,19 +144,16 @@ def test_a_mistake_is_named_with_its_path_and_the_nearest_valid_name(load, conte
 def test_variables_are_read_in_any_string_and_may_stand_for_numbers(load, monkeypatch):
     monkeypatch.setenv("A_KEY", "secret\n")
     monkeypatch.setenv("A_PORT", "9000")
-    config = load(
-        MAIN
-        + 'api_key = "${A_KEY}"\nheaders.x = "${A_PORT} $${A_KEY}"\n[server]\nport = "${A_PORT}"'
-    )
+    tables = 'api_key = "${A_KEY}"\nheaders.x = "${A_PORT} $${A_KEY}"\n[server]\nport = "${A_PORT}"'
+    config = load(MAIN + tables)
     assert config.first.headers == {"authorization": "Bearer secret", "x": "9000 ${A_KEY}"}
     assert config.server.port == 9000
 
 
 def test_what_the_user_sets_beats_the_profile(load):
-    policy = load(
-        MAIN
-        + 'profile = "ovai"\napi = "openai"\nrules = { role = false, split_content.max_lag_ms = 9 }'
-    ).first.policy
+    table = 'profile = "ovai"\napi = "openai"\n'
+    table += "rules = { role = false, split_content.max_lag_ms = 9 }"
+    policy = load(MAIN + table).first.policy
     settings = policy.settings(chat_request())
     rules = select_rules(settings.rules)
     assert (settings.api, "role" in rules) == ("openai", False)

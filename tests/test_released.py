@@ -1,4 +1,7 @@
-"""What users stored, or wrote, with an earlier release. A file comes from the commit in its name, or else 67ec2cb."""
+"""What users stored, or wrote, with an earlier release.
+
+A file comes from the commit in its name, or else 67ec2cb.
+"""
 
 import pytest
 
@@ -72,7 +75,6 @@ def test_the_guides_rule_still_works(monkeypatch):
             yield from text.until(Markers([]), self.discard)
 
     monkeypatch.setitem(RULES, "signature", Signature)
-    script = begun().feed(
-        ROLE, *map(text, ["At", " high", " noon", ".\n-- se", "nt by", " A", "c", "me"]), END
-    )
+    deltas = map(text, ["At", " high", " noon", ".\n-- se", "nt by", " A", "c", "me"])
+    script = begun().feed(ROLE, *deltas, END)
     assert Heard(script.body).content == "At high noon."

@@ -275,8 +275,7 @@ def test_bad_input_gets_one_clear_line(content, message):
 )
 def test_starts_inside_is_advised_for_a_closing_tag_and_not_for_its_mention(answer, advice):
     pasted = ROLE + text(*answer) + END
-    assert json.loads(ssefix("replay", "--json", stdin=pasted).out)["would_fire"] == (
-        {"think_tags": advice} if advice else {}
-    )
+    report = json.loads(ssefix("replay", "--json", stdin=pasted).out)
+    assert report["would_fire"] == ({"think_tags": advice} if advice else {})
     probes = {PROBES[0]: read_pasted(pasted, None)}
     assert rules_to_config(FittedRound(probes).policy.rules).get("think_tags") == advice

@@ -46,9 +46,8 @@ class Message:
 
 
 tokens = st.lists(st.sampled_from(TOKENS), max_size=8)
-tide = st.text(st.sampled_from('ab"\\{}é🌊\n '), max_size=6).map(
-    lambda port: ("tide", {"port": port})
-)
+ports = st.text(st.sampled_from('ab"\\{}é🌊\n '), max_size=6)
+tide = ports.map(lambda port: ("tide", {"port": port}))
 messages = st.builds(
     Message,
     reasoning=tokens.map(lambda rest: ["Hm", *rest] if rest else []),
@@ -66,10 +65,8 @@ def damaged(message, random):
     """Return the bytes, and the rules that have to be turned on for them."""
     faults = {random.choice([*group, *[None] * len(group)]) for group in EXCLUSIVE_FAULTS} - {None}
     if len({json.dumps(call) for call in message.calls}) < len(message.calls):
-        faults -= {
-            "id missing",
-            "id shared",
-        }  # without ids, an identical call cannot be told from a repeat
+        # Without ids, an identical call cannot be told from a repeat.
+        faults -= {"id missing", "id shared"}
     if "id changes" in faults:
         faults -= {"header repeated"}  # a new id with a name is, by definition, a new call
     if faults & {"id missing", "id shared"} and faults & {"index missing", "index reused"}:
@@ -118,38 +115,34 @@ EXCLUSIVE_FAULTS = [
 
 
 def _cut(whole, random):
-    bounds = sorted(
-        {0, len(whole), *(random.randint(0, len(whole)) for _ in range(len(whole) // 4))}
-    )
+    cuts = [random.randint(0, len(whole)) for _ in range(len(whole) // 4)]
+    bounds = sorted({0, len(whole), *cuts})
     return [whole[start:end] for start, end in itertools.pairwise(bounds)]
 
 
 def _text_deltas(message, random, faults):
     reasoning, content = message.reasoning, message.content
     if "think_tags" in faults and reasoning:
-        reasoning, content = (
-            [],
-            _cut(f"<think>\n{''.join(reasoning)}\n</think>\n\n{''.join(content)}", random),
-        )
+        tagged = f"<think>\n{''.join(reasoning)}\n</think>\n\n{''.join(content)}"
+        reasoning = []
+        content = _cut(tagged, random)
     if "harmony" in faults:
-        channels = f"<|channel|>analysis<|message|>{''.join(reasoning)}<|end|><|start|>assistant<|channel|>final<|message|>"
+        channels = f"<|channel|>analysis<|message|>{''.join(reasoning)}<|end|>"
+        channels += "<|start|>assistant<|channel|>final<|message|>"
         reasoning, content = [], _cut(channels + "".join(content), random)
     if "text_tool_calls" in faults:
         blocks = (
             json.dumps({"name": name, "arguments": arguments}) for name, arguments in message.calls
         )
-        content = content + _cut(
-            "\n".join(f"<tool_call>{block}</tool_call>" for block in blocks), random
-        )
+        printed = "\n".join(f"<tool_call>{block}</tool_call>" for block in blocks)
+        content = content + _cut(printed, random)
     if faults & {"special_tokens", "stop_strings"}:
-        content = content + _cut(
-            "<|im_end|>" if "special_tokens" in faults else "\nGuest: hi", random
-        )
+        leaked = "<|im_end|>" if "special_tokens" in faults else "\nGuest: hi"
+        content = content + _cut(leaked, random)
     if "cumulative_content" in faults:
         content = ["".join(content[: end + 1]) for end in range(len(content))]
-    deltas = [{"reasoning_content": token} for token in reasoning] + [
-        {"content": token} for token in content
-    ]
+    deltas = [{"reasoning_content": token} for token in reasoning]
+    deltas += [{"content": token} for token in content]
     return deltas[:1] + deltas if "first_token_echo" in faults else deltas
 
 
@@ -159,28 +152,27 @@ def _fragments(arguments, random, faults):
         return [arguments]
     if "arguments empty" in faults and not arguments:
         return []
-    fragments = _cut(
-        json.dumps(spelled) if "arguments encoded twice" in faults else spelled, random
-    )
-    return (
-        ["{}"] * ("arguments placeholder" in faults)
-        + fragments
-        + [spelled] * ("arguments sent again" in faults)
-    )
+    encoded = json.dumps(spelled) if "arguments encoded twice" in faults else spelled
+    fragments = _cut(encoded, random)
+    placeholder = ["{}"] * ("arguments placeholder" in faults)
+    repeat = [spelled] * ("arguments sent again" in faults)
+    return placeholder + fragments + repeat
 
 
 def _call_deltas(number, name, arguments, random, faults):
-    call_id = (
-        None if "id missing" in faults else "call" if "id shared" in faults else f"call{number}"
-    )
+    if "id missing" in faults:
+        call_id = None
+    elif "id shared" in faults:
+        call_id = "call"
+    else:
+        call_id = f"call{number}"
     header = {"id": call_id, "type": None if "type missing" in faults else "function"}
-    names = (
-        ["", name]
-        if "name late" in faults
-        else [name[:2], name[2:]]
-        if "name in pieces" in faults
-        else [name]
-    )
+    if "name late" in faults:
+        names = ["", name]
+    elif "name in pieces" in faults:
+        names = [name[:2], name[2:]]
+    else:
+        names = [name]
     entries = [
         header | {"function": {"name": names[0], "arguments": ""}},
         *({"function": {"name": n}} for n in names[1:]),
@@ -189,16 +181,14 @@ def _call_deltas(number, name, arguments, random, faults):
         entry = {"function": {"arguments": fragment}}
         if "header repeated" in faults:
             entry = header | {"function": {"name": name, "arguments": fragment}}
-        entries.append(
-            entry | {"id": f"drift{number}.{position}"} if "id changes" in faults else entry
-        )
-    index = (
-        None
-        if "index missing" in faults
-        else 0
-        if "index reused" in faults
-        else number + ("index from one" in faults)
-    )
+        drift = {"id": f"drift{number}.{position}"} if "id changes" in faults else {}
+        entries.append(entry | drift)
+    if "index missing" in faults:
+        index = None
+    elif "index reused" in faults:
+        index = 0
+    else:
+        index = number + ("index from one" in faults)
     return [
         {"tool_calls": [{k: v for k, v in ({"index": index} | entry).items() if v is not None}]}
         for entry in entries
@@ -234,16 +224,12 @@ def _stream(message, random, faults):
     else:
         chunks.append({"choices": [], "usage": USAGE})
     for number, chunk in enumerate(chunks):
-        chunk |= (
-            {}
-            if "envelope missing" in faults
-            else ENVELOPE | ({"id": f"id{number}"} if "chunk id changes" in faults else {})
-        )
+        if "envelope missing" not in faults:
+            chunk |= ENVELOPE | ({"id": f"id{number}"} if "chunk id changes" in faults else {})
 
     lines = [json.dumps(chunk, ensure_ascii=False) for chunk in chunks]
     if "json lines" in faults:
         return "\n".join(lines).encode()
     separator = "\r\n\r\n" if "crlf" in faults else "\n" if "one newline" in faults else "\n\n"
-    return "".join(
-        f"data: {line}{separator}" for line in lines + ["[DONE]"] * ("done missing" not in faults)
-    ).encode()
+    done = ["[DONE]"] * ("done missing" not in faults)
+    return "".join(f"data: {line}{separator}" for line in lines + done).encode()

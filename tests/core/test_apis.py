@@ -83,12 +83,8 @@ def test_what_cannot_be_expressed_is_refused_by_name_unless_dropped(api, field, 
     with pytest.raises(Failure, match=f'list "{field}"') as refusal:
         sent(api, **members)
     assert refusal.value.status == 400
-    assert (
-        b"example.com"
-        not in calls.first_call(
-            chat_request(**members).rewritten(Rewrite(drop=(field,)), "m"), Settings(api)
-        ).body
-    )
+    rewritten = chat_request(**members).rewritten(Rewrite(drop=(field,)), "m")
+    assert b"example.com" not in calls.first_call(rewritten, Settings(api)).body
 
 
 def test_ovai_changes_only_streamed_requests():
@@ -101,18 +97,13 @@ def test_an_ollama_reply_becomes_a_stream_that_needs_no_repair():
         {"function": {"name": "tide", "arguments": {"port": "Hull"}}},
         {"function": {"name": "clock"}},
     ]
-    body = ollama_line(message={"thinking": "Hm"}) + ollama_line(
-        "Noon", logprobs=[{"token": "Noon"}]
-    )
-    last = ollama_line(
-        "", True, {"tool_calls": calls}, done_reason="stop", eval_count=2, total_duration=9
-    )
+    body = ollama_line(message={"thinking": "Hm"})
+    body += ollama_line("Noon", logprobs=[{"token": "Noon"}])
+    stats = {"eval_count": 2, "total_duration": 9}
+    last = ollama_line("", True, {"tool_calls": calls}, done_reason="stop", **stats)
     heard = repaired(body + last, **WITH_USAGE)
-    assert heard.message == (
-        [("Noon", "Hm", [("tide", {"port": "Hull"}), ("clock", {})], "tool_calls")],
-        usage(0, 2),
-        False,
-    )
+    choice = ("Noon", "Hm", [("tide", {"port": "Hull"}), ("clock", {})], "tool_calls")
+    assert heard.message == ([choice], usage(0, 2), False)
     assert heard.chunks[-1]["total_duration"] == 9
     assert b'"token":"Noon"' in heard.body
     assert not heard.repairs
@@ -148,10 +139,8 @@ def test_sampling_grammar_and_format_reach_the_raw_route():
         top_logprobs=3,
     )
     body = json.loads(calls.raw_completion_call(request, b'{"prompt": "P"}').body)
-    assert (
-        body.items()
-        >= {"prompt": "P", "min_p": 0.1, "grammar": "root", "max_tokens": 9, "n_probs": 3}.items()
-    )
+    expected = {"prompt": "P", "min_p": 0.1, "grammar": "root", "max_tokens": 9, "n_probs": 3}
+    assert body.items() >= expected.items()
     assert body["json_schema"] == SCHEMA and "messages" not in body
 
 

@@ -1,4 +1,4 @@
-"""A session says beforehand that its next step may take long, so that it runs beside the event loop."""
+"""A session announces a step that may take long, so that it runs beside the event loop."""
 
 import pytest
 

@@ -19,10 +19,12 @@ class EveryChunk(Observer):
 
 
 def assert_changes_nothing(reads, rules, **request):
-    fast, full = (
-        Script(policy_of(rules=rules), observers=observers, **request).head().feed_while_open(reads)
-        for observers in ([], [EveryChunk()])
-    )
+    def run(observers):
+        script = Script(policy_of(rules=rules), observers=observers, **request)
+        return script.head().feed_while_open(reads)
+
+    fast = run([])
+    full = run([EveryChunk()])
     assert (fast.body, repr(fast.report)) == (full.body, repr(full.report))
 
 
@@ -108,9 +110,8 @@ runs = st.tuples(
 def test_it_changes_nothing_in_runs_of_like_events(runs, rules, opening, in_one_read):
     events = [ROLE, text(opening)]
     for shape, tokens in runs:
-        events += [OPEN_CALL] * ("arguments" in shape) + [
-            SHAPES[shape](token, n) for n, token in enumerate(tokens)
-        ]
+        events += [OPEN_CALL] * ("arguments" in shape)
+        events += [SHAPES[shape](token, n) for n, token in enumerate(tokens)]
     events.append("data: [DONE]\n\n")
     assert_changes_nothing(["".join(events)] if in_one_read else events, rules, **REQUEST)
 
@@ -120,16 +121,20 @@ def test_it_changes_nothing_in_runs_of_like_events(runs, rules, opening, in_one_
 @pytest.mark.parametrize("shape", SHAPES)
 def test_nearly_every_token_takes_it(monkeypatch, shape, per_read, rules):
     fed, feed = [], Pipeline.feed
-    monkeypatch.setattr(
-        Pipeline, "feed", lambda self, chunk: (fed.append(chunk), feed(self, chunk))
-    )
+
+    def counting_feed(self, chunk):
+        fed.append(chunk)
+        feed(self, chunk)
+
+    monkeypatch.setattr(Pipeline, "feed", counting_feed)
     events = [SHAPES[shape](f" t{n}é", n) for n in range(1, 200)]
     reads = ["".join(events[start : start + per_read]) for start in range(0, len(events), per_read)]
-    opening, ending = (
-        (ROLE + OPEN_CALL, call(0, arguments='"}') + END_CALLS)
-        if "arguments" in shape
-        else (ROLE, END)
-    )
+    if "arguments" in shape:
+        opening = ROLE + OPEN_CALL
+        ending = call(0, arguments='"}') + END_CALLS
+    else:
+        opening = ROLE
+        ending = END
     script = Script(policy_of(rules=rules), **REQUEST).head().feed(opening, *reads, ending)
     assert len(fed) < 12 and script.report.outcome == "ok" and script.body.count(b" t199") >= 1
 
@@ -138,9 +143,8 @@ def test_nearly_every_token_takes_it(monkeypatch, shape, per_read, rules):
     "other", ['""', "7", r'"\ud83c"', '"a", "role": "assistant"', '"\x01"', r'"\x"', "null"]
 )
 def test_it_takes_only_a_valid_string(other):
-    assert_changes_nothing(
-        [ROLE, text("a"), text("b"), text("X").replace('"X"', other), text("c"), END], {}
-    )
+    events = [ROLE, text("a"), text("b"), text("X").replace('"X"', other), text("c"), END]
+    assert_changes_nothing(events, {})
 
 
 @pytest.mark.parametrize(

@@ -33,16 +33,10 @@ QWEN = WRITERS["qwen_xml"]([HULL])
 KINDS = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
 
 keys = st.sampled_from(["a", "from", "file_path", "-i", "größe"])
-strings = st.lists(
-    st.sampled_from([*"a1 \n\"'\\<>&{}[](),:=`é😀", "true", "</b>", "<tool_call>"]), max_size=6
-).map("".join)
-scalars = (
-    strings
-    | st.booleans()
-    | st.none()
-    | st.integers()
-    | st.floats(allow_nan=False, allow_infinity=False)
-)
+fragments = st.sampled_from([*"a1 \n\"'\\<>&{}[](),:=`é😀", "true", "</b>", "<tool_call>"])
+strings = st.lists(fragments, max_size=6).map("".join)
+finite_floats = st.floats(allow_nan=False, allow_infinity=False)
+scalars = strings | st.booleans() | st.none() | st.integers() | finite_floats
 values = st.recursive(
     scalars,
     lambda inner: (
@@ -89,9 +83,8 @@ def test_what_is_no_call_leaves_in_the_chunks_that_it_came_in(name):
     own = call(0, "c1", "clock", "{}")
     for events in (text(*cut_into(said, 3)) + own, own + text(*cut_into(said, 3))):
         assert is_untouched(ROLE + events + END_CALLS, tools=TOOLS)
-    assert is_untouched(
-        ROLE + text(*cut_into(said, 3)) + END, tools=TOOLS, rules={"text_tool_calls": False}
-    )
+    body = ROLE + text(*cut_into(said, 3)) + END
+    assert is_untouched(body, tools=TOOLS, rules={"text_tool_calls": False})
     cut = repaired(reply(ROLE + text(said), cut=True), tools=TOOLS)
     assert (cut.content, cut.calls) == (said, [])
 
@@ -248,33 +241,25 @@ def test_only_the_calls_that_end_the_reply_count():
 
 
 def test_a_traceback_opens_no_fence():
-    assert all(
-        heard[2] == [HULL]
-        for heard in heard_in_every_form({}, f"    f(x)\n    ~~~^^^\n{HERMES}", tools=TOOLS)
-    )
+    forms = heard_in_every_form({}, f"    f(x)\n    ~~~^^^\n{HERMES}", tools=TOOLS)
+    assert all(heard[2] == [HULL] for heard in forms)
 
 
 def test_a_harmony_header_in_code_is_text():
     said = "Use `<|channel|>analysis<|message|>` there."
-    assert {
-        heard[:2] for heard in heard_in_every_form({}, f"<|channel|>final<|message|>{said}")
-    } == {(said, "")}
+    forms = heard_in_every_form({}, f"<|channel|>final<|message|>{said}")
+    assert {heard[:2] for heard in forms} == {(said, "")}
 
 
 def test_kimis_call_keeps_its_id():
-    assert (
-        b'"id":"functions.tide:0"'
-        in repaired(text(WRITERS["kimi_k2"]([HULL])) + END, tools=TOOLS).body
-    )
+    heard = repaired(text(WRITERS["kimi_k2"]([HULL])) + END, tools=TOOLS)
+    assert b'"id":"functions.tide:0"' in heard.body
 
 
 def test_a_chunk_waits_whole_and_only_while_it_must():
     assert content_after(ROLE + text("a", " b<"), tools=TOOLS) == "a"
-    assert [each["content"] for each in released_after(text("a", " b<", "c"), tools=TOOLS)] == [
-        "a",
-        " b<",
-        "c",
-    ]
+    released = released_after(text("a", " b<", "c"), tools=TOOLS)
+    assert [each["content"] for each in released] == ["a", " b<", "c"]
     assert content_after(ROLE + text("a", " b<", "tool_call>")) == "a b<tool_call>"
     assert content_after(ROLE + text("[", "See"), tools=TOOLS) == "[See"
     assert content_after(ROLE + text("Hm", key="reasoning") + text("\n\n")) == "\n\n"
@@ -283,23 +268,16 @@ def test_a_chunk_waits_whole_and_only_while_it_must():
 @pytest.mark.parametrize("tools", [TOOLS, None])
 @pytest.mark.parametrize("held", ["\n", " to", "a["])
 def test_reasoning_never_overtakes_held_text(held, tools):
-    body = (
-        ROLE
-        + text(held)
-        + text("Hm<", key="reasoning")
-        + text("]")
-        + text("Hm", key="reasoning")
-        + END
-    )
+    body = ROLE + text(held) + text("Hm<", key="reasoning")
+    body += text("]") + text("Hm", key="reasoning") + END
     assert is_untouched(body, tools=tools)
 
 
 @pytest.mark.parametrize("key", ["reasoning", "reasoning_content"])
 @pytest.mark.parametrize("blank", ["", text("\n\n")])
 def test_a_call_that_ends_the_reasoning(key, blank):
-    heard = repaired(
-        ROLE + text(*cut_into("Look.\n" + QWEN, 3), key=key) + blank + END, tools=TOOLS
-    )
+    body = ROLE + text(*cut_into("Look.\n" + QWEN, 3), key=key) + blank + END
+    heard = repaired(body, tools=TOOLS)
     assert heard.reasoning == "Look.\n"
     assert heard.content.strip() == ""
     assert heard.calls == [HULL]
@@ -322,9 +300,8 @@ def test_a_call_that_was_only_drafted(rules):
 
 @pytest.mark.parametrize("rules", [{}, {"text_tool_calls": True}, {"think_tags": True}])
 def test_a_call_that_ends_an_open_think_block(rules):
-    assert all(
-        heard[2] == [HULL] for heard in heard_in_every_form(rules, f"<think>Hm.{QWEN}", tools=TOOLS)
-    )
+    forms = heard_in_every_form(rules, f"<think>Hm.{QWEN}", tools=TOOLS)
+    assert all(heard[2] == [HULL] for heard in forms)
 
 
 def test_harmony_calls_anywhere_only_when_asked():
@@ -345,9 +322,8 @@ ROUTE = [
 
 
 def retyped(arguments, size):
-    events = call(0, "c1", "route", "") + "".join(
-        call(0, arguments=part) for part in cut_into(arguments, size)
-    )
+    fragments = "".join(call(0, arguments=part) for part in cut_into(arguments, size))
+    events = call(0, "c1", "route", "") + fragments
     return ROLE + events + END_CALLS
 
 
@@ -355,25 +331,21 @@ def retyped(arguments, size):
 def test_argument_types(size):
     given_ = {"note": "[1]", "ports": '["Hull"]', "stops": json.dumps(['{"a": "[]"}', {}])}
     heard = repaired(retyped(json.dumps(given_), size), tools=ROUTE, rules={"argument_types": True})
-    assert heard.calls == [
-        ("route", {"note": "[1]", "ports": ["Hull"], "stops": [{"a": "[]"}, {}]})
-    ]
-    healthy = json.dumps(
-        {"note": '"ports": "[1]"', "either": "[1]", "ports": ["[1]"], "other": "[1]"}
-    )
+    expected = [("route", {"note": "[1]", "ports": ["Hull"], "stops": [{"a": "[]"}, {}]})]
+    assert heard.calls == expected
+    look_alikes = {"note": '"ports": "[1]"', "either": "[1]", "ports": ["[1]"], "other": "[1]"}
+    healthy = json.dumps(look_alikes)
     assert is_untouched(retyped(healthy, size), tools=ROUTE, rules={"argument_types": True})
     for stays in ("Hull", '{"a":1}', "[1,"):
-        heard = repaired(
-            retyped(json.dumps({"ports": stays}), size), tools=ROUTE, rules={"argument_types": True}
-        )
+        body = retyped(json.dumps({"ports": stays}), size)
+        heard = repaired(body, tools=ROUTE, rules={"argument_types": True})
         assert heard.calls == [("route", {"ports": stays})]
 
 
 def test_argument_types_releases_a_cut_string():
     body = ROLE + call(0, "c1", "route", '{"ports": "[1,')
-    assert (
-        b"[1," in repaired(reply(body, cut=True), tools=ROUTE, rules={"argument_types": True}).body
-    )
+    heard = repaired(reply(body, cut=True), tools=ROUTE, rules={"argument_types": True})
+    assert b"[1," in heard.body
 
 
 @pytest.mark.parametrize(
@@ -396,8 +368,7 @@ def test_reasoning_into_a_think_block(events, content):
 
 def test_a_ring_of_references_is_followed_once_and_a_members_schema_is_made_once():
     ring = {"$ref": "#/$defs/a"}
-    schema = Schema.of(
-        ring | {"$defs": {"a": {"anyOf": [ring, {"type": "array"}], "additionalProperties": ring}}}
-    )
+    definitions = {"a": {"anyOf": [ring, {"type": "array"}], "additionalProperties": ring}}
+    schema = Schema.of(ring | {"$defs": definitions})
     assert (len(schema.options), schema.types) == (4, {"array"})
     assert schema.member("one") is schema.member("another")

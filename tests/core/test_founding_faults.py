@@ -85,9 +85,8 @@ def test_a_held_scrap_is_released_when_the_stream_fails():
 
 
 def test_a_lump_is_split_and_its_extras_stand_once():
-    heard = repaired(
-        ROLE + chunk({"content": LUMP}, choice={"logprobs": {"content": ["lp"]}}, berth=7) + END
-    )
+    large = chunk({"content": LUMP}, choice={"logprobs": {"content": ["lp"]}}, berth=7)
+    heard = repaired(ROLE + large + END)
     assert heard.deltas[:6] == ["High", " tide", " is", " at", " noon.", "\n\n  Low"]
     assert heard.content == LUMP
     assert [heard.body.count(part) for part in (b'"lp"', b"berth")] == [1, 1]
@@ -107,15 +106,9 @@ def test_batches_and_long_tokens_are_no_lumps(deltas):
 
 
 def test_every_splits_steady_batches():
-    assert (
-        len(
-            repaired(
-                ROLE + text("High tide", " is at noon now") + END,
-                rules={"split_content": {"every": True}},
-            ).deltas
-        )
-        == 5
-    )
+    body = ROLE + text("High tide", " is at noon now") + END
+    heard = repaired(body, rules={"split_content": {"every": True}})
+    assert len(heard.deltas) == 5
 
 
 def test_tokens_are_used_only_if_they_spell_the_lump():
@@ -138,9 +131,8 @@ def test_a_tool_call_sends_the_rest_at_once():
 
 
 def test_an_empty_stream_is_asked_for_again_inside_one_response():
-    heard = repaired(
-        ROLE + text("", "", "") + finish() + trailer(5, 40) + DONE, NATIVE, **WITH_USAGE
-    )
+    body = ROLE + text("", "", "") + finish() + trailer(5, 40) + DONE
+    heard = repaired(body, NATIVE, **WITH_USAGE)
     assert (heard.content, heard.usage, heard.repairs["empty_stream"]) == ("Noon", usage(5, 2), 1)
 
 
@@ -159,9 +151,8 @@ def test_api_chat_is_skipped_where_it_cannot_help(server, members):
 
 
 def test_an_empty_second_answer_is_the_answer():
-    heard = repaired(
-        EMPTY, ollama_line() * 3 + ollama_line("", True), completion({"content": "a third try"})
-    )
+    third = completion({"content": "a third try"})
+    heard = repaired(EMPTY, ollama_line() * 3 + ollama_line("", True), third)
     assert (heard.content, heard.finish) == ("", "stop")
 
 
@@ -180,9 +171,8 @@ def test_a_stream_that_is_rightly_empty_is_untouched(body):
 
 
 def test_ovai_is_asked_again_at_once_with_think_null():
-    script = begun(reasoning_effort="high").feed(
-        chunk({"role": "assistant", "content": ""}, system_fingerprint="fp_gemini")
-    )
+    opening = chunk({"role": "assistant", "content": ""}, system_fingerprint="fp_gemini")
+    script = begun(reasoning_effort="high").feed(opening)
     assert not script.body
     assert script.calls[1].path == "/api/chat"
     assert json.loads(script.calls[1].body)["think"] is None
@@ -190,7 +180,6 @@ def test_ovai_is_asked_again_at_once_with_think_null():
 
 @pytest.mark.parametrize("settings", [{"tools": TOOLS}, {"api": "openai"}])
 def test_ovai_is_left_alone_with_tools_or_a_set_api(settings):
-    script = begun(**settings).feed(
-        chunk({"role": "assistant", "content": ""}, system_fingerprint="fp_gemini")
-    )
+    opening = chunk({"role": "assistant", "content": ""}, system_fingerprint="fp_gemini")
+    script = begun(**settings).feed(opening)
     assert len(script.calls) == 1 and script.body

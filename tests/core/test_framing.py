@@ -62,9 +62,8 @@ def test_every_framing_gives_the_same_answer(spelling, size):
 
 
 def test_text_that_looks_like_framing_is_text():
-    assert is_untouched(
-        ROLE + text("[DONE]", "data: ", "\n\n", "a\u2028b\u0085", '"error"', "}{") + END
-    )
+    look_alikes = text("[DONE]", "data: ", "\n\n", "a\u2028b\u0085", '"error"', "}{")
+    assert is_untouched(ROLE + look_alikes + END)
 
 
 def test_an_event_leaves_before_its_blank_line():
@@ -76,12 +75,10 @@ def test_a_comment_is_passed_on_without_the_blank_line_that_crashes_clients():
 
 
 def test_what_json_cannot_carry_is_replaced():
-    logprobs = chunk(
-        {"content": "on"}, choice={"logprobs": {"content": [{"logprob": float("-inf")}]}}
-    )
-    heard = repaired(
-        (ROLE + text("No")).encode().replace(b"No", b"No\xff") + (logprobs + END).encode()
-    )
+    choice = {"logprobs": {"content": [{"logprob": float("-inf")}]}}
+    logprobs = chunk({"content": "on"}, choice=choice)
+    broken = (ROLE + text("No")).encode().replace(b"No", b"No\xff")
+    heard = repaired(broken + (logprobs + END).encode())
     assert heard.content == "No\ufffdon"
     assert heard.chunks[2]["choices"][0]["logprobs"]["content"] == [{"logprob": -9999.0}]
 
@@ -145,10 +142,8 @@ def test_text_beside_an_error_is_kept():
 
 
 def test_a_page_under_status_200_is_quoted():
-    assert (
-        "Please log in"
-        in repaired(reply("<html><body><h1>Please log in</h1></body></html>")).error["message"]
-    )
+    heard = repaired(reply("<html><body><h1>Please log in</h1></body></html>"))
+    assert "Please log in" in heard.error["message"]
 
 
 @pytest.mark.parametrize(

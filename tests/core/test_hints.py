@@ -49,12 +49,8 @@ CASES = {
 
 
 def hints(events, policy=None):
-    return (
-        Script(policy or policy_of(), **REQUEST)
-        .head()
-        .feed_while_open([ROLE + events])
-        .report.hints
-    )
+    script = Script(policy or policy_of(), **REQUEST)
+    return script.head().feed_while_open([ROLE + events]).report.hints
 
 
 @pytest.mark.parametrize("flag", CASES)
@@ -98,17 +94,15 @@ def test_an_unopened_block(said, rules):
     "deltas", [["你好", "，我是", "一个", "助手"], ["\n", "High", " tide", " is"]]
 )
 def test_a_snowball_in_any_script(deltas):
-    assert [hint.name for hint in hints(text(*itertools.accumulate(deltas)) + END)] == [
-        "cumulative_content"
-    ]
+    found = hints(text(*itertools.accumulate(deltas)) + END)
+    assert [hint.name for hint in found] == ["cumulative_content"]
 
 
 def test_blank_answers():
     (unclosed,) = hints(text(*"Noon") + END, policy_of(rules=INSIDE))
     (cut,) = hints(text(*"Hm", key="reasoning") + finish("length") + DONE)
-    (lost,) = hints(
-        text(" ") + finish(usage=usage(3, 40)) + DONE, policy_of(rules={"empty_stream": False})
-    )
+    body = text(" ") + finish(usage=usage(3, 40)) + DONE
+    (lost,) = hints(body, policy_of(rules={"empty_stream": False}))
     assert (unclosed.flag, {cut.name, lost.name}) == ("--rule think_tags=false", {"blank_answer"})
     assert "max_tokens" in cut.symptom and hints(call(0, "c1", "clock", "{}") + END_CALLS) == ()
 
@@ -117,22 +111,14 @@ def test_the_log_says_it_once_for_each_model():
     model = Model()
     for name in ("a", "a", "b"):
         model.says("<think>|Hm|</think>|Noon", model=name)
-    assert [
-        f'per_model."{name}".rules.think_tags = true' in each
-        for name, each in zip("ab", model.advice, strict=True)
-    ] == [True] * 2
+    for name, each in zip("ab", model.advice, strict=True):
+        assert f'per_model."{name}".rules.think_tags = true' in each
 
 
 def test_hints_are_sought_in_a_bounded_share_of_all_arguments():
     answer = Answer()
     for index in range(10):
-        answer.add(
-            Chunk(
-                json.loads(call(index, f"c{index}", "route", "x" * 30_000).removeprefix("data: "))
-            )
-        )
-    assert (
-        answer.size
-        == sum(len(piece) for pieces in answer.arguments.values() for piece in pieces)
-        == 2**16
-    )
+        data = call(index, f"c{index}", "route", "x" * 30_000).removeprefix("data: ")
+        answer.add(Chunk(json.loads(data)))
+    kept = sum(len(piece) for pieces in answer.arguments.values() for piece in pieces)
+    assert answer.size == kept == 2**16

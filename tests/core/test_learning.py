@@ -30,10 +30,8 @@ class Model(Observer):
 
 @pytest.mark.parametrize("word", ["Hello", " The", "Привет", "Καλά", "E\u0301te\u0301", "McCoy"])
 def test_a_new_model_loses_a_doubled_word(word):
-    assert (
-        repaired(chunk({"role": "assistant", "content": word}) + text(word, "!") + END).content
-        == word + "!"
-    )
+    heard = repaired(chunk({"role": "assistant", "content": word}) + text(word, "!") + END)
+    assert heard.content == word + "!"
 
 
 @pytest.mark.parametrize("token", ["1", "Ha", "the", "AAAA", "好的呀", " ", "**", "A12"])
@@ -46,12 +44,9 @@ def test_counters_and_logprobs_tell_a_real_repeat_and_padding_does_not():
         return repaired(ROLE + text("Tom", **first) + text("Tom", **second) + END).content
 
     assert said({"timings": {"predicted_n": 1}}, {"timings": {"predicted_n": 2}}) == "TomTom"
-    assert (
-        said(
-            {"choice": {"logprobs": {"content": [-1]}}}, {"choice": {"logprobs": {"content": [-2]}}}
-        )
-        == "TomTom"
-    )
+    first = {"choice": {"logprobs": {"content": [-1]}}}
+    second = {"choice": {"logprobs": {"content": [-2]}}}
+    assert said(first, second) == "TomTom"
     assert said({"obfuscation": "a"}, {"obfuscation": "bc"}) == "Tom"
 
 
@@ -68,12 +63,8 @@ def test_the_log_follows_each_change_of_mind():
 
 
 def test_an_answer_without_a_repeat_makes_a_model_healthy():
-    assert Model().says("Sure|Sure", "High| tide", "Tom|Tom", "1|1") == [
-        "Sure",
-        "High tide",
-        "TomTom",
-        "11",
-    ]
+    answers = Model().says("Sure|Sure", "High| tide", "Tom|Tom", "1|1")
+    assert answers == ["Sure", "High tide", "TomTom", "11"]
     assert Model().says("Yes", "Tom|Tom") == ["Yes", "TomTom"]
 
 
@@ -85,9 +76,8 @@ def test_only_two_different_words_in_a_row_make_it_faulty_again():
 def test_the_content_after_reasoning_counts_and_doubled_reasoning_is_no_cure():
     model = Model()
     assert model.says("Sure|Sure", before=text("a", "b", "c", "d", key="reasoning")) == ["Sure"]
-    assert model.says("High| tide", before=text("Hm", "Hm", key="reasoning")) + model.says(
-        "1|1"
-    ) == ["High tide", "1"]
+    assert model.says("High| tide", before=text("Hm", "Hm", key="reasoning")) == ["High tide"]
+    assert model.says("1|1") == ["1"]
 
 
 def test_an_unstreamed_answer_teaches_nothing():
@@ -112,14 +102,8 @@ def test_the_config_and_a_named_profile_beat_what_is_learnt(policy, heard):
 @pytest.mark.parametrize(("content", "heard"), [(None, "100"), ("", "1100")])
 def test_localais_sign_needs_null_content(content, heard):
     zero = {"usage": usage(0, 0)}
-    assert (
-        repaired(
-            chunk({"role": "assistant", "content": content}, **zero)
-            + text(*"1100", **zero)
-            + finish()
-        ).content
-        == heard
-    )
+    opening = chunk({"role": "assistant", "content": content}, **zero)
+    assert repaired(opening + text(*"1100", **zero) + finish()).content == heard
 
 
 def test_a_verdict_expires_an_hour_after_its_latest_evidence():

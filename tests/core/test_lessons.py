@@ -88,9 +88,8 @@ def test_a_mend_that_often_keeps_the_meaning_waits_where_it_does_not(said, membe
 
 @pytest.mark.parametrize("status", [400, 422])
 def test_a_waiting_mend_is_tried_when_the_request_is_blamed_in_unknown_words(status):
-    script = talk(
-        once("Invalid payload"), memory=taught("system_first"), status=status, messages=LATE_SYSTEM
-    )
+    memory = taught("system_first")
+    script = talk(once("Invalid payload"), memory=memory, status=status, messages=LATE_SYSTEM)
     assert (script.report.outcome, script.report.mends) == ("ok", ("system_first",))
 
 
@@ -104,9 +103,8 @@ def test_a_waiting_mend_is_not_tried_on_a_failure_of_another_kind(status, said):
 
 
 def test_a_waiting_mend_is_not_tried_on_a_refusal_that_another_mend_cures():
-    script = talk(
-        once(NO_ROLE), memory=taught("history_arguments"), messages=[*DEVELOPER, CUT_CALL]
-    )
+    memory = taught("history_arguments")
+    script = talk(once(NO_ROLE), memory=memory, messages=[*DEVELOPER, CUT_CALL])
     assert script.report.mends == ("developer_role",)
 
 
@@ -127,10 +125,8 @@ def test_each_lesson_expires_by_itself():
     talk(once('Unknown name "store"'), memory=memory, store=False, now=0)
     talk(once('Unknown name "n"'), memory=memory, n=1, now=3000)
     talk(no_developer, memory=memory, messages=DEVELOPER, now=3000)
-    assert memory.recall("u0", "m", 3599).mends == {
-        "unknown_fields": ("store", "n"),
-        "developer_role": (),
-    }
+    mends = memory.recall("u0", "m", 3599).mends
+    assert mends == {"unknown_fields": ("store", "n"), "developer_role": ()}
     assert memory.recall("u0", "m", 3600).mends == {"unknown_fields": ("n",), "developer_role": ()}
     assert memory.recall("u0", "m", 6600).mends == {}
 
@@ -139,9 +135,8 @@ def test_the_lessons_of_a_model_are_bounded():
     memory = Memory()
     for number in range(200):
         memory.note_mends("u", "m", 1, {"unknown_fields": (f"field{number}",)})
-    assert memory.recall("u", "m", 0).mends["unknown_fields"] == tuple(
-        f"field{number}" for number in range(72, 200)
-    )
+    newest = tuple(f"field{number}" for number in range(72, 200))
+    assert memory.recall("u", "m", 0).mends["unknown_fields"] == newest
 
 
 @pytest.mark.parametrize("name", [name for name in MENDS if name not in RESPELLING])
@@ -152,9 +147,8 @@ def test_the_log_names_once_the_setting_that_saves_the_round_trip(name):
     (line,) = log.lines
     assert MENDS[name].effect_when_always_on in line
     setting = line.rpartition("the upstream's table: ")[2]
-    policy = (
-        build(tomllib.loads(f'[upstreams.a]\nurl = "a"\n{setting}')).first.for_model("m").policy
-    )
+    config = build(tomllib.loads(f'[upstreams.a]\nurl = "a"\n{setting}'))
+    policy = config.first.for_model("m").policy
     assert talk(takes_all, policy, **example.request).report.mends == (name,)
 
 
@@ -162,9 +156,8 @@ def test_a_mend_that_is_set_runs_ahead_with_what_it_has_learnt():
     def wants_a_space(body):
         return not body["messages"][0].get("reasoning_content") and "reasoning_content is missing"
 
-    policy = build(
-        {"upstreams": {"a": {"url": "a", "mends": {"reasoning_required": True}}}}
-    ).first.policy
+    config = build({"upstreams": {"a": {"url": "a", "mends": {"reasoning_required": True}}}})
+    policy = config.first.policy
     memory, log = Memory(), Log()
     scripts = [
         talk(wants_a_space, policy, memory, observers=[log], messages=[CUT_CALL]) for _ in range(2)
@@ -177,9 +170,8 @@ def test_the_log_is_silent_where_no_round_trip_is_to_be_saved():
     log = Log()
     talk(no_developer, observers=[log], messages=DEVELOPER)
     policy = build({"upstreams": {"a": {"url": "a", "api": "ollama"}}}).first.policy
-    assert talk(takes_all, policy, observers=[log], messages=[CUT_CALL]).report.mends == (
-        "history_arguments",
-    )
+    script = talk(takes_all, policy, observers=[log], messages=[CUT_CALL])
+    assert script.report.mends == ("history_arguments",)
     assert log.lines == []
 
 
@@ -191,6 +183,5 @@ def test_a_setting_for_a_clients_model_name_fits_no_other_model(model):
     mend, hint = (line.rpartition("the upstream's table: ")[2] for line in log.lines)
     upstream = build(tomllib.loads(f'[upstreams.a]\nurl = "a"\n{mend}\n{hint}')).first
     assert upstream.for_model("strict9") is upstream
-    assert upstream.for_model(model).policy == policy_of(
-        rules={"think_tags": True}, mends={"system_first": True}
-    )
+    expected = policy_of(rules={"think_tags": True}, mends={"system_first": True})
+    assert upstream.for_model(model).policy == expected

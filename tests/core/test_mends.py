@@ -42,9 +42,10 @@ def talk(check, policy=None, memory=None, answer=NOON, status=400, now=0, **requ
     while script.session.state is SessionState.ASKING:
         if said := check(json.loads(script.calls[-1].body)):
             error = {"error": {"message": said}}
-            script.head(status).feed_while_open([event(error)]) if status == 200 else script.head(
-                status
-            ).feed(json.dumps(error)).end()
+            if status == 200:
+                script.head(status).feed_while_open([event(error)])
+            else:
+                script.head(status).feed(json.dumps(error)).end()
         else:
             script.head().feed_while_open([answer])
     script.asked = [json.loads(each.body) for each in script.calls]
@@ -75,19 +76,16 @@ def test_the_words_count_and_not_the_status(status, stream):
 
 def test_a_refusal_after_an_opening_chunk_is_mended_and_one_after_text_is_not():
     refusal = event({"error": NO_ROLE})
-    assert (
-        Heard(Script(messages=DEVELOPER).head().feed(ROLE, refusal).head().feed(NOON).body).content
-        == "Noon"
-    )
+    script = Script(messages=DEVELOPER).head().feed(ROLE, refusal).head().feed(NOON)
+    assert Heard(script.body).content == "Noon"
     assert len(Script(messages=DEVELOPER).head().feed(ROLE, text("<t"), refusal).calls) == 1
 
 
 def test_refusals_chain_and_what_worked_is_remembered_for_that_model_and_an_hour():
     def check(body):
         late = "system" in roles(body)[1:] and "System message must be at the beginning"
-        return (
-            no_developer(body) or late or (roles(body) == ["user"] * 2 and "roles must alternate")
-        )
+        two_users = roles(body) == ["user"] * 2
+        return no_developer(body) or late or (two_users and "roles must alternate")
 
     memory, messages = Memory(), DEVELOPER[::-1]
     asks = [
@@ -102,9 +100,11 @@ def test_refusals_chain_and_what_worked_is_remembered_for_that_model_and_an_hour
 def test_what_did_not_work_is_not_remembered_and_the_servers_error_stands():
     memory = Memory()
     for _ in range(2):
-        script = talk(
-            lambda body: no_developer(body) or "No.", memory=memory, status=422, messages=DEVELOPER
-        )
+
+        def refuses_all(body):
+            return no_developer(body) or "No."
+
+        script = talk(refuses_all, memory=memory, status=422, messages=DEVELOPER)
         assert len(script.asked) == 2
         assert script.report.ending.status == 422
         assert script.report.ending.message == "No."
@@ -117,11 +117,8 @@ def test_a_learnt_mend_gives_way_when_the_server_changes():
     memory = Memory()
     checks = [refusing("max_completion_tokens"), refusing("max_tokens"), refusing("max_tokens")]
     scripts = [talk(check, memory=memory, max_completion_tokens=9) for check in checks]
-    assert [(len(each.asked), each.report.outcome) for each in scripts] == [
-        (2, "ok"),
-        (2, "ok"),
-        (1, "ok"),
-    ]
+    outcomes = [(len(each.asked), each.report.outcome) for each in scripts]
+    assert outcomes == [(2, "ok"), (2, "ok"), (1, "ok")]
 
 
 def test_a_phrase_in_a_quoted_request_teaches_nothing():
@@ -140,9 +137,11 @@ def test_a_phrase_beside_the_error_or_at_the_end_of_a_traceback(body):
 
 def test_the_rounds_have_an_end():
     fields = {f"f{number}": None for number in range(20)}
-    script = talk(
-        lambda body: f'Unknown name "{next(key for key in body if key in fields)}"', **fields
-    )
+
+    def refuses_a_field(body):
+        return f'Unknown name "{next(key for key in body if key in fields)}"'
+
+    script = talk(refuses_a_field, **fields)
     assert len(script.asked) == 1 + MAX_ROUNDS
 
 
@@ -158,29 +157,24 @@ def test_the_rounds_have_an_end():
     ],
 )
 def test_the_config_decides(policy, asked):
-    assert [
-        roles(body)[0] for body in talk(no_developer, policy, messages=DEVELOPER).asked
-    ] == asked
+    script = talk(no_developer, policy, messages=DEVELOPER)
+    assert [roles(body)[0] for body in script.asked] == asked
 
 
 def test_ollamas_api_takes_a_cut_call_and_is_never_asked_the_same_twice():
     cut = {"role": "assistant", "tool_calls": [{"function": {"name": "tide", "arguments": '{"a'}}]}
     (body,) = talk(lambda body: NO_ROLE, policy_of(api="ollama"), messages=[*DEVELOPER, cut]).asked
-    assert body["messages"][2]["tool_calls"][0]["function"]["arguments"] == {
-        "invalid_arguments": '{"a'
-    }
+    arguments = body["messages"][2]["tool_calls"][0]["function"]["arguments"]
+    assert arguments == {"invalid_arguments": '{"a'}
 
 
 def test_a_limit_is_dropped_only_where_it_does_not_fit():
     def check(body):
         limit, prompt = body.get("max_tokens", 0), body["prompt"]
-        said = (
-            f"maximum context length is 8000 tokens. However, you requested {limit} output tokens"
-        )
-        return (
-            limit + prompt > 8000
-            and f"{said} and your prompt contains at least {prompt} input tokens"
-        )
+        said = "maximum context length is 8000 tokens. "
+        said += f"However, you requested {limit} output tokens"
+        said += f" and your prompt contains at least {prompt} input tokens"
+        return limit + prompt > 8000 and said
 
     memory = Memory()
     limits = [
@@ -216,7 +210,8 @@ def test_the_reply_has_the_clients_tool_names(form):
 @pytest.mark.parametrize(
     "said",
     [
-        '[{"type":"extra_forbidden","loc":["body","store"],"msg":"Extra inputs are not permitted"}]',
+        '[{"type":"extra_forbidden","loc":["body","store"],'
+        '"msg":"Extra inputs are not permitted"}]',
         "[{'type': 'extra_forbidden', 'loc': ('body', 'store')}]",
         json.dumps({"raw": json.dumps({"message": 'Unknown name "store": Cannot find field.'})}),
         "'store' : property 'store' is unsupported",
@@ -225,11 +220,8 @@ def test_the_reply_has_the_clients_tool_names(form):
     ],
 )
 def test_only_a_named_field_that_cannot_matter_is_dropped(said):
-    assert mended(said, store=True, user="u", seed=1, **WITH_USAGE) == {
-        "user": "u",
-        "seed": 1,
-        **WITH_USAGE,
-    }
+    kept = mended(said, store=True, user="u", seed=1, **WITH_USAGE)
+    assert kept == {"user": "u", "seed": 1, **WITH_USAGE}
     for field, value in (
         ("seed", 0),
         ("n", 2),
@@ -245,15 +237,16 @@ def test_the_members_of_a_message_are_told_from_those_of_the_request():
     turn = {"role": "assistant", "content": "Noon.", "annotations": [], "reasoning": "Hm"}
     assert "annotations" not in mended(said.format("annotations"), messages=[turn])["messages"][0]
     assert not mended(said.format("store"), messages=[turn], store=True)
-    assert not mended(
-        "property 'reasoning' is unsupported", messages=[turn], reasoning={"effort": "low"}
-    )
+    refusal = "property 'reasoning' is unsupported"
+    assert not mended(refusal, messages=[turn], reasoning={"effort": "low"})
 
 
 @pytest.mark.parametrize(("asked", "sent"), [("high", "xhigh"), ("minimal", "low"), ("odd", None)])
 def test_the_nearest_effort(asked, sent):
-    cut_copy = "...raise_exception('Unexpected reasoning effort ' ~ effort ~ '. Supported types are xh...\nError: "
-    said = f"{cut_copy}Unexpected reasoning effort {asked}. Supported types are xhigh (default), medium, and low."
+    cut_copy = "...raise_exception('Unexpected reasoning effort ' ~ effort ~ "
+    cut_copy += "'. Supported types are xh...\nError: "
+    said = f"{cut_copy}Unexpected reasoning effort {asked}. "
+    said += "Supported types are xhigh (default), medium, and low."
     assert mended(said, reasoning_effort=asked, n=1).get("reasoning_effort") == sent
 
 
@@ -317,12 +310,10 @@ def test_a_schema_loses_only_what_was_refused():
         "pattern": {"type": "string", "pattern": "^a$"},
         "b": {"items": {"pattern": "b"}, "default": {"pattern": "c"}},
     }
-    properties = mended("Pattern must start with", tools=[tool("grep", **schema)])["tools"][0][
-        "function"
-    ]["parameters"]
-    assert properties["properties"] == schema | {
-        "b": schema["b"] | {"items": {"description": "(pattern: b)"}}
-    }
+    body = mended("Pattern must start with", tools=[tool("grep", **schema)])
+    properties = body["tools"][0]["function"]["parameters"]
+    expected = schema | {"b": schema["b"] | {"items": {"description": "(pattern: b)"}}}
+    assert properties["properties"] == expected
 
 
 @st.composite
@@ -337,21 +328,17 @@ def conversations(draw):
         return draw(st.sampled_from([next(words), parts, parts[:1], None]))
 
     messages = []
-    for role in draw(
-        st.lists(st.sampled_from(["system", "developer", "user", "assistant", "calls"]), max_size=7)
-    ):
+    role_names = st.sampled_from(["system", "developer", "user", "assistant", "calls"])
+    for role in draw(st.lists(role_names, max_size=7)):
         if role != "calls":
-            messages.append(
-                {"role": role, "content": content()}
-                | draw(st.sampled_from([{}, {"name": next(words)}]))
-            )
+            message = {"role": role, "content": content()}
+            messages.append(message | draw(st.sampled_from([{}, {"name": next(words)}])))
             continue
         ids = [f"id-{len(messages)}-{number}" for number in range(draw(st.integers(1, 2)))]
         arguments = draw(st.sampled_from(['{"a":"%s"}', '{"a":"%s', "%s"])) % next(words)
         calls = [{"id": each, "function": {"name": LONG, "arguments": arguments}} for each in ids]
-        thought = draw(
-            st.sampled_from([{}, {"reasoning_content": next(words)}, {"reasoning": next(words)}])
-        )
+        thoughts = [{}, {"reasoning_content": next(words)}, {"reasoning": next(words)}]
+        thought = draw(st.sampled_from(thoughts))
         messages.append({"role": "assistant", "content": content(), "tool_calls": calls, **thought})
         messages += draw(st.sampled_from([[], [{"role": "system", "content": next(words)}]]))
         messages += [{"role": "tool", "tool_call_id": each, "content": content()} for each in ids]
@@ -371,9 +358,8 @@ some_mends = st.sets(st.sampled_from(sorted(MENDS.keys() - {"reasoning_dropped"}
 @given(conversations(), some_mends)
 def test_mends_keep_all_text_and_leave_the_request_as_it_was(body, names):
     original = copy.deepcopy(body)
-    assert set(re.findall(r"word\d+", json.dumps(applied(names, body)))) == set(
-        re.findall(r"word\d+", json.dumps(body))
-    )
+    kept = set(re.findall(r"word\d+", json.dumps(applied(names, body))))
+    assert kept == set(re.findall(r"word\d+", json.dumps(body)))
     assert body == original
 
 
@@ -403,9 +389,8 @@ def test_the_start_of_a_growing_conversation_stays_the_same(body, names):
         {"role": "system", "content": "Metres."},
         ASK,
     ]
-    before, after = (
-        applied(names, body | {"messages": [*body["messages"], ASK, *more]}) for more in ([], turn)
-    )
+    before = applied(names, body | {"messages": [*body["messages"], ASK]})
+    after = applied(names, body | {"messages": [*body["messages"], ASK, *turn]})
     assert after["messages"][: len(before["messages"])] == before["messages"]
 
 

@@ -83,9 +83,8 @@ def test_every_value_that_goes_in_comes_out(
         events.append(event(body))
     rules = dict.fromkeys(["special_tokens", "think_tags"], has_text_rules)
     last = event({"error": {"message": "no"}}) if fails else DONE
-    body = repaired(
-        "".join(events) + last, rules=rules, **WITH_USAGE if asks_usage else {}
-    ).body.decode()
+    heard = repaired("".join(events) + last, rules=rules, **WITH_USAGE if asks_usage else {})
+    body = heard.body.decode()
     assert [value for value in values if value not in body] == []
 
 
@@ -115,35 +114,23 @@ def test_members_that_clients_need_or_choke_on():
 
 
 def test_a_finish_keeps_its_cause_and_survives_an_audio_expiry():
-    heard = repaired(
-        ROLE
-        + text("No")
-        + finish("content_filter: RUDE")
-        + chunk({"audio": {"expires_at": 5}})
-        + DONE
-    )
+    audio = chunk({"audio": {"expires_at": 5}})
+    heard = repaired(ROLE + text("No") + finish("content_filter: RUDE") + audio + DONE)
     assert heard.finish == "content_filter"
     assert b"RUDE" in heard.body
     assert b"expires_at" in heard.body
 
 
 def test_a_name_loses_leaked_markup_and_nothing_else():
-    assert repaired(
-        ROLE + call(0, "c1", "clock</arg_value>", "{}") + END_CALLS, tools=TOOLS
-    ).calls == [("clock", {})]
+    heard = repaired(ROLE + call(0, "c1", "clock</arg_value>", "{}") + END_CALLS, tools=TOOLS)
+    assert heard.calls == [("clock", {})]
     assert is_untouched(ROLE + call(0, "c1", "clock-value", "{}") + END_CALLS, tools=TOOLS)
 
 
 def test_a_lump_whose_successor_is_there_leaves_as_it_came():
     assert is_untouched(ROLE + text(PHRASE, " and low at six") + END)
-    assert (
-        len(
-            repaired(
-                ROLE + text(PHRASE, ".") + END, rules={"split_content": {"every": True}}
-            ).deltas
-        )
-        == 7
-    )
+    heard = repaired(ROLE + text(PHRASE, ".") + END, rules={"split_content": {"every": True}})
+    assert len(heard.deltas) == 7
 
 
 def test_more_content_sends_the_rest_of_a_lump_at_once_and_whole():
@@ -193,7 +180,8 @@ def test_an_error_never_ends_in_stop(failing):
         ),
         (
             {
-                "message": "failed to load model: context size 131072 is too large for available VRAM"
+                "message": "failed to load model: context size 131072 "
+                "is too large for available VRAM"
             },
             502,
         ),
@@ -213,7 +201,8 @@ def test_an_error_before_any_output_gets_the_status_that_it_implies(error, statu
     [
         "Context size has been exceeded.",
         "the request exceeds the available context size, try increasing it",
-        "This model's maximum context length is 4096 tokens. However, your messages resulted in 5000 tokens.",
+        "This model's maximum context length is 4096 tokens. "
+        "However, your messages resulted in 5000 tokens.",
         "prompt is too long: 210000 tokens > 200000 maximum",
         "The input token count (1200000) exceeds the maximum number of tokens allowed (1048576).",
         "the input length exceeds the context length",
@@ -224,7 +213,8 @@ def test_an_error_before_any_output_gets_the_status_that_it_implies(error, statu
         "The decoder prompt (length 5000) is longer than the maximum model length of 4096.",
         "Trying to keep the first 5000 tokens when context the overflows.",
         "Requested tokens (5000) exceed context window of 4096",
-        "Error: the model is loaded with a context length that is too small. Try to load the model with a larger one.",
+        "Error: the model is loaded with a context length that is too small. "
+        "Try to load the model with a larger one.",
         "Failed to create completion: context size has been exceeded",
     ],
 )
@@ -255,32 +245,25 @@ def test_a_context_overflow_has_one_status_and_code(message, status):
     ],
 )
 def test_a_failed_load_that_mentions_the_context_is_no_overflow(cause, status, given):
-    failure = errors.from_value(
-        {"error": {"message": f"{cause}: the context size exceeds what fits"}}, status
-    )
+    error = {"error": {"message": f"{cause}: the context size exceeds what fits"}}
+    failure = errors.from_value(error, status)
     assert (failure.status, failure.code) == (given, None)
 
 
 def test_a_real_status_and_code_stay():
-    body = json.dumps(
-        {"error": {"message": "Prompt is too long", "type": "t", "code": "too_large"}}
-    ).encode()
+    refusal = {"error": {"message": "Prompt is too long", "type": "t", "code": "too_large"}}
+    body = json.dumps(refusal).encode()
     failure = errors.from_response(413, body)
     assert (failure.status, failure.code, failure.raw) == (413, "too_large", body)
 
 
 def test_llama_swaps_notes_switch_no_rule_off():
-    granite = repaired(
-        NOTES + ROLE + text("<think") + text("Hm", key="reasoning_content") + text("Noon") + END
-    )
-    inside = repaired(
-        NOTES + ROLE + text("Hm</think>Noon") + END, rules={"think_tags": {"starts_inside": True}}
-    )
-    assert (
-        (granite.reasoning, granite.content)
-        == (inside.reasoning, inside.content)
-        == ("loadHm", "Noon")
-    )
+    body = NOTES + ROLE + text("<think") + text("Hm", key="reasoning_content") + text("Noon") + END
+    granite = repaired(body)
+    rules = {"think_tags": {"starts_inside": True}}
+    inside = repaired(NOTES + ROLE + text("Hm</think>Noon") + END, rules=rules)
+    assert granite.reasoning == inside.reasoning == "loadHm"
+    assert granite.content == inside.content == "Noon"
 
 
 def test_a_bare_servers_own_reasoning_is_no_note():
@@ -289,19 +272,11 @@ def test_a_bare_servers_own_reasoning_is_no_note():
 
 
 def test_granite_finds_its_template_behind_llama_swap():
-    script = (
-        Script(policy_of("granite"), model="ibm/granite")
-        .head(404)
-        .end()
-        .head()
-        .feed('{"prompt":"p"}')
-        .end()
-    )
-    assert [each.path for each in script.calls] == [
-        "/apply-template",
-        "/upstream/ibm/granite/apply-template",
-        "/v1/completions",
-    ]
+    script = Script(policy_of("granite"), model="ibm/granite")
+    script.head(404).end()
+    script.head().feed('{"prompt":"p"}').end()
+    paths = [each.path for each in script.calls]
+    assert paths == ["/apply-template", "/upstream/ibm/granite/apply-template", "/v1/completions"]
     assert len(Script(policy_of("granite"), model="../x").head(404).end().calls) == 1
 
 
@@ -315,9 +290,8 @@ def test_granite_keeps_the_think_block_for_a_client_that_asks():
     ("asked", "count"), [({}, 20), ({"top_logprobs": 0}, 0), ({"top_logprobs": 3}, 3)]
 )
 def test_top_logprobs_on_the_raw_route(asked, count):
-    script = (
-        Script(policy_of("granite"), logprobs=True, **asked).head().feed('{"prompt":"p"}').end()
-    )
+    script = Script(policy_of("granite"), logprobs=True, **asked)
+    script.head().feed('{"prompt":"p"}').end()
     assert json.loads(script.calls[1].body)["n_probs"] == count
 
 
@@ -328,7 +302,5 @@ def test_ovai_is_asked_unstreamed_with_tools_and_with_strings_in_its_history():
     }
     native = sent(profile="ovai", tools=TOOLS, messages=[made])
     assert native["stream"] is False
-    assert native["messages"][0]["tool_calls"][0]["function"]["arguments"] == {
-        "port": "",
-        "days": "2",
-    }
+    arguments = native["messages"][0]["tool_calls"][0]["function"]["arguments"]
+    assert arguments == {"port": "", "days": "2"}

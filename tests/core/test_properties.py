@@ -60,23 +60,18 @@ def test_pieces_join_to_their_lump_and_keep_graphemes_whole(lump, positions):
         assert set(itertools.accumulate(map(len, result))) <= boundaries
 
 
-markup = st.sampled_from(
-    sorted(
-        {
-            part
-            for _, said, *_ in FAULTS + LOOK_ALIKES
-            for part in [said, *regex.split(r"(<[^<>]*>)", said)]
-        }
-    )
-)
+markup_parts = {
+    part
+    for _, said, *_ in FAULTS + LOOK_ALIKES
+    for part in [said, *regex.split(r"(<[^<>]*>)", said)]
+}
+markup = st.sampled_from(sorted(markup_parts))
 
 
 @given(st.lists(markup, min_size=1, max_size=8).map("".join).filter(bool), cuts)
 def test_marker_rules_give_the_same_message_however_the_text_is_cut(said, positions):
-    whole, parts = (
-        repaired(ROLE + text(*deltas) + END, rules=ALL_MARKER_RULES, **REQUEST)
-        for deltas in ([said], cut_at(said, positions))
-    )
+    whole = repaired(ROLE + text(said) + END, rules=ALL_MARKER_RULES, **REQUEST)
+    parts = repaired(ROLE + text(*cut_at(said, positions)) + END, rules=ALL_MARKER_RULES, **REQUEST)
     assert parts.message == whole.message
 
 
@@ -97,9 +92,8 @@ junk = st.recursive(
 
 
 def shaped(**members):
-    return st.fixed_dictionaries(
-        {}, optional={key: junk | member for key, member in members.items()}
-    )
+    optional = {key: junk | member for key, member in members.items()}
+    return st.fixed_dictionaries({}, optional=optional)
 
 
 entry = shaped(index=junk, id=junk, type=junk, function=shaped(name=junk, arguments=junk))
@@ -144,9 +138,8 @@ def test_values_are_counted_outside_strings_wherever_the_text_is_cut(value, stri
     def members(node):
         if isinstance(node, str):
             return 0
-        return sum(
-            1 + members(each) for each in (node.values() if isinstance(node, dict) else node)
-        )
+        children = node.values() if isinstance(node, dict) else node
+        return sum(1 + members(each) for each in children)
 
     with mock.patch.object(jsonio, "_STRIDE", stride):
         assert jsonio.count_values(jsonio.write(value)) == members(value)
@@ -156,9 +149,8 @@ def test_values_are_counted_outside_strings_wherever_the_text_is_cut(value, stri
 def test_markers_are_looked_up_as_a_search_of_all_would_find_them(words, said):
     markers = Markers(words)
     assert markers.could_grow(said) == any(word != said and word.startswith(said) for word in words)
-    assert markers.longest_at(said, 0) == max(
-        (word for word in words if word and said.startswith(word)), default=None
-    )
+    longest = max((word for word in words if word and said.startswith(word)), default=None)
+    assert markers.longest_at(said, 0) == longest
 
 
 @given(

@@ -49,9 +49,8 @@ CHAT_IMAGE = {"type": "image_url", "image_url": {"url": IMAGE["image_url"]}}
 
 
 def begun(*policies, tools=FUNCTIONS, stream=True, **settings):
-    return Script(
-        *policies, bridged={"input": "When?", "tools": tools, "stream": stream}, **settings
-    ).head()
+    bridged = {"input": "When?", "tools": tools, "stream": stream}
+    return Script(*policies, bridged=bridged, **settings).head()
 
 
 def response_to(*reads, **settings):
@@ -72,12 +71,10 @@ def test_any_chat_stream_gives_legal_events_that_add_up_to_the_same_message(
 ):
     body, rules = (healthy(message, random), {}) if is_healthy else damaged(message, random)
     reads, policy = cut_at(body, positions), policy_of(rules=rules)
-    heard = Heard(
-        Script(policy, tools=TOOLS, **WITH_USAGE).head().feed_while_open(reads).body, True
-    )
-    fast, full = (
-        begun(policy, observers=each).feed_while_open(reads).body for each in ([], [EveryChunk()])
-    )
+    script = Script(policy, tools=TOOLS, **WITH_USAGE).head().feed_while_open(reads)
+    heard = Heard(script.body, True)
+    fast = begun(policy, observers=[]).feed_while_open(reads).body
+    full = begun(policy, observers=[EveryChunk()]).feed_while_open(reads).body
     response = read_events(fast)
     calls = [
         (item["name"], json.loads(item["arguments"]))
@@ -86,9 +83,8 @@ def test_any_chat_stream_gives_legal_events_that_add_up_to_the_same_message(
     ]
     said = ["".join(texts(response, kind)) for kind in ("message", "reasoning")]
     assert (said, calls) == ([heard.content, heard.reasoning], heard.calls) and fast == full
-    assert response["status"] == (
-        "incomplete" if heard.finish in ("length", "content_filter") else "completed"
-    )
+    status = "incomplete" if heard.finish in ("length", "content_filter") else "completed"
+    assert response["status"] == (status)
 
 
 def test_every_delta_leaves_as_it_arrives_also_when_calls_interleave():
@@ -118,18 +114,16 @@ def test_every_delta_leaves_as_it_arrives_also_when_calls_interleave():
     ],
 )
 def test_a_cut_call_is_never_marked_done(last, ending, status, done):
-    response = response_to(
-        ROLE + call(0, "a", "tide", '{"port":"Hull"}') + call(1, "b", "tide", last) + ending
-    )
+    body = ROLE + call(0, "a", "tide", '{"port":"Hull"}') + call(1, "b", "tide", last) + ending
+    response = response_to(body)
     assert response["status"] == status
     assert response["done"] == done
     assert texts(response, "function_call")[1] == last
 
 
 def test_at_the_limit_a_call_without_whole_arguments_is_not_done():
-    response = response_to(
-        ROLE + call(0, "a", "tide", "") + call(1, "b", "tide", '{"a') + finish("length") + DONE
-    )
+    body = ROLE + call(0, "a", "tide", "") + call(1, "b", "tide", '{"a') + finish("length") + DONE
+    response = response_to(body)
     assert (response["status"], response["done"]) == ("incomplete", [])
 
 
@@ -156,24 +150,17 @@ def test_a_call_that_the_server_cuts_without_saying_so_fails():
 def test_an_error_has_the_upstreams_message_in_both_events(error, code):
     body = begun().feed(ROLE + text("No") + event({"error": error})).body
     bare, failed = events_of(body)[-2], read_events(body)
-    assert (
-        bare["message"]
-        == bare["error"]["message"]
-        == failed["error"]["message"]
-        in ("Boom", "Prompt is too long")
-    )
+    assert bare["message"] == bare["error"]["message"] == failed["error"]["message"]
+    assert bare["message"] in ("Boom", "Prompt is too long")
     assert failed["error"]["code"] == code
-    assert type(bare["code"]) == str
+    assert type(bare["code"]) is str
     assert texts(failed, "message") == ["No"]
 
 
 def test_keep_alives_are_events_and_comments_do_not_put_them_off():
     script = begun(heartbeats=(45, 15)).wait(10).feed(": ping\n\n").wait(6)
-    assert [each["type"] for each in events_of(script.body)] == [
-        "response.created",
-        "response.in_progress",
-        "keepalive",
-    ]
+    types = [each["type"] for each in events_of(script.body)]
+    assert types == ["response.created", "response.in_progress", "keepalive"]
 
 
 def test_an_unstreamed_response():
@@ -187,14 +174,8 @@ def test_an_unstreamed_response():
 
 def test_refusals_and_logprobs():
     logprobs = {"content": [{"token": "So", "logprob": -1.0, "bytes": None, "top_logprobs": []}]}
-    body = (
-        begun()
-        .feed(
-            chunk({"content": "So"}, choice={"logprobs": logprobs}), text("No", key="refusal"), END
-        )
-        .wait(1)
-        .body
-    )
+    first = chunk({"content": "So"}, choice={"logprobs": logprobs})
+    body = begun().feed(first, text("No", key="refusal"), END).wait(1).body
     said, refused = Response.model_validate(events_of(body)[-1]["response"]).output
     assert (said.content[0].logprobs[0].logprob, refused.content[0].refusal) == (-1, "No")
 
@@ -208,9 +189,10 @@ def test_the_answer_has_a_limit():
 def test_a_custom_tool_gets_its_input_unwrapped(given_input, as_ascii, positions):
     parts = cut_at(json.dumps({"input": given_input}, ensure_ascii=as_ascii), positions)
     opening = call(0, "a", "mcp__sea__patch", "")
-    (item,) = response_to(
+    response = response_to(
         opening, *(call(0, arguments=part) for part in parts), END_CALLS, tools=[SPACE]
-    )["output"]
+    )
+    (item,) = response["output"]
     assert item["type"] == "custom_tool_call"
     assert item["namespace"] == "mcp__sea"
     assert item["name"] == "patch"
@@ -218,13 +200,10 @@ def test_a_custom_tool_gets_its_input_unwrapped(given_input, as_ascii, positions
 
 
 def test_a_custom_tools_input_streams():
-    script = begun(tools=[PATCH]).feed(
-        call(0, "a", "patch", '{"input": "*** Be'), call(0, arguments="gin\\")
-    )
-    assert [each["delta"] for each in events_of(script.body) if "delta" in each] == [
-        "*** Be",
-        "gin",
-    ]
+    opening = call(0, "a", "patch", '{"input": "*** Be')
+    script = begun(tools=[PATCH]).feed(opening, call(0, arguments="gin\\"))
+    deltas = [each["delta"] for each in events_of(script.body) if "delta" in each]
+    assert deltas == ["*** Be", "gin"]
 
 
 @pytest.mark.parametrize(
@@ -232,9 +211,8 @@ def test_a_custom_tools_input_streams():
     [('{"patch": "x"}', "x"), ("*** x", "*** x"), ('{"input": "a\\d b"}', "a\\d b")],
 )
 def test_a_custom_tools_input_in_another_form(arguments, unwrapped):
-    assert texts(
-        response_to(call(0, "a", "patch", arguments), END_CALLS, tools=[PATCH]), "custom_tool_call"
-    ) == [unwrapped]
+    response = response_to(call(0, "a", "patch", arguments), END_CALLS, tools=[PATCH])
+    assert texts(response, "custom_tool_call") == [unwrapped]
 
 
 def test_a_conversation_as_codex_sends_it():
@@ -305,13 +283,10 @@ def test_a_conversation_as_codex_sends_it():
 def test_a_flattened_name_never_hides_another_tool():
     tools = [SPACE, {"type": "function", "name": "mcp__sea__tide"}]
     names = [tool["function"]["name"] for tool in chat(tools=tools)["tools"]]
-    output = response_to(
-        call(0, "a", names[0], "{}") + call(1, "b", names[2], "{}") + END_CALLS, tools=tools
-    )["output"]
-    assert [(item.get("namespace"), item["name"]) for item in output] == [
-        ("mcp__sea", "tide"),
-        (None, "mcp__sea__tide"),
-    ]
+    events = call(0, "a", names[0], "{}") + call(1, "b", names[2], "{}") + END_CALLS
+    output = response_to(events, tools=tools)["output"]
+    called = [(item.get("namespace"), item["name"]) for item in output]
+    assert called == [("mcp__sea", "tide"), (None, "mcp__sea__tide")]
 
 
 def test_settings():

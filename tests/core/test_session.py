@@ -49,14 +49,8 @@ def test_the_states_of_a_request():
     ):
         states.append(step().session.state)
     states.append(script.wait(1).session.state)
-    assert [state.name for state in states] == [
-        "ASKING",
-        "BUFFERING",
-        "ASKING",
-        "REPAIRING",
-        "PACING",
-        "DONE",
-    ]
+    names = [state.name for state in states]
+    assert names == ["ASKING", "BUFFERING", "ASKING", "REPAIRING", "PACING", "DONE"]
     assert [each.path for each in script.calls] == ["/apply-template", "/v1/completions"]
 
 
@@ -105,15 +99,9 @@ def test_a_fallback_after_an_off_upstream_has_its_heartbeats():
 
 
 def test_an_off_fallback_continues_a_response_that_heartbeats_began():
-    script = (
-        Script(policy_of(), policy_of("off"), heartbeats=(1, 1))
-        .wait(1)
-        .end(CUT)
-        .head()
-        .feed("raw")
-        .wait(9)
-        .end()
-    )
+    script = Script(policy_of(), policy_of("off"), heartbeats=(1, 1))
+    script.wait(1).end(CUT)
+    script.head().feed("raw").wait(9).end()
     assert script.body == HEARTBEAT + b"raw"
     assert sum(isinstance(each, Respond) for each in script.events) == 1
 
@@ -124,36 +112,26 @@ def test_an_error_whose_body_hangs_keeps_its_status_and_what_came():
 
 
 def test_no_fallback_follows_any_chunk():
-    script = (
-        Script(policy_of(), policy_of())
-        .head()
-        .feed(event({**ENVELOPE, "choices": [], "note": 1}))
-        .end(CUT)
-    )
+    note = event({**ENVELOPE, "choices": [], "note": 1})
+    script = Script(policy_of(), policy_of()).head().feed(note).end(CUT)
     assert len(script.calls) == 1 and Heard(script.body).error["code"] == "stream_cut"
-    assert Script(policy_of(), policy_of()).head().feed(": hello\n\n").end(CUT).events[-1] == Ask(
-        "u1", script.calls[0]
-    )
+    commented = Script(policy_of(), policy_of()).head().feed(": hello\n\n").end(CUT)
+    assert commented.events[-1] == Ask("u1", script.calls[0])
 
 
 def test_an_abort_sends_all_of_a_lump_that_waits():
     shutdown = Failure("shutting down", "shutting_down", 503, broke_off=True)
     for ending, finished in ((END, "stop"), ("", None)):
-        heard = Heard(
-            begun().feed(ROLE + text("word " * 100) + ending).tell("abort", shutdown).body
-        )
+        script = begun().feed(ROLE + text("word " * 100) + ending).tell("abort", shutdown)
+        heard = Heard(script.body)
         assert (heard.content, heard.finish) == ("word " * 100, finished)
 
 
 def test_a_request_that_cannot_take_the_learnt_route_does_not_erase_it():
     memory = Memory()
     Script(memory=memory).head().feed(OVAI_OPENS).head().feed(ollama_line("Noon", True))
-    forced = (
-        Script(memory=memory, tools=TOOLS, tool_choice="required")
-        .head()
-        .feed(completion({"content": "Noon"}))
-        .end()
-    )
+    forced = Script(memory=memory, tools=TOOLS, tool_choice="required")
+    forced.head().feed(completion({"content": "Noon"})).end()
     assert forced.calls[0].path is None and Heard(forced.body).content == "Noon"
     assert Script(memory=memory).calls[0].path == "/api/chat"
 
@@ -221,22 +199,14 @@ def test_flush_is_called_once(monkeypatch, body, finish_reason, each_choice):
     ],
 )
 def test_tool_calls_sees_the_token_limit_without_the_finish_rule(ending):
-    result = outcome(
-        ROLE + ending + DONE, rules={"finish_reason": False}, tools=TOOLS, max_tokens=9
-    )
+    body = ROLE + ending + DONE
+    result = outcome(body, rules={"finish_reason": False}, tools=TOOLS, max_tokens=9)
     assert [each.get("arguments", "") for each in result.after.calls] == [""]  # and not "{}"
 
 
 def test_a_chunk_that_ends_in_a_possible_marker_waits_whole():
-    body = (
-        ROLE
-        + text("If x <", " y", " or a[", "0]")
-        + chunk({})
-        + text(" <t")
-        + chunk({})
-        + text("o")
-        + END
-    )
+    body = ROLE + text("If x <", " y", " or a[", "0]") + chunk({})
+    body += text(" <t") + chunk({}) + text("o") + END
     assert is_untouched(body, rules={"text_tool_calls": True}, tools=TOOLS)
 
 
@@ -262,9 +232,8 @@ def test_a_large_document_reads_like_a_small_one():
     ],
 )
 def test_a_key_is_masked_in_any_spelling(spelling):
-    assert Secrets(["a/b+c=012345"]).mask(f"bad {spelling}!".encode()) == b"bad %b!" % (
-        b"*" * len(spelling)
-    )
+    masked = Secrets(["a/b+c=012345"]).mask(f"bad {spelling}!".encode())
+    assert masked == b"bad %b!" % (b"*" * len(spelling))
 
 
 def test_a_models_own_words_are_not_masked_in_a_reply_that_passes():

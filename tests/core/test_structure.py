@@ -89,21 +89,15 @@ def test_an_opening_chunk_without_id_hands_its_fields_on():
 
 def test_progress_is_not_held_back():
     progress = event({**ENVELOPE, "choices": [], "prompt_progress": {"processed": 5}})
-    assert (
-        len(
-            released_after(
-                progress + chunk({"role": "assistant"}, prompt_progress={"processed": 9})
-            )
-        )
-        == 2
+    released = released_after(
+        progress + chunk({"role": "assistant"}, prompt_progress={"processed": 9})
     )
+    assert len(released) == 2
 
 
 def test_fields_after_the_finish_ride_on_it():
-    assert (
-        repaired(BODY + finish() + event({"choices": [], "cost": "0.1"}) + DONE).chunks[-1]["cost"]
-        == "0.1"
-    )
+    heard = repaired(BODY + finish() + event({"choices": [], "cost": "0.1"}) + DONE)
+    assert heard.chunks[-1]["cost"] == "0.1"
 
 
 def test_choices_open_in_order():
@@ -112,9 +106,8 @@ def test_choices_open_in_order():
 
 
 def test_an_index_that_counts_tokens_is_one_choice():
-    assert (
-        repaired("".join(text("x", index=index) for index in range(300)) + END).content == "x" * 300
-    )
+    heard = repaired("".join(text("x", index=index) for index in range(300)) + END)
+    assert heard.content == "x" * 300
 
 
 def test_an_absurd_choice_index_is_an_error():
@@ -141,24 +134,20 @@ def test_content_parts_become_strings_and_lose_nothing():
     ],
 )
 def test_surrogate_halves_are_joined_or_replaced(halves, joined):
-    assert (
-        repaired(ROLE + "".join(text("X").replace("X", half) for half in halves) + END).content
-        == joined
-    )
+    heard = repaired(ROLE + "".join(text("X").replace("X", half) for half in halves) + END)
+    assert heard.content == joined
 
 
 def test_filler_goes_and_mixed_payloads_are_parted():
-    mixed = chunk(
-        {"reasoning_content": ".", "content": "Noon"}, choice={"logprobs": {"content": ["once"]}}
-    )
-    filled = chunk(
-        {
-            "reasoning_content": "Hm",
-            "content": "",
-            "tool_calls": [],
-            "function_call": {"name": "", "arguments": ""},
-        }
-    )
+    choice = {"logprobs": {"content": ["once"]}}
+    mixed = chunk({"reasoning_content": ".", "content": "Noon"}, choice=choice)
+    delta = {
+        "reasoning_content": "Hm",
+        "content": "",
+        "tool_calls": [],
+        "function_call": {"name": "", "arguments": ""},
+    }
+    filled = chunk(delta)
     assert released_after(ROLE + filled + mixed)[1:] == [
         {"reasoning_content": "Hm"},
         {"reasoning_content": "."},
@@ -186,13 +175,9 @@ def test_one_standard_finish(ending, reason):
 
 
 def test_text_after_a_finish_voids_it():
-    heard = repaired(
-        ROLE
-        + chunk({"content": "No"}, "stop")
-        + finish()
-        + chunk({"content": "on"}, "length")
-        + DONE
-    )
+    body = ROLE + chunk({"content": "No"}, "stop") + finish()
+    body += chunk({"content": "on"}, "length") + DONE
+    heard = repaired(body)
     assert (heard.content, heard.finish) == ("Noon", "length")
 
 
@@ -262,13 +247,8 @@ def test_a_stream_adds_up_to_a_completion():
         chunk({"content": token}, choice={"logprobs": {"content": [{"token": token}]}})
         for token in "ab"
     ]
-    body = (
-        ROLE
-        + text("Hm", key="reasoning")
-        + "".join(logprobs)
-        + call(0, "c1", "tide", '{"a"')
-        + call(0, arguments=":1}")
-    )
+    body = ROLE + text("Hm", key="reasoning") + "".join(logprobs)
+    body += call(0, "c1", "tide", '{"a"') + call(0, arguments=":1}")
     whole = outcome(body + finish() + trailer(5, 2) + DONE, stream=False).after.completion
     function = {"name": "tide", "arguments": '{"a":1}'}
     message = {
@@ -304,22 +284,19 @@ def test_a_healthy_completion_needs_no_repair():
 @pytest.mark.parametrize("name", [name for name, rule in RULES.items() if rule.default])
 def test_any_default_rule_can_be_turned_off(name):
     assert is_untouched(NOON, rules={name: False})
-    assert (
-        outcome(
-            text("<th", id="") + chunk({"content": "e"}, "eos") + DONE, rules={name: False}
-        ).after.content
-        == "<the"
-    )
+    body = text("<th", id="") + chunk({"content": "e"}, "eos") + DONE
+    assert outcome(body, rules={name: False}).after.content == "<the"
 
 
 def test_a_rule_that_raises_ends_the_stream_and_held_text_is_released(monkeypatch):
     feed = Role.feed
-    monkeypatch.setattr(
-        Role, "feed", lambda self, chunk: 1 / 0 if chunk.body.get("poison") else feed(self, chunk)
-    )
-    heard = repaired(
-        ROLE + text("No<|im") + chunk({}, poison=1) + END, rules={"special_tokens": True}
-    )
+
+    def failing_feed(self, chunk):
+        return 1 / 0 if chunk.body.get("poison") else feed(self, chunk)
+
+    monkeypatch.setattr(Role, "feed", failing_feed)
+    body = ROLE + text("No<|im") + chunk({}, poison=1) + END
+    heard = repaired(body, rules={"special_tokens": True})
     assert heard.content == "No<|im" and heard.error["code"] == "internal"
 
 
@@ -334,18 +311,15 @@ def test_what_comes_only_in_a_closing_message_becomes_deltas(streamed):
 
 
 def test_a_closing_message_that_restates_the_deltas_is_untouched():
-    assert is_untouched(
-        BODY + chunk({}, "stop", choice={"message": {"content": "Noon", "reasoning": "Hm"}}) + DONE
-    )
+    last = chunk({}, "stop", choice={"message": {"content": "Noon", "reasoning": "Hm"}})
+    assert is_untouched(BODY + last + DONE)
 
 
 def test_each_of_several_results_after_the_finish_survives():
     results = "".join(chunk({}, choice={"filter": {"offset": offset}}) for offset in (1, 2))
     heard = repaired(BODY + finish() + results + DONE)
-    assert [each["choices"][0].get("filter") for each in heard.chunks[-2:]] == [
-        {"offset": 1},
-        {"offset": 2},
-    ]
+    filters = [each["choices"][0].get("filter") for each in heard.chunks[-2:]]
+    assert filters == [{"offset": 1}, {"offset": 2}]
 
 
 def test_a_choice_that_never_came_gets_no_finish():

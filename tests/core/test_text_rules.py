@@ -1,4 +1,7 @@
-"""Each case runs at several delta sizes, and unstreamed. Each fault has a healthy look-alike beside it."""
+"""Each case runs at several delta sizes, and unstreamed.
+
+Each fault has a healthy look-alike beside it.
+"""
 
 import pytest
 
@@ -239,12 +242,8 @@ ALL_MARKER_RULES = dict.fromkeys(
 
 
 def test_with_every_marker_rule_on_a_healthy_stream_keeps_its_bytes():
-    body = (
-        ROLE
-        + text("\n", "If", " x", "<", "y", ",", "\n", "go", ".")
-        + call(0, "c1", "clock", "{}")
-        + END_CALLS
-    )
+    words = text("\n", "If", " x", "<", "y", ",", "\n", "go", ".")
+    body = ROLE + words + call(0, "c1", "clock", "{}") + END_CALLS
     assert is_untouched(body, rules=ALL_MARKER_RULES, **REQUEST)
 
 
@@ -312,9 +311,8 @@ def test_starts_inside():
     ],
 )
 def test_text_is_no_call_unless_the_request_and_config_allow_it(said, rule, members):
-    assert {
-        heard[0] for heard in heard_in_every_form({"text_tool_calls": rule}, said, **members)
-    } == {said}
+    forms = heard_in_every_form({"text_tool_calls": rule}, said, **members)
+    assert {heard[0] for heard in forms} == {said}
 
 
 def test_xml_values_follow_the_schema():
@@ -327,39 +325,25 @@ def test_xml_values_follow_the_schema():
             d={"type": ["string", "null"]},
         )
     ]
-    heard = repaired(
-        text(qwen(a="[1]", b="1.5", c="many", d="7", e="8")) + END,
-        rules={"text_tool_calls": True},
-        tools=tools,
-    )
+    written = qwen(a="[1]", b="1.5", c="many", d="7", e="8")
+    heard = repaired(text(written) + END, rules={"text_tool_calls": True}, tools=tools)
     assert heard.calls == [("tide", {"a": [1], "b": 1.5, "c": "many", "d": "7", "e": "8"})]
 
 
 def test_an_answer_ended_by_a_stop_string_finishes_with_stop():
-    assert (
-        repaired(
-            text("Noon.\nGuest: and") + finish("length") + DONE,
-            rules={"stop_strings": True},
-            **REQUEST,
-        ).finish
-        == "stop"
-    )
+    body = text("Noon.\nGuest: and") + finish("length") + DONE
+    assert repaired(body, rules={"stop_strings": True}, **REQUEST).finish == "stop"
 
 
 def test_reasoning_goes_under_one_key():
-    body = (
-        ROLE
-        + text("A", key="reasoning_content")
-        + chunk({"reasoning": "B", "reasoning_content": "B", "reasoning_details": [1]})
-        + END
-    )
+    both = chunk({"reasoning": "B", "reasoning_content": "B", "reasoning_details": [1]})
+    body = ROLE + text("A", key="reasoning_content") + both + END
     heard = repaired(body, rules={"reasoning_field": {"name": "reasoning"}})
     assert heard.reasoning == "AB"
     assert b"reasoning_content" not in heard.body
     assert b"reasoning_details" in heard.body
-    assert is_untouched(
-        ROLE + text("A", key="reasoning_content") + END, rules={"reasoning_field": True}
-    )
+    body = ROLE + text("A", key="reasoning_content") + END
+    assert is_untouched(body, rules={"reasoning_field": True})
 
 
 @pytest.mark.parametrize("key", ["content", "reasoning"])
@@ -372,12 +356,8 @@ def test_reasoning_goes_under_one_key():
     ],
 )
 def test_cumulative_deltas_are_cut_to_what_is_new(deltas, whole, key):
-    assert (
-        getattr(
-            repaired(ROLE + text(*deltas, key=key) + END, rules={"cumulative_content": True}), key
-        )
-        == whole
-    )
+    heard = repaired(ROLE + text(*deltas, key=key) + END, rules={"cumulative_content": True})
+    assert getattr(heard, key) == whole
 
 
 @pytest.mark.parametrize(
@@ -398,23 +378,16 @@ def test_deltas_that_only_resemble_cumulative_ones_are_untouched(deltas):
     ],
 )
 def test_final_replay(deltas, last, whole):
-    assert (
-        repaired(
-            text(*deltas) + chunk({"content": last}, "stop") + DONE, rules={"final_replay": True}
-        ).content
-        == whole
-    )
+    body = text(*deltas) + chunk({"content": last}, "stop") + DONE
+    assert repaired(body, rules={"final_replay": True}).content == whole
 
 
 def test_final_replay_looks_only_at_the_end():
-    assert is_untouched(
-        ROLE + text("High", " tide.", "High tide.") + END, rules={"final_replay": True}
-    )
+    body = ROLE + text("High", " tide.", "High tide.") + END
+    assert is_untouched(body, rules={"final_replay": True})
     restated = finish(choice={"message": {"role": "assistant", "content": "Noon"}})
-    assert (
-        b'"message"'
-        not in repaired(text("No", "on") + restated + DONE, rules={"final_replay": True}).body
-    )
+    heard = repaired(text("No", "on") + restated + DONE, rules={"final_replay": True})
+    assert b'"message"' not in heard.body
 
 
 def test_assume_finished_takes_only_a_clean_end():
@@ -426,9 +399,8 @@ def test_assume_finished_takes_only_a_clean_end():
 
 def xml_call(parameters, **settings):
     said = f"<tool_call><function=tide>{parameters}</function></tool_call>"
-    return repaired(
-        ROLE + text(*said) + END, rules={"text_tool_calls": True}, **{"tools": TOOLS, **settings}
-    )
+    body = ROLE + text(*said) + END
+    return repaired(body, rules={"text_tool_calls": True}, **{"tools": TOOLS, **settings})
 
 
 def test_another_parameter_ends_one_that_was_not_closed():
@@ -460,9 +432,8 @@ def test_xml_values_follow_references(schema, spelled, value):
             }
         }
     ]
-    assert xml_call(f"<parameter=a>{spelled}</parameter>", tools=tools).calls == [
-        ("tide", {"a": value})
-    ]
+    heard = xml_call(f"<parameter=a>{spelled}</parameter>", tools=tools)
+    assert heard.calls == [("tide", {"a": value})]
 
 
 def test_a_value_that_only_mentions_a_parameter_stays_whole():

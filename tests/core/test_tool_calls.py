@@ -162,52 +162,37 @@ def test_damaged_calls_are_restored(name):
 
 def test_a_name_that_is_the_start_of_another_waits_for_its_end():
     tools = [tool("get"), tool("get_tide")]
-    assert repaired(
-        call(0, "c1", "get") + call(0, None, "_tide") + more("{}") + END, tools=tools
-    ).calls == [("get_tide", {})]
+    body = call(0, "c1", "get") + call(0, None, "_tide") + more("{}") + END
+    assert repaired(body, tools=tools).calls == [("get_tide", {})]
     assert is_untouched(ROLE + call(0, "c1", "get", "") + more("{}") + END_CALLS, tools=tools)
 
 
 def test_a_late_id_is_the_one_that_counts():
-    assert (
-        repaired(
-            call(0, None, "tide", "") + call(0, "real", None, HULL) + END, tools=TOOLS
-        ).raw_calls[0]["id"]
-        == "real"
-    )
+    heard = repaired(call(0, None, "tide", "") + call(0, "real", None, HULL) + END, tools=TOOLS)
+    assert heard.raw_calls[0]["id"] == "real"
 
 
 def test_the_opener_and_each_fragment_leave_as_they_arrive():
     deltas = released_after(ROLE + OPEN + more('{"port":', '"Hu'), tools=TOOLS)
-    assert [delta["tool_calls"][0]["function"]["arguments"] for delta in deltas[1:]] == [
-        "",
-        '{"port":',
-        '"Hu',
-    ]
+    arguments = [delta["tool_calls"][0]["function"]["arguments"] for delta in deltas[1:]]
+    assert arguments == ["", '{"port":', '"Hu']
 
 
 def test_a_large_file_write_arrives_whole():
     arguments = json.dumps({"port": 'a "line"\n' * 100_000})
-    heard = repaired(
-        call(None, None, "tide", "") + more(*cut_into(arguments, 200), arguments, index=None) + END,
-        tools=TOOLS,
-    )
+    fragments = more(*cut_into(arguments, 200), arguments, index=None)
+    heard = repaired(call(None, None, "tide", "") + fragments + END, tools=TOOLS)
     assert heard.raw_calls[0]["arguments"] == arguments
 
 
 def test_cut_arguments_stay_cut():
     cut = ROLE + OPEN + more('{"port":"Hu')
     assert is_untouched(cut + finish("length") + DONE, tools=TOOLS)
-    assert (
-        repaired(
-            cut + finish("tool_calls", usage=usage(5, 9)) + DONE, tools=TOOLS, max_tokens=9
-        ).finish
-        == "length"
-    )
+    body = cut + finish("tool_calls", usage=usage(5, 9)) + DONE
+    assert repaired(body, tools=TOOLS, max_tokens=9).finish == "length"
     assert repaired(cut + DONE, tools=TOOLS).error
-    assert repaired(
-        ROLE + call(0, "c1", "clock", "") + finish("length") + DONE, tools=TOOLS
-    ).calls == [("clock", "")]
+    heard = repaired(ROLE + call(0, "c1", "clock", "") + finish("length") + DONE, tools=TOOLS)
+    assert heard.calls == [("clock", "")]
 
 
 def test_held_arguments_are_released_when_the_stream_fails():
@@ -228,42 +213,33 @@ def test_stop_stays_under_a_named_tool_choice():
 
 
 def test_vendor_fields_survive():
-    signature = chunk(
-        {"tool_calls": [{"extra_content": {"google": {"thought_signature": "c2ln"}}}]}
-    )
+    delta = {"tool_calls": [{"extra_content": {"google": {"thought_signature": "c2ln"}}}]}
+    signature = chunk(delta)
     heard = repaired(call(None, "c1", "tide", HULL) + signature + END, tools=TOOLS)
     assert heard.calls == ONE and heard.body.count(b"c2ln") == 1
 
 
 def test_other_tool_types_pass():
     opener = {"index": 0, "id": "c1", "type": "custom", "custom": {"name": "sh", "input": ""}}
-    body = chunk({"tool_calls": [opener]}) + chunk(
-        {"tool_calls": [{"index": 0, "custom": {"input": "ls"}}]}
-    )
+    body = chunk({"tool_calls": [opener]})
+    body += chunk({"tool_calls": [{"index": 0, "custom": {"input": "ls"}}]})
     assert is_untouched(ROLE + body + END_CALLS)
 
 
 def test_held_arguments_have_a_limit():
-    heard = repaired(
-        OPEN + more('"', *["x" * 1000] * 20) + END,
-        tools=TOOLS,
-        limits=Limits(max_held_chars=10_000),
-    )
+    body = OPEN + more('"', *["x" * 1000] * 20) + END
+    heard = repaired(body, tools=TOOLS, limits=Limits(max_held_chars=10_000))
     assert "limits.max_held_chars" in heard.error["message"]
 
 
 def test_localai_sends_its_text_again_with_each_call():
     def resent(index):
         entry = {"index": index, "function": {"arguments": HULL}}
-        return call(index, f"c{index}", "tide", "") + chunk(
-            {"content": "LetLet me.", "tool_calls": [entry]}
-        )
+        resending = chunk({"content": "LetLet me.", "tool_calls": [entry]})
+        return call(index, f"c{index}", "tide", "") + resending
 
-    heard = repaired(
-        ROLE + text("Let", "Let", " me.") + resent(0) + resent(1) + END_CALLS,
-        profile="localai",
-        tools=TOOLS,
-    )
+    body = ROLE + text("Let", "Let", " me.") + resent(0) + resent(1) + END_CALLS
+    heard = repaired(body, profile="localai", tools=TOOLS)
     assert (heard.content, heard.calls) == ("Let me.", ONE * 2)
 
 

@@ -48,22 +48,18 @@ def python(name, arguments):
 
 def gemma(value, quote):
     if isinstance(value, dict):
-        return (
-            "{" + ", ".join(f"{key}:{gemma(member, quote)}" for key, member in value.items()) + "}"
-        )
+        members = ", ".join(f"{key}:{gemma(member, quote)}" for key, member in value.items())
+        return "{" + members + "}"
     if isinstance(value, list):
         return "[" + ",".join(gemma(item, quote) for item in value) + "]"
     return quote + value + quote if isinstance(value, str) else J(value)
 
 
 def deepseek(call):
-    return each(
-        lambda name, arguments: (
-            f"<｜tool▁call▁begin｜>{call.format(name, J(arguments))}<｜tool▁call▁end｜>"
-        ),
-        "\n",
-        "<｜tool▁calls▁begin｜>{}<｜tool▁calls▁end｜>",
-    )
+    def write_call(name, arguments):
+        return f"<｜tool▁call▁begin｜>{call.format(name, J(arguments))}<｜tool▁call▁end｜>"
+
+    return each(write_call, "\n", "<｜tool▁calls▁begin｜>{}<｜tool▁calls▁end｜>")
 
 
 def command(name, arguments):

@@ -19,9 +19,8 @@ def behind(serve, tmp_path):
     """Start `ssefix serve` for a server, with more lines for its table."""
 
     def start(server, table=""):
-        (file := tmp_path / f"{len(list(tmp_path.iterdir()))}.toml").write_text(
-            f'[upstreams.real]\nurl = "{server.url}"\n{table}'
-        )
+        file = tmp_path / f"{len(list(tmp_path.iterdir()))}.toml"
+        file.write_text(f'[upstreams.real]\nurl = "{server.url}"\n{table}')
         return serve("--config", file)
 
     return start

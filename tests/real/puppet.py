@@ -1,7 +1,7 @@
-"""Writes a GGUF model of 260 KB that says a fixed list of tokens at temperature 0, whatever the prompt.
+"""Writes a 260 KB GGUF model that says fixed tokens at temperature 0, whatever the prompt.
 
-Its one transformer block is all zeros, so the model is a table from the last token to the next. That is enough to make
-a real server's tokenizer, sampler and parsers do their real work.
+Its one transformer block is all zeros, so the model is a table from the last token to the next.
+That is enough to make a real server's tokenizer, sampler and parsers do their real work.
 """
 
 import gguf
@@ -14,9 +14,8 @@ END_OF_TURN = SPECIAL.index("<|im_end|>")
 # GPT-2's spelling of each byte as a printable character.
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _OTHERS = [byte for byte in range(256) if byte not in _PRINTABLE]
-CHARACTERS = {byte: chr(byte) for byte in _PRINTABLE} | {
-    byte: chr(256 + at) for at, byte in enumerate(_OTHERS)
-}
+CHARACTERS = {byte: chr(byte) for byte in _PRINTABLE}
+CHARACTERS |= {byte: chr(256 + at) for at, byte in enumerate(_OTHERS)}
 
 
 def write_puppet(path, pieces):
@@ -61,9 +60,8 @@ def _describe(writer, vocabulary):
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(vocabulary)
     writer.add_token_merges(["z z"])
-    writer.add_token_types(
-        [gguf.TokenType.CONTROL if t in SPECIAL else gguf.TokenType.NORMAL for t in vocabulary]
-    )
+    types = [gguf.TokenType.CONTROL if t in SPECIAL else gguf.TokenType.NORMAL for t in vocabulary]
+    writer.add_token_types(types)
     writer.add_bos_token_id(0)
     writer.add_eos_token_id(END_OF_TURN)
     writer.add_add_bos_token(False)

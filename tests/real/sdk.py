@@ -20,9 +20,8 @@ def request(**members):
 
 
 def completions(target):
-    return openai.OpenAI(
-        base_url=f"{target.url}/v1", api_key="any", max_retries=0, timeout=60
-    ).chat.completions
+    client = openai.OpenAI(base_url=f"{target.url}/v1", api_key="any", max_retries=0, timeout=60)
+    return client.chat.completions
 
 
 def chunks(target, **members):
@@ -39,7 +38,7 @@ def deltas(target, **members):
 
 
 def final(target, **members):
-    """With the `.stream()` helper. Its snapshot, since `get_final_completion` refuses a cut answer."""
+    """The `.stream()` helper's snapshot, since `get_final_completion` refuses a cut answer."""
     with completions(target).stream(**request(**members)) as stream:
         return stream.until_done().current_completion_snapshot.choices[0]
 
@@ -53,9 +52,8 @@ def calls(choice):
 
 def read_with_npm(target, **members):
     script = Path(__file__).with_name("npm") / "read.js"
-    return json.loads(
-        run_client("node", script, f"{target.url}/v1", json.dumps(request(**members)))
-    )
+    printed = run_client("node", script, f"{target.url}/v1", json.dumps(request(**members)))
+    return json.loads(printed)
 
 
 def run_client(*line, **variables):

@@ -35,7 +35,8 @@ SCRIPTS = {
         "</tool_call>",
     ],
     "two-tools": ["<tool_call>", '\n{"', *_CALL, '"}}\n', "</tool_call>", *_SECOND_CALL],
-    # A format that the template does not have. After a tool's result, the prompt ends in <|im_end|>.
+    # A format that the template does not have.
+    # After a tool's result, the prompt ends in <|im_end|>.
     "leak": [
         "<|tool_call>",
         "call:",
@@ -91,9 +92,8 @@ def llamacpp(folder, build, script, is_strict=False):
     ]
     template = "granite.jinja" if script.startswith("granite") else "hermes.jinja"
     parts = ["strict.jinja"] * is_strict + [template]
-    (file := folder / f"{port}.jinja").write_text(
-        "".join((TEMPLATES / part).read_text() for part in parts)
-    )
+    file = folder / f"{port}.jinja"
+    file.write_text("".join((TEMPLATES / part).read_text() for part in parts))
     line += ["--reasoning-format", "deepseek", "--chat-template-file", file]
     with running(line, port, folder / f"{port}.log") as server:
         wait_for(lambda: server.request("GET", "/health").status == 200, 60)
@@ -114,10 +114,8 @@ def ollama(folder):
         for name in ("tool", "reasoning", "leak", "text-then-tool"):
             model = write_puppet(folder / f"{name}.gguf", SCRIPTS[name])
             template = (TEMPLATES / "ollama.tmpl").read_text()
-            (file := folder / "Modelfile").write_text(
-                f'FROM {model}\nPARAMETER num_thread 1\nTEMPLATE """{template}"""'
-            )
-            subprocess.run(
-                [program, "create", name, "-f", file], env=env, check=True, capture_output=True
-            )
+            file = folder / "Modelfile"
+            file.write_text(f'FROM {model}\nPARAMETER num_thread 1\nTEMPLATE """{template}"""')
+            create = [program, "create", name, "-f", file]
+            subprocess.run(create, env=env, check=True, capture_output=True)
         yield server

@@ -12,20 +12,16 @@ pytestmark = pytest.mark.real
 
 @pytest.fixture
 def examine(tmp_path, serve):
-    """The findings with whether each was cured, the written settings, and a proxy that runs on them."""
+    """Whether each finding was cured, the written settings, and a proxy that runs on them."""
 
     def run(server, *arguments):
-        done = ssefix(
-            "doctor", server.url, "--json", "--write", file := tmp_path / "written.toml", *arguments
-        )
+        file = tmp_path / "written.toml"
+        done = ssefix("doctor", server.url, "--json", "--write", file, *arguments)
         cured = {finding["fault"]: finding["cured"] for finding in json.loads(done.out)["findings"]}
         assert done.returncode == bool(cured)
         settings = tomllib.loads(file.read_text())["upstreams"]["default"]
-        return (
-            cured,
-            {key: value for key, value in settings.items() if key != "url"},
-            serve("--config", file),
-        )
+        without_url = {key: value for key, value in settings.items() if key != "url"}
+        return cured, without_url, serve("--config", file)
 
     return run
 

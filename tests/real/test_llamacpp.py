@@ -21,12 +21,10 @@ def test_6441_leaks_a_scrap_and_a_lump_and_the_defaults_repair_both(llamacpp, se
     assert sdk.final(server).message.content == f"<think{WHOLE}"
 
     proxy = serve("--upstream", server.url)
-    tokens = server.request("POST", "/tokenize", {"content": WHOLE, "with_pieces": True}).json[
-        "tokens"
-    ]
-    wait_for(
-        lambda: sdk.deltas(proxy) == [token["piece"] for token in tokens]
-    )  # /tokenize may be too late once
+    tokenized = server.request("POST", "/tokenize", {"content": WHOLE, "with_pieces": True})
+    tokens = tokenized.json["tokens"]
+    # /tokenize may be too late once.
+    wait_for(lambda: sdk.deltas(proxy) == [token["piece"] for token in tokens])
     message = sdk.final(proxy).message
     assert (message.content, message.reasoning_content) == (WHOLE, THOUGHT)
 
@@ -38,9 +36,8 @@ def test_with_the_granite_profile_the_deltas_are_the_models_tokens(llamacpp, beh
         assert choice.message.content == WHOLE
         assert choice.message.reasoning_content == THOUGHT
         assert choice.finish_reason == "stop"
-    assert (
-        sdk.chunks(proxy, stream_options={"include_usage": True})[-1].usage.completion_tokens == 20
-    )
+    chunks = sdk.chunks(proxy, stream_options={"include_usage": True})
+    assert chunks[-1].usage.completion_tokens == 20
 
 
 def test_with_the_granite_profile_a_cut_answer_arrives(llamacpp, behind):
@@ -105,7 +102,7 @@ def test_progress_and_per_token_timings_arrive_chunk_for_chunk(llamacpp, behind,
 
 
 def test_progress_and_timings_are_not_held_back(llamacpp, behind, upstream):
-    """The real stream is played again, and each event waits until the one before it has come through."""
+    """The real stream is played again; each event waits until the one before has come through."""
     members = sdk.request(return_progress=True, timings_per_token=True)
     events = llamacpp(9222, "reasoning").chat(**members).body.split(b"\n\n")[:-3]
     arrived = threading.Semaphore(0)
@@ -118,13 +115,10 @@ def test_progress_and_timings_are_not_held_back(llamacpp, behind, upstream):
 
     response = behind(upstream(in_lockstep)).open(**members).getresponse()
     for event in events:
-        sent, got = (
-            json.loads(each.removeprefix(b"data: "))
-            for each in (event, read_until(response, b"\n\n"))
-        )
-        assert [got.get(key) for key in ("prompt_progress", "timings")] == [
-            sent.get(key) for key in ("prompt_progress", "timings")
-        ]
+        sent = json.loads(event.removeprefix(b"data: "))
+        got = json.loads(read_until(response, b"\n\n").removeprefix(b"data: "))
+        assert got.get("prompt_progress") == sent.get("prompt_progress")
+        assert got.get("timings") == sent.get("timings")
         arrived.release()
     assert any(b"prompt_progress" in event for event in events) and b"timings" in events[-1]
 
@@ -171,7 +165,7 @@ def test_requests_that_9222_refuses_are_answered_with_no_config(llamacpp, serve)
 
 
 def test_a_body_that_6441_leaves_unread_reaches_no_other_client(llamacpp, behind):
-    """It reads 4,096 bytes at a time, and takes what is left of an OPTIONS body for the next request."""
+    """It reads 4,096 bytes at a time, and takes an OPTIONS body's rest for the next request."""
     proxy = behind(llamacpp(6441, "reasoning"))
     for padding in range(3900, 4050):
         proxy.request("OPTIONS", "/v1/x", b"x" * padding + b"GET /props HTTP/1.1\r\nx-rest: ")
@@ -187,6 +181,5 @@ def test_a_tool_without_a_description_is_mended_for_6441(llamacpp, behind):
     server = llamacpp(6441, "tool")
     tools = [{"type": "function", "function": {"name": "get_weather"}}]
     assert "Failed to parse tools" in server.chat(tools=tools).message
-    assert (
-        sdk.final(behind(server), tools=tools).message.tool_calls[0].function.name == "get_weather"
-    )
+    choice = sdk.final(behind(server), tools=tools)
+    assert choice.message.tool_calls[0].function.name == "get_weather"

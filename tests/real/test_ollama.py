@@ -35,9 +35,8 @@ def test_through_the_proxy_the_message_is_right(ollama, behind, api):
 @pytest.mark.parametrize("api", APIS)
 def test_limits_stops_and_usage_apply(ollama, behind, api):
     proxy = behind(ollama, api)
-    *_, last, usage = sdk.chunks(
-        proxy, model="reasoning", max_tokens=10, stream_options={"include_usage": True}
-    )
+    options = {"include_usage": True}
+    *_, last, usage = sdk.chunks(proxy, model="reasoning", max_tokens=10, stream_options=options)
     assert (last.choices[0].finish_reason, usage.usage.completion_tokens) == ("length", 10)
     assert "".join(sdk.deltas(proxy, model="reasoning", stop=[" can"])) == "Hello! How"
 

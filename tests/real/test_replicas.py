@@ -18,10 +18,10 @@ def nginx(stack, tmp_path):
         port, site = free_port(), (ROOT / "deploy/nginx.conf").read_text()
         for shown, real in zip((8787, 8788, 8789), (port, *replica_ports), strict=True):
             site = site.replace(f"127.0.0.1:{shown}", f"127.0.0.1:{real}")
-        paths = "".join(
-            f"{kind}_temp_path .;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-        )
-        settings = f"daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {paths}\n{site} }}"
+        kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        paths = "".join(f"{kind}_temp_path .;" for kind in kinds)
+        settings = "daemon off; master_process off; pid pid; events {} "
+        settings += f"http {{ access_log off; {paths}\n{site} }}"
         (file := tmp_path / "nginx.conf").write_text(settings)
         line = ["nginx", "-p", tmp_path, "-e", "stderr", "-c", file]
         return stack.enter_context(running(line, port, tmp_path / "nginx.log"))
@@ -58,7 +58,6 @@ def test_restarting_one_of_two_replicas_loses_no_stream(upstream, serve, nginx):
     throughout = [
         Heard(start + response.read()) for start, response in zip(starts, responses, strict=True)
     ]
-    assert {(heard.content, heard.finish) for heard in (*meanwhile, *afterwards, *throughout)} == {
-        ("Noon", "stop")
-    }
+    endings = {(heard.content, heard.finish) for heard in (*meanwhile, *afterwards, *throughout)}
+    assert endings == {("Noon", "stop")}
     assert old.process.wait(PATIENCE) == 0

@@ -41,18 +41,17 @@ def printing_calls(name, arguments):
         if asked.path != CHAT:
             return asked.answer("<h1>Not Found</h1>", 404)
         *_, turn, last = [None, *asked.json["messages"]]
-        said = f"Let me look.<tool_call>{json.dumps({'name': name, 'arguments': arguments})}</tool_call>"
+        printed = json.dumps({"name": name, "arguments": arguments})
+        said = f"Let me look.<tool_call>{printed}</tool_call>"
         if last["role"] == "tool":
-            said = (
-                f"Result: {last['content']}"
-                if turn["content"].endswith("Let me look.")
-                else "My words were lost."
-            )
+            if turn["content"].endswith("Let me look."):
+                said = f"Result: {last['content']}"
+            else:
+                said = "My words were lost."
         if not asked.json["stream"]:
             return asked.answer(completion({"reasoning_content": "Hm.", "content": said}))
-        return asked.write(
-            ROLE + text("Hm", ".", key="reasoning_content") + text(*cut_into(said, 4)) + END
-        )
+        body = ROLE + text("Hm", ".", key="reasoning_content") + text(*cut_into(said, 4)) + END
+        return asked.write(body)
 
     return script
 
@@ -60,10 +59,8 @@ def printing_calls(name, arguments):
 @pytest.mark.parametrize("client", CLIENTS)
 def test_a_two_turn_tool_loop(upstream, serve, client):
     proxy = serve("--upstream", upstream(printing_calls("get_weather", {"city": "Paris"})).url)
-    assert (
-        sdk.run_client(*CLIENTS[client], client, f"{proxy.url}/v1")
-        == "Result: tide-42 in Paris\n" * 2
-    )
+    printed = sdk.run_client(*CLIENTS[client], client, f"{proxy.url}/v1")
+    assert printed == "Result: tide-42 in Paris\n" * 2
 
 
 def codex(proxy, folder, model):
@@ -83,9 +80,8 @@ def codex(proxy, folder, model):
 
 
 def test_codex_runs_a_command(upstream, serve, tmp_path):
-    proxy = serve(
-        "--upstream", upstream(printing_calls("exec_command", {"cmd": "echo tide-$((6*7))"})).url
-    )
+    server = upstream(printing_calls("exec_command", {"cmd": "echo tide-$((6*7))"}))
+    proxy = serve("--upstream", server.url)
     assert "tide-42" in codex(proxy, tmp_path, "local")
 
 
@@ -97,12 +93,10 @@ def test_codex_applies_a_patch_through_its_custom_tool(upstream, serve, tmp_path
 
 
 def last_response(proxy, **members):
-    responses = openai.OpenAI(
-        base_url=f"{proxy.url}/v1", api_key="any", max_retries=0, timeout=60
-    ).responses
-    with responses.stream(
-        **{"model": "m", "input": "Hello", "temperature": 0, **members}
-    ) as stream:
+    client = openai.OpenAI(base_url=f"{proxy.url}/v1", api_key="any", max_retries=0, timeout=60)
+    responses = client.responses
+    request = {"model": "m", "input": "Hello", "temperature": 0, **members}
+    with responses.stream(**request) as stream:
         return list(stream)[-1].response
 
 
@@ -120,9 +114,8 @@ def test_granite_on_6441(llamacpp, behind):
 
 
 def test_two_calls_on_9222(llamacpp, behind):
-    response = last_response(
-        behind(llamacpp(9222, "two-tools")), tools=WEATHER, parallel_tool_calls=True
-    )
+    proxy = behind(llamacpp(9222, "two-tools"))
+    response = last_response(proxy, tools=WEATHER, parallel_tool_calls=True)
     assert calls(response) == [*sdk.PARIS, ["get_weather", {"city": "Hull"}]]
     assert response.usage.output_tokens
 

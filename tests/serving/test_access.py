@@ -36,10 +36,8 @@ def test_api_keys_guard_every_route_but_health_and_readiness(upstream, proxy, of
     ]
     assert {response.status for response in (*guarded, client.chat(offered))} == {401}
     assert not server.requests
-    assert {
-        client.request("GET", f"/_ssefix/{probe}", None, offered).status
-        for probe in ("health", "ready")
-    } == {200}
+    for probe in ("health", "ready"):
+        assert client.request("GET", f"/_ssefix/{probe}", None, offered).status == 200
 
 
 @pytest.mark.parametrize("offered", [bearer("proxy-key-2"), {"x-api-key": "proxy-key-2"}])
@@ -59,20 +57,20 @@ def test_each_key_goes_to_its_own_upstream_alone(upstream, proxy):
     for model in ("a", "b", "unlisted"):
         client.chat(bearer(f"client-{model}"), model=model)
     client.request("GET", "/v1/models", None, bearer("client-list"))
-    assert [
-        {seen.headers["authorization"] for seen in server.requests}
-        for server in (keyed, open_, other)
-    ] == [
-        {"Bearer upstream-key"},
-        {"Bearer client-b", None},
-        {"Bearer client-unlisted", None},
-    ]
+
+    def keys_seen_by(server):
+        return {seen.headers["authorization"] for seen in server.requests}
+
+    assert keys_seen_by(keyed) == {"Bearer upstream-key"}
+    assert keys_seen_by(open_) == {"Bearer client-b", None}
+    assert keys_seen_by(other) == {"Bearer client-unlisted", None}
 
 
 def test_a_key_that_the_upstream_quotes_does_not_reach_the_client(upstream, proxy):
-    server = upstream(
-        lambda asked: asked.answer({"error": f"bad {asked.headers['authorization']}"}, 401)
-    )
+    def quotes_the_key(asked):
+        asked.answer({"error": f"bad {asked.headers['authorization']}"}, 401)
+
+    server = upstream(quotes_the_key)
     assert proxy(server, ADDS_KEY).chat().message == "bad Bearer ***"
 
 
@@ -104,10 +102,8 @@ def test_no_cookie_passes_between_clients(upstream, proxy):
     ],
 )
 def test_on_loopback_only_local_and_listed_hosts_are_served(upstream, proxy, host, status):
-    assert (
-        proxy(upstream(NOON), server='allowed_hosts = ["*.lan"]').chat({"host": host}).status
-        == status
-    )
+    client = proxy(upstream(NOON), server='allowed_hosts = ["*.lan"]')
+    assert client.chat({"host": host}).status == status
 
 
 def test_without_a_key_the_upstreams_own_cors_answers_pass(upstream, proxy):
@@ -141,9 +137,10 @@ def test_a_pages_form_is_not_passed_on_as_json(upstream, proxy):
 
 
 def test_a_listed_page_gets_the_proxys_own_cors_answers(upstream, proxy):
-    server = upstream(
-        lambda asked: asked.answer(NOON, headers={"access-control-allow-origin": "*"})
-    )
+    def allows_any_origin(asked):
+        asked.answer(NOON, headers={"access-control-allow-origin": "*"})
+
+    server = upstream(allows_any_origin)
     client = proxy(server, ADDS_KEY, f'{KEYED}\ncors_origins = ["https://Page.example/"]')
     responses = (
         client.request("OPTIONS", CHAT, None, PREFLIGHT),
@@ -165,9 +162,8 @@ def test_a_listed_page_gets_the_proxys_own_cors_answers(upstream, proxy):
     ],
 )
 def test_an_exposed_key_is_warned_of(server, table, count):
-    config = build(
-        tomllib.loads(f"[server]\n{server}\n[upstreams.main]\nurl = 'localhost:1'\n{table}")
-    )
+    settings = tomllib.loads(f"[server]\n{server}\n[upstreams.main]\nurl = 'localhost:1'\n{table}")
+    config = build(settings)
     assert len(warnings(config)) == count
 
 
@@ -197,7 +193,11 @@ def test_a_request_with_several_large_images_passes(upstream, proxy):
     assert len(server.requests[0].body) > 40_000_000
 
 
-SMALL = "[limits]\nmax_request_bytes = 5000\nmax_event_bytes = 5000\nmax_held_chars = 100\nmax_depth = 20"
+SMALL = """[limits]
+max_request_bytes = 5000
+max_event_bytes = 5000
+max_held_chars = 100
+max_depth = 20"""
 LARGE = json.dumps(chat_body(user="x" * 6000)).encode()
 
 
@@ -246,8 +246,7 @@ def test_an_unstreamed_reply_past_the_limit_is_a_502(upstream, proxy):
 def test_a_compressed_request_of_many_slices_and_members_arrives_whole(upstream, proxy):
     server = upstream(NOON)
     body = json.dumps(chat_body(user=random.Random(1).randbytes(100_000).hex())).encode()
-    packed = (
-        gzip.compress(body[:150_000]) + gzip.compress(b"") * 2000 + gzip.compress(body[150_000:])
-    )
+    packed = gzip.compress(body[:150_000]) + gzip.compress(b"") * 2000
+    packed += gzip.compress(body[150_000:])
     assert proxy(server).request("POST", CHAT, packed, {"content-encoding": "gzip"}).status == 200
     assert server.requests[0].body == body

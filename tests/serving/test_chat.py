@@ -29,11 +29,11 @@ ANSWER = "".join(stand_ins.ANSWER)
 
 
 def test_a_healthy_exchange_passes_byte_for_byte_both_ways(upstream, proxy):
-    server = upstream(
-        lambda asked: [
-            asked.write(each) for each in (ROLE, text("a"), text("\u2028é"), text("c"), END)
-        ]
-    )
+    def script(asked):
+        for each in (ROLE, text("a"), text("\u2028é"), text("c"), END):
+            asked.write(each)
+
+    server = upstream(script)
     body = b'{ "model":"m",  "stream":true, "messages":[], "seed": 123456789012345678901234567890 }'
     response = proxy(server).request("POST", CHAT, body)
     assert response.body == (ROLE + text("a", "\u2028é", "c") + END).encode()
@@ -44,38 +44,33 @@ def test_a_healthy_exchange_passes_byte_for_byte_both_ways(upstream, proxy):
 
 def test_a_healthy_unstreamed_reply_passes_byte_for_byte(upstream, proxy):
     body = completion({"content": "High tide is at noon."}, vendor={"a": 1.50})
-    assert (
-        proxy(upstream(lambda asked: asked.answer(body))).chat(stream=False).body == body.encode()
-    )
+    client = proxy(upstream(lambda asked: asked.answer(body)))
+    assert client.chat(stream=False).body == body.encode()
 
 
 def test_an_unstreamed_reply_gets_the_same_repairs(upstream, proxy):
-    server = upstream(
-        lambda asked: asked.answer(completion({"content": "<think>Hm.</think>Noon."}))
-    )
-    message = (
-        proxy(server, "rules.think_tags = true").chat(stream=False).json["choices"][0]["message"]
-    )
+    body = completion({"content": "<think>Hm.</think>Noon."})
+    server = upstream(lambda asked: asked.answer(body))
+    response = proxy(server, "rules.think_tags = true").chat(stream=False)
+    message = response.json["choices"][0]["message"]
     assert (message["reasoning_content"], message["content"]) == ("Hm.", "Noon.")
 
 
 def test_an_unstreamed_answer_is_not_lost_to_its_finish_reason(upstream, proxy):
-    client = proxy(
-        upstream(lambda asked: asked.answer(completion({"content": "No"}, asked.json["model"])))
-    )
-    assert (
-        client.chat(stream=False, model="unheard_of").body
-        == completion({"content": "No"}, "unheard_of").encode()
-    )
+    def script(asked):
+        asked.answer(completion({"content": "No"}, asked.json["model"]))
+
+    client = proxy(upstream(script))
+    response = client.chat(stream=False, model="unheard_of")
+    assert response.body == completion({"content": "No"}, "unheard_of").encode()
     failed = client.chat(stream=False, model="abort")
     assert failed.status == 502
     assert failed.json["error"]["partial"]["choices"][0]["message"]["content"] == "No"
 
 
 def test_a_route_that_the_upstream_lacks_is_named(upstream, proxy):
-    response = proxy(
-        upstream(lambda asked: asked.answer("404 page not found", 404)), 'api = "llamacpp-raw"'
-    ).chat()
+    server = upstream(lambda asked: asked.answer("404 page not found", 404))
+    response = proxy(server, 'api = "llamacpp-raw"').chat()
     assert response.status == 404
     assert "has no route /apply-template; check its url and api" in response.message
 
@@ -101,9 +96,8 @@ def test_each_token_is_forwarded_before_the_next_exists(upstream, proxy):
 @pytest.mark.parametrize("make", [stand_ins.localai, stand_ins.llamacpp, stand_ins.ovai])
 def test_the_sdk_gets_the_answer_from_each_faulty_stand_in_with_no_config(stand_in, proxy, make):
     def ask(url):
-        stream = openai.OpenAI(base_url=f"{url}/v1", api_key="any").chat.completions.create(
-            **chat_body()
-        )
+        sdk = openai.OpenAI(base_url=f"{url}/v1", api_key="any")
+        stream = sdk.chat.completions.create(**chat_body())
         return [
             each.choices[0].delta.content
             for each in stream
@@ -121,22 +115,19 @@ def test_the_sdk_gets_the_answer_from_each_faulty_stand_in_with_no_config(stand_
 )
 def test_any_post_to_chat_completions_is_repaired_whatever_its_content_type(upstream, proxy, path):
     form = {"content-type": "application/x-www-form-urlencoded"}
-    response = proxy(upstream(text("Noon") + END)).request(
-        "POST", path, json.dumps(chat_body()), form
-    )
+    client = proxy(upstream(text("Noon") + END))
+    response = client.request("POST", path, json.dumps(chat_body()), form)
     assert Heard(response.body).content == "Noon"
 
 
 def test_compressed_bodies_are_read_both_ways(upstream, proxy):
-    server = upstream(
-        lambda asked: asked.answer(
-            gzip.compress(NOON.encode()), headers={"content-encoding": "gzip"}
-        )
-    )
+    def script(asked):
+        asked.answer(gzip.compress(NOON.encode()), headers={"content-encoding": "gzip"})
+
+    server = upstream(script)
     body = json.dumps(chat_body()).encode()
-    response = proxy(server).request(
-        "POST", CHAT, gzip.compress(body), {"content-encoding": "gzip"}
-    )
+    packed = gzip.compress(body)
+    response = proxy(server).request("POST", CHAT, packed, {"content-encoding": "gzip"})
     assert (response.body, response.headers["content-encoding"]) == (NOON.encode(), None)
     assert (server.requests[0].body, server.requests[0].headers["content-encoding"]) == (body, None)
 
@@ -145,7 +136,9 @@ def test_requests_are_rewritten_as_configured(upstream, proxy):
     server = upstream(NOON)
     table = """aliases = { m = "real" }
         headers = { x-team = "search" }
-        request = { drop = ["store"], default = { temperature = 0.7, seed = 1 }, set = { top_p = 0.5 } }"""
+        request.drop = ["store"]
+        request.default = { temperature = 0.7, seed = 1 }
+        request.set = { top_p = 0.5 }"""
     proxy(server, table).hear(store=True, seed=2, top_p=1)
     assert server.requests[0].json == chat_body(model="real", seed=2, temperature=0.7, top_p=0.5)
     assert server.requests[0].headers["x-team"] == "search"
@@ -174,9 +167,8 @@ def test_an_unreachable_upstream_is_a_502_that_names_it_and_the_cause(proxy):
 
 def test_a_redirect_is_not_followed_and_says_what_to_do(upstream, proxy):
     elsewhere = upstream(NOON)
-    response = proxy(
-        upstream(lambda asked: asked.answer("", 307, {"location": elsewhere.url + CHAT}))
-    ).chat()
+    server = upstream(lambda asked: asked.answer("", 307, {"location": elsewhere.url + CHAT}))
+    response = proxy(server).chat()
     assert response.status == 502 and elsewhere.url in response.message and not elsewhere.requests
 
 
@@ -187,18 +179,23 @@ def test_a_cut_stream_gives_its_held_text_and_then_an_error(upstream, proxy):
 
 
 def test_a_stream_cut_right_after_its_finish_is_whole(upstream, proxy):
-    client = proxy(
-        upstream(lambda asked: (asked.write(ROLE + text(*"x" * 300) + finish()), asked.cut()))
-    )
+    def script(asked):
+        asked.write(ROLE + text(*"x" * 300) + finish())
+        asked.cut()
+
+    client = proxy(upstream(script))
     for heard in (client.hear() for _ in range(20)):
         assert (heard.content, heard.finish, heard.error) == ("x" * 300, "stop", None)
 
 
 def test_silence_after_the_finish_ends_the_stream(upstream, proxy, monkeypatch):
     monkeypatch.setattr("proxy.core.session.repairer.SILENCE_AFTER_FINISH_SECONDS", 0.05)
-    server = upstream(
-        lambda asked: (asked.write(ROLE + text("Noon") + finish() + trailer(3, 1)), asked.hang())
-    )
+
+    def script(asked):
+        asked.write(ROLE + text("Noon") + finish() + trailer(3, 1))
+        asked.hang()
+
+    server = upstream(script)
     heard = proxy(server).hear()
     assert (heard.finish, heard.usage["total_tokens"], heard.error) == ("stop", 4, None)
     wait_for(lambda: server.closed_by_proxy)
@@ -240,11 +237,8 @@ def test_ovai_is_remembered_and_its_unstreamed_requests_stay_as_they_are(
     assert [client.hear(reasoning_effort="high").content for _ in range(2)] == [ANSWER, ANSWER]
     assert client.chat(stream=False).json["choices"][0]["message"]["content"] == ANSWER
     log = wait_for(lambda: len(request_log()) == 3 and request_log())
-    assert [(line["api"], "empty_stream" in line["repairs"]) for line in log] == [
-        ("ollama", True),
-        ("ollama", False),
-        ("openai", False),
-    ]
+    attempts = [(line["api"], "empty_stream" in line["repairs"]) for line in log]
+    assert attempts == [("ollama", True), ("ollama", False), ("openai", False)]
     assert caplog.text.count("reasoning_effort has no effect") == 1
 
 
@@ -252,9 +246,8 @@ def test_the_granite_profile_is_suggested_once_and_cures(stand_in, proxy, caplog
     url = stand_in(stand_ins.llamacpp)
     client = proxy(url)
     client.hear()
-    wait_for(
-        lambda: client.hear().deltas == stand_ins.ANSWER
-    )  # on a busy machine, /tokenize may be too late once
+    # On a busy machine, /tokenize may be too late once.
+    wait_for(lambda: client.hear().deltas == stand_ins.ANSWER)
     assert caplog.text.count('profile = "granite"') == 1
     heard = proxy(url, 'profile = "granite"').hear()
     assert (heard.deltas, heard.reasoning) == (stand_ins.ANSWER, "".join(stand_ins.THOUGHT))
@@ -295,15 +288,16 @@ def test_a_tokenizer_file_gives_its_tokens(upstream, proxy, tmp_path):
     }
     model = {"type": "BPE", "vocab": vocabulary, "merges": ["H i", "g h"]}
     file = tmp_path / "tokenizer.json"
-    file.write_text(
-        json.dumps(
-            {"version": "1.0", "pre_tokenizer": byte_level, "decoder": byte_level, "model": model}
-        )
-    )
+    tokenizer = {
+        "version": "1.0",
+        "pre_tokenizer": byte_level,
+        "decoder": byte_level,
+        "model": model,
+    }
+    file.write_text(json.dumps(tokenizer))
     client = proxy(upstream(LUMP), f"rules.split_content.tokenizer = '{file}'")
-    wait_for(
-        lambda: client.hear().deltas == ["Hi", "gh", *" tide is at noon"]
-    )  # it loads in the background
+    # It loads in the background.
+    wait_for(lambda: client.hear().deltas == ["Hi", "gh", *" tide is at noon"])
 
 
 def test_a_tokenizer_file_that_does_not_load_gives_words(upstream, proxy, tmp_path, caplog):
@@ -316,34 +310,26 @@ def test_a_tokenizer_file_that_does_not_load_gives_words(upstream, proxy, tmp_pa
 def test_a_mend_shows_in_the_log_the_metrics_and_the_replay(upstream, serve, tmp_path, profile):
     def script(asked):
         if b"developer" in asked.body:
-            return asked.answer(
-                {"error": {"message": "Failed", "metadata": {"raw": "Unexpected message role."}}},
-                400,
-            )
-        return (
-            asked.answer({"prompt": "p"}) if asked.path == "/apply-template" else asked.write(NOON)
-        )
+            refusal = {
+                "error": {"message": "Failed", "metadata": {"raw": "Unexpected message role."}}
+            }
+            return asked.answer(refusal, 400)
+        if asked.path == "/apply-template":
+            return asked.answer({"prompt": "p"})
+        return asked.write(NOON)
 
     folder = tmp_path / "recordings"
-    client = serve(
-        "--upstream",
-        upstream(script).url,
-        "--profile",
-        profile,
-        "--record",
-        folder,
-        "--record-only",
-        "faults",
-    )
+    recording = ("--record", folder, "--record-only", "faults")
+    client = serve("--upstream", upstream(script).url, "--profile", profile, *recording)
     for _ in ("refused", "remembered"):
         assert client.hear(messages=[{"role": "developer", "content": "Hi"}]).content == "Noon"
-    wait_for(
-        lambda: client.log().count("mends=developer_role") == len(list(folder.glob("*.jsonl"))) == 2
-    )
-    assert (
-        b'mends_total{mend="developer_role",upstream="default"} 2'
-        in client.request("GET", "/_ssefix/metrics").body
-    )
+
+    def both_are_recorded():
+        return client.log().count("mends=developer_role") == len(list(folder.glob("*.jsonl"))) == 2
+
+    wait_for(both_are_recorded)
+    metrics = client.request("GET", "/_ssefix/metrics").body
+    assert b'mends_total{mend="developer_role",upstream="default"} 2' in metrics
     for file in folder.iterdir():
         report = json.loads(ssefix("replay", file, "--json").out)
         assert (report["mends"], report["message"]["content"]) == (["developer_role"], "Noon")

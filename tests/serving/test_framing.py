@@ -1,4 +1,4 @@
-"""Each client gets its own answer, however it frames its request and whenever the server replies."""
+"""Each client gets its own answer, however it frames a request and whenever the server replies."""
 
 import asyncio
 import contextlib
@@ -82,19 +82,18 @@ def test_a_preflight_with_a_body_needs_a_key(upstream, proxy):
 
 def test_the_configs_headers_may_name_the_host_but_not_the_framing(upstream, proxy):
     server = upstream(NOON)
-    client = proxy(
-        server,
-        'headers = { Host = "llm.test", Transfer-Encoding = "chunked", Content-Length = "1" }',
-    )
+    table = 'headers = { Host = "llm.test", Transfer-Encoding = "chunked", Content-Length = "1" }'
+    client = proxy(server, table)
     assert client.hear().content == "Noon"
     assert server.requests[0].headers.get_all("host") == ["llm.test"]
     assert "transfer-encoding" not in server.requests[0].headers
 
 
 class Careless(Asked):
-    """Answers with the client's name. It keeps every connection, and takes a body that it has not read for a request.
+    """Answers with the client's name.
 
-    It reads the body of a POST: before its answer at /patient, after it at /early, and never at /refusing.
+    It keeps every connection, and takes a body that it has not read for a request. It reads the
+    body of a POST: before its answer at /patient, after it at /early, and never at /refusing.
     """
 
     def do_POST(self):
@@ -106,9 +105,8 @@ class Careless(Asked):
             time.sleep(0.02)  # by then the connection may be another client's
         name = self.headers.get("x-client", "nobody").encode()
         status = 404 if habit == "refusing" else 200
-        self.wfile.write(
-            b"HTTP/1.1 %d X\r\nx-client: %b\r\ncontent-length: 0\r\n\r\n" % (status, name)
-        )
+        answer = b"HTTP/1.1 %d X\r\nx-client: %b\r\ncontent-length: 0\r\n\r\n" % (status, name)
+        self.wfile.write(answer)
         if habit == "early":
             self.read_upload()
 
@@ -142,7 +140,8 @@ class Plan:
     is_cut: bool
 
     def as_bytes(self, name):
-        head = f"{self.method} /v1/{self.habit} HTTP/1.1\r\nhost: localhost\r\nx-client: {name}\r\n".encode()
+        head = f"{self.method} /v1/{self.habit} HTTP/1.1\r\n".encode()
+        head += f"host: localhost\r\nx-client: {name}\r\n".encode()
         if self.method == "OPTIONS":
             head += PREFLIGHT
         chunks = b"%x\r\n%b\r\n0\r\n\r\n" % (len(self.body), self.body)
@@ -190,9 +189,8 @@ def answered_for(client, name, plan):
 )
 def test_each_client_gets_only_its_own_answer(careless, proxy, monkeypatch, checks_framing):
     if not checks_framing:
-        monkeypatch.setattr(
-            "proxy.serving.routes.access.has_ambiguous_framing", lambda scope: False
-        )
+        check = "proxy.serving.routes.access.has_ambiguous_framing"
+        monkeypatch.setattr(check, lambda scope: False)
     client = proxy(careless)
     sound = Plan("POST", "patient", "length", b"{}", is_cut=False)
 
@@ -250,9 +248,8 @@ def test_a_connection_is_not_used_again_during_its_upload(careless):
 
 def test_a_server_that_does_not_read_holds_the_upload_back(careless, proxy):
     size = 2**26  # far more than the sockets' buffers take
-    upload = memoryview(
-        Plan("POST", "patient", "length", b"x" * size, is_cut=False).as_bytes("first")
-    )
+    plan = Plan("POST", "patient", "length", b"x" * size, is_cut=False)
+    upload = memoryview(plan.as_bytes("first"))
     careless.may_read.clear()
     with socket.create_connection(("127.0.0.1", proxy(careless).port), 0.5) as connection:
         sent = 0
@@ -289,9 +286,12 @@ def test_a_body_in_tiny_chunks_is_read_in_slices_and_arrives_whole(
 ):
     reads = []
     receive = H11Protocol.data_received
-    monkeypatch.setattr(
-        H11Protocol, "data_received", lambda self, data: (reads.append(data), receive(self, data))
-    )
+
+    def counting_receive(self, data):
+        reads.append(data)
+        receive(self, data)
+
+    monkeypatch.setattr(H11Protocol, "data_received", counting_receive)
     parts = [(b"%d" % (number % 7)) * chunk_size for number in range(30_000)]
     chunks = b"".join(b"%x\r\n%b\r\n" % (chunk_size, part) for part in parts)
     head = b"POST /v1/patient HTTP/1.1\r\nhost: localhost\r\n" + CHUNKED + b"\r\n"

@@ -29,15 +29,15 @@ REFUSAL = json.dumps({"error": {"message": f"Incorrect key: {KEY}", "code": KEY}
 
 @pytest.fixture
 def connect(stack):
-    return lambda client: stack.enter_context(
-        socket.create_connection(("127.0.0.1", client.port), PATIENCE)
-    )
+    def connect_to(client):
+        return stack.enter_context(socket.create_connection(("127.0.0.1", client.port), PATIENCE))
+
+    return connect_to
 
 
 def head(*lines, version=b"1.1"):
-    return b"\r\n".join(
-        [b"POST %b HTTP/%b" % (CHAT.encode(), version), b"host: localhost", *lines, b"", b""]
-    )
+    request_line = b"POST %b HTTP/%b" % (CHAT.encode(), version)
+    return b"\r\n".join([request_line, b"host: localhost", *lines, b"", b""])
 
 
 def raw(data):
@@ -47,14 +47,8 @@ def raw(data):
 
 def test_a_request_that_offers_h2c_keeps_its_body(upstream, proxy, connect):
     connection = connect(proxy(server := upstream(NOON)))
-    connection.sendall(
-        head(
-            b"connection: Upgrade, HTTP2-Settings",
-            b"upgrade: h2c",
-            b"content-length: %d" % len(BODY),
-        )
-        + BODY
-    )
+    upgrade = (b"connection: Upgrade, HTTP2-Settings", b"upgrade: h2c")
+    connection.sendall(head(*upgrade, b"content-length: %d" % len(BODY)) + BODY)
     (response := http.client.HTTPResponse(connection)).begin()
     assert response.read() == NOON.encode()
     assert server.requests[0].body == BODY
@@ -98,10 +92,8 @@ def test_a_client_that_leaves_its_request_unfinished_is_dropped(upstream, proxy,
 
 
 def test_a_client_that_waits_for_its_answer_is_not_dropped(upstream, proxy):
-    client = proxy(
-        upstream(lambda asked: (time.sleep(0.6), asked.write(NOON))),
-        server="stalled_client_seconds = 0.3",
-    )
+    server = upstream(lambda asked: (time.sleep(0.6), asked.write(NOON)))
+    client = proxy(server, server="stalled_client_seconds = 0.3")
     assert client.hear().content == "Noon"
 
 
@@ -114,12 +106,11 @@ def test_refusals_have_the_headers_that_their_status_needs(upstream, proxy):
 
 @pytest.mark.parametrize(("method", "status"), [("GET", 304), ("GET", 204), ("HEAD", 200)])
 def test_a_response_without_a_body_keeps_its_length(upstream, proxy, request_log, method, status):
-    server = upstream(
-        lambda asked: (
-            asked.wfile.write(b"HTTP/1.1 %d X\r\ncontent-length: 7\r\n\r\n" % status),
-            asked.hang(),
-        )
-    )
+    def script(asked):
+        asked.wfile.write(b"HTTP/1.1 %d X\r\ncontent-length: 7\r\n\r\n" % status)
+        asked.hang()
+
+    server = upstream(script)
     response = proxy(server).request(method, "/index.html")
     assert response.status == status
     assert response.headers["content-length"] == "7"
@@ -137,11 +128,8 @@ def test_one_proxy_may_stand_behind_another(upstream, proxy):
 
 
 def test_a_preflight_learns_no_model_names(upstream, proxy):
-    client = proxy(
-        upstream(lambda asked: asked.answer("", 404)),
-        'models = ["own"]\naliases = { boss = "x" }',
-        'api_keys = ["door"]',
-    )
+    server = upstream(lambda asked: asked.answer("", 404))
+    client = proxy(server, 'models = ["own"]\naliases = { boss = "x" }', 'api_keys = ["door"]')
     preflight = {"origin": "http://page.test", "access-control-request-method": "GET"}
     assert client.request("OPTIONS", "/v1/models/x", None, preflight).body == b""
 
@@ -179,9 +167,8 @@ def test_an_upstreams_key_reaches_neither_the_client_nor_the_log(
     upstream, proxy, request_log, script, route
 ):
     client = proxy(upstream(script), f'api_key = "{KEY}"\n' + 'profile = "off"' * (route == "off"))
-    response = client.request(
-        "POST", "/v1/embeddings" if route == "another route" else CHAT, chat_body()
-    )
+    path = "/v1/embeddings" if route == "another route" else CHAT
+    response = client.request("POST", path, chat_body())
     assert b"***" in response.body
     assert "KEY0" not in f"{response.body}{response.headers}{wait_for(request_log)}"
 
@@ -191,10 +178,11 @@ def test_an_upstreams_key_reaches_neither_the_client_nor_the_log(
     [
         b"HTTP/1.0 200 OK\r\n\r\n%b",
         b"HTTP/1.1 200 OK\r\ntransfer-encoding: identity\r\n\r\n%b",
-        b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Hints\r\nlink: x\r\n\r\nHTTP/1.1 200 OK\r\n\r\n%b",
+        b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Hints\r\nlink: x\r\n\r\n"
+        b"HTTP/1.1 200 OK\r\n\r\n%b",
         b"HTTP/1.1 200 OK\nserver: caf\xe9 \n\n%b",
-        b"HTTP/1.1 200\r\ntransfer-encoding: chunked\r\n\r\n%x;a=1\r\n%%b\r\n0\r\ntrailer: 1\r\n\r\n"
-        % len(NOON),
+        b"HTTP/1.1 200\r\ntransfer-encoding: chunked\r\n\r\n"
+        b"%x;a=1\r\n%%b\r\n0\r\ntrailer: 1\r\n\r\n" % len(NOON),
     ],
     ids=[
         "until the close",
@@ -205,9 +193,8 @@ def test_an_upstreams_key_reaches_neither_the_client_nor_the_log(
     ],
 )
 def test_an_upstreams_http_is_read_as_servers_write_it(upstream, proxy, reply):
-    assert (
-        proxy(upstream(raw(reply % NOON.encode())), 'profile = "off"').chat().body == NOON.encode()
-    )
+    client = proxy(upstream(raw(reply % NOON.encode())), 'profile = "off"')
+    assert client.chat().body == NOON.encode()
 
 
 @pytest.mark.parametrize(
@@ -222,9 +209,8 @@ def test_tokens_that_came_just_before_a_cut_reach_a_slow_client(upstream, proxy)
     was_cut, tokens = threading.Event(), [f"t{number} " for number in range(50)]
 
     def script(asked):
-        asked.write(
-            ROLE + text("x" * 2**23)
-        )  # more than the kernel takes, so the proxy's write waits
+        # More than the kernel takes, so the proxy's write waits.
+        asked.write(ROLE + text("x" * 2**23))
         is_blocked.wait(PATIENCE)
         asked.write(text(*tokens))
         asked.cut()
@@ -241,11 +227,14 @@ def test_tokens_that_came_just_before_a_cut_reach_a_slow_client(upstream, proxy)
 
 
 def test_a_request_that_the_server_has_worked_on_is_not_sent_again(upstream, proxy):
-    server = upstream(
-        lambda asked: (
-            (time.sleep(1), asked.cut()) if asked.json["model"] == "slow" else asked.answer({})
-        )
-    )
+    def script(asked):
+        if asked.json["model"] == "slow":
+            time.sleep(1)
+            asked.cut()
+        else:
+            asked.answer({})
+
+    server = upstream(script)
     client = proxy(server)
     statuses = [
         client.request("POST", "/v1/batches", {"model": model}).status
@@ -271,9 +260,8 @@ def test_an_early_refusal_of_an_upload_reaches_the_client(proxy, stack):
 
 
 def test_kept_connections_never_mix_two_answers(upstream, proxy):
-    client = proxy(
-        server := upstream(lambda asked: asked.write(ROLE + text(asked.json["model"]) + END))
-    )
+    server = upstream(lambda asked: asked.write(ROLE + text(asked.json["model"]) + END))
+    client = proxy(server)
     names = [f"m{number}" for number in range(150)]
     with ThreadPoolExecutor(12) as pool:
         assert list(pool.map(lambda name: client.hear(model=name).content, names)) == names
@@ -283,31 +271,30 @@ def test_kept_connections_never_mix_two_answers(upstream, proxy):
 @pytest.mark.skipif(not shutil.which("openssl"), reason="it makes the certificate")
 def test_tls_needs_a_trusted_certificate(upstream, proxy, tmp_path, monkeypatch, stack):
     key, certificate = tmp_path / "key", tmp_path / "certificate"
-    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=localhost"
+    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1"
+    make += " -nodes -subj /CN=localhost"
     make += f" -addext subjectAltName=DNS:localhost -keyout {key} -out {certificate}"
     subprocess.run(make.split(), check=True, capture_output=True)
     (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(certificate, key)
     server, plain = upstream(slowly), upstream(NOON)
-    server.get_request = lambda: (
-        context.wrap_socket((accepted := server.socket.accept())[0], server_side=True),
-        accepted[1],
-    )
+
+    def accept_with_tls():
+        accepted, address = server.socket.accept()
+        return context.wrap_socket(accepted, server_side=True), address
+
+    server.get_request = accept_with_tls
     client = proxy(f"https://localhost:{server.server_port}")
     assert "certificate is not trusted" in client.chat().message
-    assert (
-        "does it speak plain http?"
-        in proxy(f"https://localhost:{plain.server_port}").chat().message
-    )
+    mistaken = proxy(f"https://localhost:{plain.server_port}")
+    assert "does it speak plain http?" in mistaken.chat().message
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
     pool.tls_context.cache_clear()
     stack.callback(pool.tls_context.cache_clear)
     assert [client.hear().content for _ in range(2)] == ["abcdef"] * 2
-    for size in range(
-        70_000, 700_000, 40_000
-    ):  # closed without close_notify, while the proxy has paused its reading
-        server.script = raw(
-            b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%b" % (size, b"x" * size)
-        )
+    # Closed without close_notify, while the proxy has paused its reading.
+    for size in range(70_000, 700_000, 40_000):
+        reply = b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%b" % (size, b"x" * size)
+        server.script = raw(reply)
         assert len(client.request("GET", "/v1/files/1/content").body) == size
 
 
@@ -380,10 +367,8 @@ def test_short_work_does_not_wait_for_a_thread_behind_long_work(upstream, proxy,
     first = client.request("POST", "/v1/responses", turn).json
     large = [client.open(padding="x" * 2**18) for _ in range(40)]
     assert began.acquire(timeout=PATIENCE)
-    assert (
-        client.request("POST", "/v1/responses", turn | {"previous_response_id": first["id"]}).status
-        == 200
-    )
+    follow_up = turn | {"previous_response_id": first["id"]}
+    assert client.request("POST", "/v1/responses", follow_up).status == 200
     served.set()
     assert [connection.getresponse().status for connection in large] == [200] * 40
 
@@ -393,9 +378,11 @@ def test_the_last_work_on_a_long_answer_runs_beside_the_event_loop(
     upstream, proxy, monkeypatch, leaves
 ):
     threads = []
-    monkeypatch.setattr(
-        Conversation, "keep", lambda *_: threads.append(threading.current_thread().name)
-    )
+
+    def note_thread(*_):
+        threads.append(threading.current_thread().name)
+
+    monkeypatch.setattr(Conversation, "keep", note_thread)
 
     def script(asked):
         asked.write(ROLE + text(*["x" * 1000] * 200) + text("last"))
@@ -404,9 +391,8 @@ def test_the_last_work_on_a_long_answer_runs_beside_the_event_loop(
 
     was_read = threading.Event()
     client = proxy(upstream(script), 'responses = "bridge"')
-    connection = client.send(
-        "POST", "/v1/responses", {"model": "m", "input": "When?", "stream": True}
-    )
+    request = {"model": "m", "input": "When?", "stream": True}
+    connection = client.send("POST", "/v1/responses", request)
     response = connection.getresponse()
     read_until(response, b'"last"')
     was_read.set()

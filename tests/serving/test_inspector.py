@@ -22,9 +22,8 @@ def token(monkeypatch):
 
 
 def listed(client, token):
-    feed = read_until(
-        client.send("GET", "/_ssefix/inspector/feed", None, token).getresponse(), b"\n\n"
-    )
+    response = client.send("GET", "/_ssefix/inspector/feed", None, token).getresponse()
+    feed = read_until(response, b"\n\n")
     return json.loads(feed.removeprefix(b"data: "))["rows"]
 
 
@@ -36,30 +35,23 @@ def test_without_the_flag_the_address_says_how_to_turn_it_on(upstream, proxy, to
 
 @pytest.mark.parametrize("path", DATA)
 def test_the_data_opens_only_to_the_token_and_to_no_other_origin(upstream, proxy, token, path):
-    client = proxy(
-        upstream(NOON), server='inspect = true\napi_keys = ["door"]\ncors_origins = ["*"]'
-    )
+    settings = 'inspect = true\napi_keys = ["door"]\ncors_origins = ["*"]'
+    client = proxy(upstream(NOON), server=settings)
     client.chat(key := {"authorization": "Bearer door"})
     url, origin = f"/_ssefix/inspector/{path}", {"origin": "http://page.test"}
-    assert [
-        client.request("GET", url, None, each).status
-        for each in ({}, key, {"x-ssefix-token": "door"})
-    ] == [403] * 3
+    for each in ({}, key, {"x-ssefix-token": "door"}):
+        assert client.request("GET", url, None, each).status == 403
     allowed = client.send("GET", url, None, token | origin).getresponse()
-    preflight = client.request(
-        "OPTIONS", url, None, origin | {"access-control-request-method": "GET"}
-    )
+    asking = origin | {"access-control-request-method": "GET"}
+    preflight = client.request("OPTIONS", url, None, asking)
     assert allowed.status == 200 and "access-control" not in f"{allowed.headers}{preflight.headers}"
-    assert (
-        "default-src 'none'"
-        in client.request("GET", "/_ssefix/").headers["content-security-policy"]
-    )
+    policy = client.request("GET", "/_ssefix/").headers["content-security-policy"]
+    assert "default-src 'none'" in policy
 
 
 def test_keys_are_masked(upstream, proxy, token):
-    client = proxy(
-        upstream(text("sk-upstream-1") + END), 'api_key = "sk-upstream-1"', "inspect = true"
-    )
+    server = upstream(text("sk-upstream-1") + END)
+    client = proxy(server, 'api_key = "sk-upstream-1"', "inspect = true")
     client.chat(
         {"authorization": "Bearer sk-client-2"},
         messages=[{"role": "user", "content": "Mine is sk-client-2"}],

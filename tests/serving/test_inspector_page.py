@@ -23,9 +23,8 @@ ANSWERS = {
 def script(asked):
     if b"developer" in asked.body:
         return asked.answer({"error": "Unexpected message role."}, 400)
-    return asked.write(
-        ROLE + ANSWERS.get(asked.json["model"], text("So", MARKUP.replace(" ", "/"))) + END
-    )
+    answer = ANSWERS.get(asked.json["model"], text("So", MARKUP.replace(" ", "/")))
+    return asked.write(ROLE + answer + END)
 
 
 @pytest.fixture(scope="module")
@@ -66,19 +65,16 @@ def test_a_faulty_stream_appears_live_and_opens_to_before_and_after(page, client
     client.hear(model="doubles")
     expect(rows(page)).to_contain_text("first_token_echo")
     rows(page).click()
-    expect(page.locator(".before .content .delta:not(.blank)")).to_have_text(
-        ["High", "High", " tide"]
-    )
+    deltas = page.locator(".before .content .delta:not(.blank)")
+    expect(deltas).to_have_text(["High", "High", " tide"])
     expect(page.locator(".after .content .delta:not(.blank)")).to_have_text(["High", " tide"])
     expect(page.locator(".before mark")).to_have_text("High")
     expect(page.locator(".before .rule")).to_have_text("first_token_echo")
     expect(page.locator("figure path")).to_have_count(2)
     with page.expect_download() as download:
         page.get_by_text("Download recording").click()
-    assert (
-        json.loads(ssefix("replay", "--json", download.value.path()).out)["message"]["content"]
-        == "High tide"
-    )
+    replayed = json.loads(ssefix("replay", "--json", download.value.path()).out)
+    assert replayed["message"]["content"] == "High tide"
 
 
 def test_markup_in_an_answer_or_a_name_stays_text(page, client):

@@ -42,11 +42,10 @@ def test_a_call_and_the_text_before_it_come_once(stand_in, proxy):
 def test_images_and_tool_history_are_answered(stand_in, proxy, members, stream):
     client = proxy(stand_in(stand_ins.ovai))
     for _ in ("first", "learnt"):
-        said = (
-            client.hear(**members).content
-            if stream
-            else client.chat(stream=False, **members).json["choices"][0]["message"]["content"]
-        )
+        if stream:
+            said = client.hear(**members).content
+        else:
+            said = client.chat(stream=False, **members).json["choices"][0]["message"]["content"]
         assert said == ANSWER
 
 
@@ -62,17 +61,17 @@ def test_a_short_answer_to_a_request_with_tools_is_not_blank():
 
 def test_only_ovai_loses_a_last_piece_that_comes_again():
     lines = ollama_line("Very") + ollama_line(" high") + ollama_line(" high", True)
-    assert [repaired(lines, profile=profile).content for profile in ("ovai", "ollama")] == [
-        "Very high",
-        "Very high high",
-    ]
+    assert repaired(lines, profile="ovai").content == "Very high"
+    assert repaired(lines, profile="ollama").content == "Very high high"
 
 
 def test_another_servers_like_refusal_stands(upstream, proxy):
-    server = upstream(
-        lambda asked: (
-            asked.answer({"error": "no"}, 400) if asked.path == CHAT else asked.answer("", 404)
-        )
-    )
+    def script(asked):
+        if asked.path == CHAT:
+            asked.answer({"error": "no"}, 400)
+        else:
+            asked.answer("", 404)
+
+    server = upstream(script)
     response = proxy(server).chat(model="gemini-x", messages=HISTORY)
     assert (response.status, response.message) == (400, "no")

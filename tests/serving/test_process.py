@@ -26,13 +26,13 @@ from tests.support.strict_client import Heard
 def paused(upstream):
     """An upstream that stops in mid-answer until `go` is set."""
     go = threading.Event()
-    server = upstream(
-        lambda asked: (
-            asked.write(ROLE + text("No")),
-            go.wait(PATIENCE),
-            asked.write(text("on") + END),
-        )
-    )
+
+    def script(asked):
+        asked.write(ROLE + text("No"))
+        go.wait(PATIENCE)
+        asked.write(text("on") + END)
+
+    server = upstream(script)
     server.go = go
     yield server
     go.set()
@@ -49,9 +49,9 @@ def config_for(server, more=""):
 
 
 def test_flags_beat_variables_which_beat_the_file(upstream, serve, tmp_path):
-    in_file, in_variable, in_flag = (
-        upstream(ROLE + text(name) + END) for name in ("file", "variable", "flag")
-    )
+    in_file = upstream(ROLE + text("file") + END)
+    in_variable = upstream(ROLE + text("variable") + END)
+    in_flag = upstream(ROLE + text("flag") + END)
     (file := tmp_path / "c.toml").write_text(config_for(in_file))
     from_file = {"SSEFIX_CONFIG": str(file), "SSEFIX_PORT": "tcp://127.0.0.1:1"}
     both = from_file | {"SSEFIX_UPSTREAM": in_variable.url}
@@ -93,9 +93,8 @@ def test_what_is_still_open_after_the_drain_ends_in_an_error(paused, serve, tmp_
 def test_the_end_of_the_drain_takes_no_text_from_a_slow_client(upstream, serve, tmp_path):
     said = "".join(f"w{number:06d} " for number in range(16_000))
     padded = text(said).replace('"m"', f'"{"m" * 400}"')  # the pieces fill the kernel's buffer
-    (file := tmp_path / "c.toml").write_text(
-        config_for(upstream(ROLE + padded + END), "[server]\ndrain_seconds = 0")
-    )
+    file = tmp_path / "c.toml"
+    file.write_text(config_for(upstream(ROLE + padded + END), "[server]\ndrain_seconds = 0"))
     response = (client := serve("--config", file)).open().getresponse()
     time.sleep(0.5)
     client.process.terminate()
@@ -158,9 +157,8 @@ def test_sighup_reloads_and_a_bad_file_keeps_the_old_config(upstream, serve, tmp
 
 def test_the_limit_on_open_files_is_raised(upstream, serve, stack):
     server = upstream(lambda asked: (asked.write(ROLE + text("No")), asked.hang()))
-    client = serve(
-        "--upstream", server.url, command=["sh", "-c", 'ulimit -Sn 64 && exec "$@"', "sh", *SSEFIX]
-    )
+    command = ["sh", "-c", 'ulimit -Sn 64 && exec "$@"', "sh", *SSEFIX]
+    client = serve("--upstream", server.url, command=command)
     responses = [stack.enter_context(client.open().getresponse()) for _ in range(60)]
     assert {response.status for response in responses} == {200}
 
@@ -177,33 +175,29 @@ def test_one_log_line_tells_a_requests_story_without_its_key_or_prompt(upstream,
         "outcome": "ok",
         "repairs": {"role": 1},
     }
-    assert (
-        line.items()
-        >= {**expected, "id": response.headers["x-request-id"], "finish": "stop"}.items()
-    )
+    expected |= {"id": response.headers["x-request-id"], "finish": "stop"}
+    assert line.items() >= expected.items()
     assert "first_token_ms" in line
     assert "client-key" not in client.log()
     assert "high tide" not in client.log()
 
 
 def test_a_clients_text_stays_text_in_the_log(upstream, serve):
-    server = upstream(
-        lambda asked: asked.answer({"error": f"cannot parse {asked.json['messages']}"}, 400)
-    )
+    def quotes_the_messages(asked):
+        asked.answer({"error": f"cannot parse {asked.json['messages']}"}, 400)
+
+    server = upstream(quotes_the_messages)
     client = serve("--upstream", server.url)
-    assert (
-        client.chat({"x-request-id": "trace-1"}, model="m\nfake\x1b[2J").headers["x-request-id"]
-        == "trace-1"
-    )
+    traced = client.chat({"x-request-id": "trace-1"}, model="m\nfake\x1b[2J")
+    assert traced.headers["x-request-id"] == "trace-1"
     line = wait_for(lambda: "id=trace-1" in client.log() and client.log().splitlines()[-1])
     assert r'model="m\nfake\u001b[2J"' in line and "high tide" not in line
 
 
 def test_metrics_count_outcomes_streams_and_repairs_with_bounded_labels(paused, upstream, proxy):
     def samples():
-        families = text_string_to_metric_families(
-            client.request("GET", "/_ssefix/metrics").body.decode()
-        )
+        exposed = client.request("GET", "/_ssefix/metrics").body.decode()
+        families = text_string_to_metric_families(exposed)
         return {
             (each.name, *each.labels.values()): each.value
             for family in families
@@ -211,10 +205,8 @@ def test_metrics_count_outcomes_streams_and_repairs_with_bounded_labels(paused, 
         }
 
     roleless = upstream(text("Noon") + END)
-    client = proxy(
-        paused,
-        f'models = ["m"]\n[upstreams.roleless]\nurl = "{roleless.url}"\nmodels = ["client-*"]',
-    )
+    table = f'models = ["m"]\n[upstreams.roleless]\nurl = "{roleless.url}"\nmodels = ["client-*"]'
+    client = proxy(paused, table)
     client.hear(model="client-chosen")
     client.request("POST", "/client-chosen/chat/completions", b"{")
     rest = begin(client)
@@ -238,8 +230,6 @@ def test_health_is_about_the_proxy_and_readiness_about_its_upstreams(upstream, p
         return [client.request("GET", f"/_ssefix/{probe}").status for probe in ("health", "ready")]
 
     assert statuses(f"http://127.0.0.1:{free_port()}") == [200, 503]
-    assert statuses(upstream(lambda asked: asked.answer({"error": "Loading model"}, 503))) == [
-        200,
-        503,
-    ]
+    loading = upstream(lambda asked: asked.answer({"error": "Loading model"}, 503))
+    assert statuses(loading) == [200, 503]
     assert statuses(upstream(lambda asked: asked.answer({"error": "no key"}, 401))) == [200, 200]

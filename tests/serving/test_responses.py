@@ -72,9 +72,10 @@ def test_llamacpp_and_ollama_are_bridged(upstream, proxy, pages):
 
 def test_another_servers_own_route_passes_through_and_the_log_says_so(upstream, serve):
     def own_route(asked):
-        native(asked) if asked.json["model"] == "m" else asked.answer(
-            {"error": "The model x does not exist"}, 404
-        )
+        if asked.json["model"] == "m":
+            native(asked)
+        else:
+            asked.answer({"error": "The model x does not exist"}, 404)
 
     client = serve("--upstream", (server := upstream(server_with(own_route))).url)
     assert client.request("POST", PATH, ASK | {"model": "x"}).status == 404
@@ -105,10 +106,10 @@ def test_the_config_forces_the_choice(upstream, proxy, table, asked):
 @pytest.mark.parametrize("mode", ["auto", "bridge"])
 def test_the_fallback_takes_over(upstream, proxy, mode):
     spare = upstream(server_with(missing))
-    table = f'responses = "{mode}"\nfallback = "spare"\n[upstreams.spare]\nmodels = []\nurl = "{spare.url}"'
-    response = proxy(f"http://127.0.0.1:{free_port()}", table).request(
-        "POST", PATH, ASK, {"authorization": "Bearer own"}
-    )
+    table = f'responses = "{mode}"\nfallback = "spare"\n'
+    table += f'[upstreams.spare]\nmodels = []\nurl = "{spare.url}"'
+    client = proxy(f"http://127.0.0.1:{free_port()}", table)
+    response = client.request("POST", PATH, ASK, {"authorization": "Bearer own"})
     assert answer(response) == "Noon"
     assert not any(seen.headers["authorization"] for seen in spare.requests)
 
@@ -118,9 +119,8 @@ def test_a_conversation_that_began_at_a_bridged_fallback_stays_bridged(upstream,
     client = proxy(main, f'fallback = "spare"\n[upstreams.spare]\nmodels = []\nurl = "{spare.url}"')
     first = read_events(client.request("POST", PATH, ASK).body)
     main.script = server_with(native)
-    assert (
-        answer(client.request("POST", PATH, ASK | {"previous_response_id": first["id"]})) == "Noon"
-    )
+    follow_up = ASK | {"previous_response_id": first["id"]}
+    assert answer(client.request("POST", PATH, follow_up)) == "Noon"
     assert len(main.requests[-1].json["messages"]) == 3
     assert client.request("POST", PATH, ASK).body == NATIVE.encode()
 
@@ -190,14 +190,10 @@ def test_a_conversation_goes_on_for_its_own_key_alone(upstream, proxy):
     again = ASK | {"input": "Why?", "previous_response_id": first["id"]}
     assert client.request("POST", PATH, again, {"authorization": "Bearer two"}).status == 400
     packed = gzip.compress(json.dumps(again).encode())
-    assert (
-        answer(client.request("POST", PATH, packed, key | {"content-encoding": "gzip"})) == "Noon"
-    )
-    assert [message["content"] for message in server.requests[-1].json["messages"]] == [
-        "When?",
-        "Noon",
-        "Why?",
-    ]
+    unpacked = client.request("POST", PATH, packed, key | {"content-encoding": "gzip"})
+    assert answer(unpacked) == "Noon"
+    contents = [message["content"] for message in server.requests[-1].json["messages"]]
+    assert contents == ["When?", "Noon", "Why?"]
 
 
 @pytest.mark.parametrize(
@@ -213,20 +209,18 @@ def test_a_conversation_goes_on_for_its_own_key_alone(upstream, proxy):
 )
 def test_an_owner_is_the_whole_key_in_whichever_header(upstream, proxy, other, status):
     client = proxy(upstream(NOON), 'responses = "bridge"')
-    first = read_events(
-        client.request("POST", PATH, ASK, {"authorization": "Bearer team a 2026"}).body
-    )
-    assert (
-        client.request("POST", PATH, ASK | {"previous_response_id": first["id"]}, other).status
-        == status
-    )
+    opening = client.request("POST", PATH, ASK, {"authorization": "Bearer team a 2026"})
+    first = read_events(opening.body)
+    follow_up = ASK | {"previous_response_id": first["id"]}
+    assert client.request("POST", PATH, follow_up, other).status == status
 
 
 def test_a_full_store_is_trimmed_and_a_failed_request_takes_no_room(upstream, proxy):
     def script(asked):
-        asked.answer({"error": "No."}, 400) if asked.json["model"] == "refused" else asked.write(
-            NOON
-        )
+        if asked.json["model"] == "refused":
+            asked.answer({"error": "No."}, 400)
+        else:
+            asked.write(NOON)
 
     def is_kept(response):
         again = ASK | {"previous_response_id": response["id"], "store": False}
@@ -235,10 +229,8 @@ def test_a_full_store_is_trimmed_and_a_failed_request_takes_no_room(upstream, pr
     client = proxy(upstream(script), 'responses = "bridge"\n[limits]\nmax_stored_bytes = 20000')
     first = read_events(client.request("POST", PATH, ASK).body)
     for letter in "abc":
-        assert (
-            client.request("POST", PATH, ASK | {"model": "refused", "input": letter * 9000}).status
-            == 400
-        )
+        refused = ASK | {"model": "refused", "input": letter * 9000}
+        assert client.request("POST", PATH, refused).status == 400
     assert is_kept(first)
     for letter in "abc":
         assert client.request("POST", PATH, ASK | {"input": letter * 9000}).status == 200
@@ -248,13 +240,14 @@ def test_a_full_store_is_trimmed_and_a_failed_request_takes_no_room(upstream, pr
 def test_a_client_that_leaves_stops_the_server_and_may_refer_to_what_it_saw(
     upstream, proxy, request_log
 ):
-    server = upstream(
-        lambda asked: (
+    def script(asked):
+        if len(server.requests) > 1:
             asked.write(NOON)
-            if len(server.requests) > 1
-            else (asked.write(ROLE + text("Hi")), asked.hang())
-        )
-    )
+        else:
+            asked.write(ROLE + text("Hi"))
+            asked.hang()
+
+    server = upstream(script)
     client = proxy(server, 'responses = "bridge"')
     seen = read_until((connection := client.send("POST", PATH, ASK)).getresponse(), b'"delta"')
     connection.close()
@@ -267,20 +260,13 @@ def test_a_client_that_leaves_stops_the_server_and_may_refer_to_what_it_saw(
 def test_a_recording_replays_to_the_same_events_and_hosted_tools_are_named_once(
     upstream, serve, tmp_path
 ):
-    client = serve(
-        "--upstream",
-        upstream(NOON).url,
-        "--responses",
-        "bridge",
-        "--record",
-        folder := tmp_path / "r",
-    )
+    folder = tmp_path / "r"
+    client = serve("--upstream", upstream(NOON).url, "--responses", "bridge", "--record", folder)
     bodies = [
         client.request("POST", PATH, ASK | {"tools": [{"type": "web_search"}]}).body
         for _ in range(2)
     ]
     wait_for(lambda: len(list(folder.glob("*.jsonl"))) == 2)
-    assert {ssefix("replay", file, "--raw").out.encode() for file in folder.iterdir()} == set(
-        bodies
-    )
+    replayed = {ssefix("replay", file, "--raw").out.encode() for file in folder.iterdir()}
+    assert replayed == set(bodies)
     assert client.log().count("hosted tools are left out: web_search") == 1

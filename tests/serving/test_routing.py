@@ -16,9 +16,11 @@ def named(name, *models):
 
     def script(asked):
         if asked.path == "/v1/models":
-            asked.answer(
-                {"object": "list", "data": [{"id": model, "object": "model"} for model in models]}
-            )
+            listing = {
+                "object": "list",
+                "data": [{"id": model, "object": "model"} for model in models],
+            }
+            asked.answer(listing)
         else:
             asked.write(ROLE + text(name) + END)
 
@@ -33,7 +35,9 @@ def three(upstream, proxy):
         upstream(named("c", "qwen:latest")),
     )
     client = proxy(f"""
-        upstreams.a = {{ url = "{servers[0].url}", models = ["granite-*"], aliases = {{ mini = "granite-8b" }} }}
+        upstreams.a.url = "{servers[0].url}"
+        upstreams.a.models = ["granite-*"]
+        upstreams.a.aliases = {{ mini = "granite-8b" }}
         upstreams.b = {{ url = "{servers[1].url}" }}
         upstreams.c = {{ url = "{servers[2].url}" }}
         upstreams.dead = {{ url = "http://127.0.0.1:{free_port()}" }}""")
@@ -143,11 +147,10 @@ def with_fallback(upstream, proxy):
 @pytest.mark.parametrize("more", ["", ', profile = "off"'])
 @pytest.mark.parametrize("status", [None, 502, 503, 504])
 def test_the_fallback_takes_over_without_the_clients_key(upstream, with_fallback, status, more):
-    url = (
-        upstream(lambda asked: asked.answer("busy", status)).url
-        if status
-        else f"http://127.0.0.1:{free_port()}"
-    )
+    if status:
+        url = upstream(lambda asked: asked.answer("busy", status)).url
+    else:
+        url = f"http://127.0.0.1:{free_port()}"
     client, spare = with_fallback(url, more=more)
     assert client.hear(headers={"authorization": "Bearer for-main"}).content == "spare"
     assert spare.requests[0].headers["authorization"] is None
@@ -169,9 +172,8 @@ def test_the_fallback_takes_over_after_heartbeats(upstream, with_fallback):
 
 
 def test_the_fallback_never_continues_a_begun_answer(upstream, with_fallback):
-    client, spare = with_fallback(
-        upstream(lambda asked: (asked.write(ROLE + text("No")), asked.cut())).url
-    )
+    breaking = upstream(lambda asked: (asked.write(ROLE + text("No")), asked.cut()))
+    client, spare = with_fallback(breaking.url)
     heard = client.hear()
     assert (heard.content, heard.error["code"], spare.requests) == ("No", "stream_cut", [])
 
@@ -185,7 +187,6 @@ def test_a_new_connection_that_is_closed_is_not_asked_twice(upstream, proxy):
 def test_an_alias_is_renamed_in_a_body_of_any_size(upstream, proxy, members):
     server = upstream(lambda asked: asked.answer({}))
     rest = {f"k{number}": number for number in range(members)}
-    proxy(server, 'aliases = { mini = "real" }').request(
-        "POST", "/v1/embeddings", {"model": "mini", **rest}
-    )
+    client = proxy(server, 'aliases = { mini = "real" }')
+    client.request("POST", "/v1/embeddings", {"model": "mini", **rest})
     assert server.requests[-1].json == {"model": "real", **rest}

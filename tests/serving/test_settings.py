@@ -49,9 +49,8 @@ def test_the_first_glob_that_fits_is_laid_over_the_upstream(file):
 
 
 def test_flags_beat_the_upstreams_table_and_keep_its_options_but_not_a_models(file):
-    rules = rules_from_flags(
-        ['role, split-content,special_tokens.tokens=["[a]", "b"]', "usage=False"]
-    )
+    flags = ['role, split-content,special_tokens.tokens=["[a]", "b"]', "usage=False"]
+    rules = rules_from_flags(flags)
     upstream = Source(file, upstreams={"rules": rules}).load().first
     tokens = {"tokens": ("[a]", "b")}
     assert rules_to_config(upstream.policy.rules) == {
@@ -69,9 +68,8 @@ def test_a_hint_names_the_table_that_the_model_already_has(upstream, proxy, capl
 
 
 def test_check_shows_them(file):
-    done = ssefix(
-        "check", file, "--rule", "usage=false", env={"SSEFIX_RULES": "stop_strings,usage"}
-    )
+    env = {"SSEFIX_RULES": "stop_strings,usage"}
+    done = ssefix("check", file, "--rule", "usage=false", env=env)
     general, own, _ = done.out.split(", for models ")
     assert "stop_strings" in general and "usage" not in general and "think_tags" not in general
     assert "starts_inside = true" in own and "role is off" in own and "always call_ids" in own
@@ -115,14 +113,15 @@ def test_each_model_gets_its_own_rules_and_the_clients_key(upstream, proxy):
 
 
 def test_of_two_upstreams_that_list_a_model_the_one_without_models_comes_first(upstream, proxy):
-    url = upstream(
-        lambda asked: (
-            asked.write(THINKS) if asked.path == CHAT else asked.answer({"data": [{"id": "x"}]})
-        )
-    ).url
-    client = proxy(
-        url, f'models = ["r1"]\nrules.think_tags = true\n[upstreams.rest]\nurl = "{url}"'
-    )
+    def script(asked):
+        if asked.path == CHAT:
+            asked.write(THINKS)
+        else:
+            asked.answer({"data": [{"id": "x"}]})
+
+    url = upstream(script).url
+    table = f'models = ["r1"]\nrules.think_tags = true\n[upstreams.rest]\nurl = "{url}"'
+    client = proxy(url, table)
     assert [client.hear(model=model).reasoning for model in ("x", "r1", "x")] == ["", "Hm", ""]
 
 
@@ -130,12 +129,12 @@ def test_a_hint_is_logged_counted_and_recorded_and_its_flag_cures_it(upstream, s
     url, folder = upstream(THINKS).url, tmp_path / "r"
     client = serve("--upstream", url, "--record", folder, "--record-only", "faults")
     client.hear(), client.hear()
-    wait_for(
-        lambda: client.log().count("hints=think_tags") == len(list(folder.glob("*.jsonl"))) == 2
-    )
-    assert (
-        b'hints_total{hint="think_tags",upstream="default"} 2'
-        in client.request("GET", "/_ssefix/metrics").body
-    )
+
+    def both_are_recorded():
+        return client.log().count("hints=think_tags") == len(list(folder.glob("*.jsonl"))) == 2
+
+    wait_for(both_are_recorded)
+    metrics = client.request("GET", "/_ssefix/metrics").body
+    assert b'hints_total{hint="think_tags",upstream="default"} 2' in metrics
     assert client.log().count("--rule think_tags") == 1
     assert serve("--upstream", url, "--rule", "think_tags").hear().content == "Noon"

@@ -66,14 +66,16 @@ def test_clients_that_leave_leave_no_task_or_object_behind(upstream, proxy):
 def test_heartbeats_fill_a_silence_and_harm_no_event(upstream, proxy, said):
     heard = threading.Event()
     rest = text("n ice") + END if said else ROLE + text("<thin ice") + END
-    server = upstream(
-        lambda asked: (said and asked.write(said), heard.wait(PATIENCE), asked.write(rest))
-    )
-    client = proxy(
-        server,
-        "rules.think_tags = true",
-        "heartbeat_seconds = 0.02\nfirst_heartbeat_seconds = 0.02",
-    )
+
+    def script(asked):
+        if said:
+            asked.write(said)
+        heard.wait(PATIENCE)
+        asked.write(rest)
+
+    server = upstream(script)
+    heartbeats = "heartbeat_seconds = 0.02\nfirst_heartbeat_seconds = 0.02"
+    client = proxy(server, "rules.think_tags = true", heartbeats)
     response = client.open().getresponse()
     body = read_until(response, HEARTBEAT * 3)
     heard.set()
@@ -84,18 +86,19 @@ def test_heartbeats_fill_a_silence_and_harm_no_event(upstream, proxy, said):
 def test_a_slow_error_keeps_its_status_until_the_first_heartbeat(upstream, proxy):
     server = upstream(lambda asked: (time.sleep(0.2), asked.answer({"error": "too long"}, 400)))
     assert proxy(server, server="heartbeat_seconds = 0.01").chat().status == 400
-    assert (
-        proxy(server, server="heartbeat_seconds = 0\nfirst_heartbeat_seconds = 0.01").chat().status
-        == 400
-    )
+    client = proxy(server, server="heartbeat_seconds = 0\nfirst_heartbeat_seconds = 0.01")
+    assert client.chat().status == 400
     assert proxy(server, server="first_heartbeat_seconds = 0.01").chat(stream=False).status == 400
 
 
 def test_an_error_after_the_first_heartbeat_is_the_last_event(upstream, proxy):
     heard = threading.Event()
-    server = upstream(
-        lambda asked: (heard.wait(PATIENCE), asked.answer({"error": "too long"}, 400))
-    )
+
+    def script(asked):
+        heard.wait(PATIENCE)
+        asked.answer({"error": "too long"}, 400)
+
+    server = upstream(script)
     response = proxy(server, server="first_heartbeat_seconds = 0.01").open().getresponse()
     body = read_until(response, HEARTBEAT)
     heard.set()
@@ -131,9 +134,8 @@ def test_a_connection_that_is_never_accepted_names_the_setting(proxy, stack):
         waiting = stack.enter_context(socket.socket())
         waiting.setblocking(False)
         waiting.connect_ex(listener.getsockname())
-    response = proxy(
-        f"http://127.0.0.1:{listener.getsockname()[1]}", "connect_timeout_seconds = 0.1"
-    ).chat()
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    response = proxy(url, "connect_timeout_seconds = 0.1").chat()
     assert response.status == 502
     assert "no connection within 0.1 s (connect_timeout_seconds)" in response.message
 
@@ -169,9 +171,9 @@ def test_a_slow_client_slows_the_upstream_and_loses_nothing(upstream, proxy):
 
 
 def test_a_client_that_reads_nothing_is_dropped(upstream, proxy, caplog):
-    with contextlib.closing(
-        proxy(upstream(flood := Flood()), server="stalled_client_seconds = 0.2").open()
-    ):
+    flood = Flood()
+    client = proxy(upstream(flood), server="stalled_client_seconds = 0.2")
+    with contextlib.closing(client.open()):
         wait_for(lambda: flood.over)
     assert flood.written < Flood.EVENTS and "stalled_client_seconds" in caplog.text
 
@@ -191,13 +193,9 @@ def test_a_stream_that_waits_keeps_none_of_its_last_burst(upstream, proxy):
             type(each) is dict and each.get("content") == "burst" for each in gc.get_objects()
         )
 
-    burst = (
-        ROLE + chunk({"content": "burst", "more": []}) * 100 + text("last")
-    )  # gc sees only dicts with containers
-    with (
-        proxy(upstream(lambda asked: (asked.write(burst), asked.hang())))
-        .open()
-        .getresponse() as response
-    ):
+    # gc sees only dicts with containers.
+    burst = ROLE + chunk({"content": "burst", "more": []}) * 100 + text("last")
+    client = proxy(upstream(lambda asked: (asked.write(burst), asked.hang())))
+    with client.open().getresponse() as response:
         read_until(response, b"last")
         wait_for(lambda: kept() < 10)

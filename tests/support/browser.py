@@ -12,9 +12,8 @@ from tests.support.sockets import wait_for
 
 @contextlib.contextmanager
 def browser():
-    program = next(
-        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
-    )
+    found = map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))
+    program = next(filter(None, found), None)
     assert program, "these tests need Chromium on PATH"
     with (
         tempfile.TemporaryDirectory() as home,

@@ -17,15 +17,8 @@ def event(value):
 
 
 def chunk(delta, finish=None, index=0, choice=None, **top):
-    return event(
-        {
-            **ENVELOPE,
-            "choices": [
-                {"index": index, "delta": delta, "finish_reason": finish, **(choice or {})}
-            ],
-            **top,
-        }
-    )
+    entry = {"index": index, "delta": delta, "finish_reason": finish, **(choice or {})}
+    return event({**ENVELOPE, "choices": [entry], **top})
 
 
 def text(*pieces, key="content", **top):
@@ -50,11 +43,8 @@ def trailer(prompt, completion, **top):
 
 def call(index=0, id=None, name=None, arguments=None, **more):
     """One tool call delta. None leaves a member out."""
-    function = {
-        key: value
-        for key, value in {"name": name, "arguments": arguments}.items()
-        if value is not None
-    }
+    given = {"name": name, "arguments": arguments}
+    function = {key: value for key, value in given.items() if value is not None}
     entry = {
         "index": index,
         "id": id,
@@ -62,9 +52,8 @@ def call(index=0, id=None, name=None, arguments=None, **more):
         "function": function,
         **more,
     }
-    return chunk(
-        {"tool_calls": [{key: value for key, value in entry.items() if value is not None}]}
-    )
+    present = {key: value for key, value in entry.items() if value is not None}
+    return chunk({"tool_calls": [present]})
 
 
 def completion(message, reason="stop", **top):

@@ -38,12 +38,8 @@ def policy_of(profile="auto", api=None, rules=None, mends=None):
 def reply(body, cut=False, server=""):
     """`body` is one read, or a list of them."""
     reads = [(0, as_bytes(read)) for read in (body if isinstance(body, list) else [body])]
-    return Capture(
-        200,
-        server,
-        reads,
-        Failure("the connection broke", "stream_cut", broke_off=True) if cut else None,
-    )
+    failure = Failure("the connection broke", "stream_cut", broke_off=True) if cut else None
+    return Capture(200, server, reads, failure)
 
 
 def chat_request(**members):
@@ -52,14 +48,9 @@ def chat_request(**members):
 
 def outcome(*replies, rules=None, profile="auto", api=None, limits=None, **request):
     replies = [each if isinstance(each, Capture) else reply(each) for each in replies]
-    return replay(
-        Exchange(
-            chat_request(**request),
-            replies,
-            policy_of(profile, api, rules or {}),
-            limits=limits or Limits(),
-        )
-    )
+    policy = policy_of(profile, api, rules or {})
+    exchange = Exchange(chat_request(**request), replies, policy, limits=limits or Limits())
+    return replay(exchange)
 
 
 def repaired(*replies, **settings):

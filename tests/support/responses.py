@@ -40,9 +40,8 @@ def read_events(body):
     events = [event for event in events_of(body) if event["type"] != "keepalive"]
     response = events[-1]["response"]
     for event in events:
-        if "context_length_exceeded" not in json.dumps(
-            event
-        ):  # Codex needs this code, which the SDK's list lacks
+        # Codex needs this code, which the SDK's list lacks.
+        if "context_length_exceeded" not in json.dumps(event):
             _EVENT.validate_python(event)
     outer = [
         event["type"].removeprefix("response.") for event in events if "output_index" not in event

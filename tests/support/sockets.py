@@ -39,17 +39,19 @@ ROOT = Path(__file__).parents[2]
 
 def wait_for(condition, seconds=PATIENCE):
     deadline = time.monotonic() + seconds
-    while not (value := condition()):
+    value = condition()
+    while not value:
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.01)
+        value = condition()
     return value
 
 
 def free_port():
     """A port where nothing listens, and which no other test is given while a server starts on it.
 
-    A connection that the listener closes first stays in TIME_WAIT. For that minute the kernel hands the port to
-    nobody, though a server that asks for it by number can have it.
+    A connection that the listener closes first stays in TIME_WAIT. For that minute the kernel
+    hands the port to nobody, though a server that asks for it by number can have it.
     """
     with socket.create_server(("127.0.0.1", 0), reuse_port=True) as listener:
         address = listener.getsockname()
@@ -71,7 +73,9 @@ class Asked(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_POST(self):
-        self.body, self.started, self.ended = self._read_body(), False, False
+        self.body = self._read_body()
+        self.started = False
+        self.ended = False
         self.server.requests.append(Seen(self))
         with contextlib.suppress(ConnectionError):
             self.server.script(self)
@@ -87,18 +91,17 @@ class Asked(BaseHTTPRequestHandler):
     def start(self, status=200, headers=None):
         self.started = True
         self.send_response_only(status)
-        for name, value in {
-            "content-type": "text/event-stream",
-            **(headers or {}),
-            "transfer-encoding": "chunked",
-        }.items():
+        sent = {"content-type": "text/event-stream", **(headers or {})}
+        sent["transfer-encoding"] = "chunked"
+        for name, value in sent.items():
             self.send_header(name, value)
         self.end_headers()
 
     def write(self, data):
         if not self.started:
             self.start()
-        if data := as_bytes(data):
+        data = as_bytes(data)
+        if data:
             self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
 
     def answer(self, body, status=200, headers=None):
@@ -122,7 +125,10 @@ class Asked(BaseHTTPRequestHandler):
         if "chunked" not in self.headers.get("transfer-encoding", ""):
             return self.rfile.read(int(self.headers.get("content-length", 0)))
         parts = []
-        while size := int(self.rfile.readline(), 16):
+        while True:
+            size = int(self.rfile.readline(), 16)
+            if not size:
+                break
             parts.append(self.rfile.read(size + 2)[:-2])
         self.rfile.readline()
         return b"".join(parts)
@@ -149,7 +155,8 @@ class Upstream(ThreadingHTTPServer):
     def __init__(self, script):
         super().__init__(("127.0.0.1", 0), Asked)
         self.script = script if callable(script) else lambda asked: asked.write(script)
-        self.requests, self.closed_by_proxy = [], []
+        self.requests = []
+        self.closed_by_proxy = []
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.005,), daemon=True).start()
 
@@ -197,12 +204,8 @@ class Client:
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
         is_json = isinstance(body, dict)
         labels = {"content-type": "application/json"} if is_json else {}
-        connection.request(
-            method,
-            self.prefix + path,
-            json.dumps(body) if is_json else body,
-            labels | (headers or {}),
-        )
+        payload = json.dumps(body) if is_json else body
+        connection.request(method, self.prefix + path, payload, labels | (headers or {}))
         return connection
 
     def request(self, method, path, body=None, headers=None):
@@ -238,7 +241,8 @@ def chat_body(**members):
 def read_until(response, needle):
     data = b""
     while needle not in data:
-        data += (more := response.read1())
+        more = response.read1()
+        data += more
         assert more, f"the stream ended without {needle!r}: {data!r}"
     return data
 
@@ -250,7 +254,8 @@ def in_thread(manager):
 
     async def hold():
         async with manager as value:
-            entered.append((value, asyncio.get_running_loop(), stop := asyncio.Event()))
+            stop = asyncio.Event()
+            entered.append((value, asyncio.get_running_loop(), stop))
             await stop.wait()
 
     thread = threading.Thread(target=lambda: server.run(hold()), daemon=True)
@@ -303,15 +308,15 @@ def proxy_process(log_file, *arguments, env=None, port=None, command=SSEFIX, cwd
 
 def ssefix(*arguments, stdin=None, env=None):
     """A command, in this process: starting an interpreter takes longer than most tests."""
-    runner, root = CliRunner(env={"COLUMNS": "200", **(env or {})}), logging.getLogger()
+    runner = CliRunner(env={"COLUMNS": "200", **(env or {})})
+    root = logging.getLogger()
     with (
         mock.patch.object(root, "handlers", []),
         mock.patch.object(log, "level", log.level),
         contextlib.chdir(ROOT),
     ):
-        result = runner.invoke(
-            main, list(map(str, arguments)), as_bytes(stdin or b""), catch_exceptions=False
-        )
+        line = list(map(str, arguments))
+        result = runner.invoke(main, line, as_bytes(stdin or b""), catch_exceptions=False)
     log.setLevel(log.level)  # clears the logger's cache
     return SimpleNamespace(
         returncode=result.exit_code,

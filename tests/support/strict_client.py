@@ -24,7 +24,10 @@ class Heard:
     """The attributes of the first choice are its own too."""
 
     def __init__(self, body, wants_usage=False):
-        self.body, self.choices, self.usage, self.error = body, [], None, None
+        self.body = body
+        self.choices = []
+        self.usage = None
+        self.error = None
         assert body.endswith(b"\n\n") and b"\r" not in body
         events = [
             [ln for ln in block.split(b"\n") if not ln.startswith(b":")]
@@ -45,11 +48,8 @@ class Heard:
 
     @property
     def message(self):
-        return (
-            [(c.content, c.reasoning, c.calls, c.finish) for c in self.choices],
-            self.usage,
-            bool(self.error),
-        )
+        choices = [(c.content, c.reasoning, c.calls, c.finish) for c in self.choices]
+        return choices, self.usage, bool(self.error)
 
     def _add(self, chunk, wants_usage):
         assert self.usage is None, "usage must come last"
@@ -61,7 +61,8 @@ class Heard:
         self.usage = chunk.get("usage")
         assert (chunk["choices"] == []) == bool(self.usage and wants_usage)
         for entry in chunk["choices"]:
-            delta, opens = entry["delta"], entry["index"] == len(self.choices)
+            delta = entry["delta"]
+            opens = entry["index"] == len(self.choices)
             assert delta.get("role") == ("assistant" if opens else None)
             self.choices += [Choice()] * opens
             choice = self.choices[entry["index"]]
@@ -72,17 +73,10 @@ class Heard:
             for call in delta.get("tool_calls") or ():
                 _add_call(choice.raw_calls, call)
             choice.finish = entry["finish_reason"]
-            assert choice.finish in (
-                None,
-                "stop",
-                "length",
-                "tool_calls",
-                "content_filter",
-                "function_call",
-            )
-            assert not (
-                choice.finish and (thought or delta.get("content") or delta.get("tool_calls"))
-            )
+            reasons = (None, "stop", "length", "tool_calls", "content_filter", "function_call")
+            assert choice.finish in reasons
+            says_more = thought or delta.get("content") or delta.get("tool_calls")
+            assert not (choice.finish and says_more)
 
 
 def _add_call(calls, entry):

@@ -1,4 +1,7 @@
-"""loop.py CLIENT BASE_URL: a tool loop over /v1/responses, streamed and not. It prints the two final texts."""
+"""loop.py CLIENT BASE_URL: a tool loop over /v1/responses, streamed and not.
+
+It prints the two final texts.
+"""
 
 import asyncio
 import json
@@ -34,18 +37,16 @@ async def openai_sdk(streamed):
         "output": get_weather(**json.loads(call.arguments)),
     }
     if streamed:
-        return turn(
-            input=[{"role": "user", "content": "Weather?"}, *first.output, result]
-        ).output_text
+        history = [{"role": "user", "content": "Weather?"}, *first.output, result]
+        return turn(input=history).output_text
     return turn(input=[result], previous_response_id=first.id).output_text
 
 
 async def agents_sdk(streamed):
     from agents import Agent, Runner, function_tool
 
-    agent = Agent(
-        name="a", instructions="Be brief.", model="local", tools=[function_tool(get_weather)]
-    )
+    weather = function_tool(get_weather)
+    agent = Agent(name="a", instructions="Be brief.", model="local", tools=[weather])
     if not streamed:
         return (await Runner.run(agent, "Weather?", max_turns=2)).final_output
     run = Runner.run_streamed(agent, "Weather?", max_turns=2)
