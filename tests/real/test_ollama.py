@@ -54,14 +54,14 @@ def test_a_leaked_call_runs_and_the_sdk_finishes_its_tool_loop(ollama, behind, a
     assert leaked.content.startswith("<|tool_call>call:get_weather") and not leaked.tool_calls
 
     proxy, messages, made = behind(ollama, api), [sdk.HELLO], []
-    while (
-        choice := sdk.final(proxy, messages=messages, **request)
-    ).finish_reason == "tool_calls" and not made:
+    choice = sdk.final(proxy, messages=messages, **request)
+    while choice.finish_reason == "tool_calls" and not made:
         made += sdk.calls(choice)
         messages += [
             choice.message,
             {"role": "tool", "tool_call_id": choice.message.tool_calls[0].id, "content": "Sun"},
         ]
+        choice = sdk.final(proxy, messages=messages, **request)
     assert made == sdk.PARIS
     assert choice.message.content == "".join(ANSWER)
     assert choice.finish_reason == "stop"
