@@ -23,7 +23,7 @@ from tests.support.events import (
 from tests.support.offline import begun, content_after, is_untouched, repaired, reply
 
 ZERO = {"usage": usage(0, 0)}
-LUMP = "High tide is at noon.\n\n  Low tide follows at six. "
+LARGE_DELTA = "High tide is at noon.\n\n  Low tide follows at six. "
 EMPTY = ROLE + text("", "", "") + END
 NATIVE = ollama_line("Noon") + ollama_line("", True, prompt_eval_count=5, eval_count=2)
 NOT_FOUND = Capture(404, failure=errors.from_response(404, b"404 page not found"))
@@ -84,11 +84,11 @@ def test_a_held_scrap_is_released_when_the_stream_fails():
     assert repaired(reply(ROLE + text("<th"), cut=True)).content == "<th"
 
 
-def test_a_lump_is_split_and_its_extras_stand_once():
-    large = chunk({"content": LUMP}, choice={"logprobs": {"content": ["lp"]}}, berth=7)
+def test_a_large_delta_is_split_and_its_extras_stand_once():
+    large = chunk({"content": LARGE_DELTA}, choice={"logprobs": {"content": ["lp"]}}, berth=7)
     heard = repaired(ROLE + large + END)
     assert heard.deltas[:6] == ["High", " tide", " is", " at", " noon.", "\n\n  Low"]
-    assert heard.content == LUMP
+    assert heard.content == LARGE_DELTA
     assert [heard.body.count(part) for part in (b'"lp"', b"berth")] == [1, 1]
 
 
@@ -101,7 +101,7 @@ def test_a_lump_is_split_and_its_extras_stand_once():
         ("中华人民",),
     ],
 )
-def test_batches_and_long_tokens_are_no_lumps(deltas):
+def test_batches_and_long_tokens_are_no_large_deltas(deltas):
     assert is_untouched(ROLE + text(*deltas) + END)
 
 
@@ -111,7 +111,7 @@ def test_every_splits_steady_batches():
     assert len(heard.deltas) == 5
 
 
-def test_tokens_are_used_only_if_they_spell_the_lump():
+def test_tokens_are_used_only_if_they_spell_the_large_delta():
     assert pieces.by_tokens("a 🌊b", [b"a", b" \xf0\x9f", b"\x8c\x8a", b"b"]) == ["a", " 🌊", "b"]
     assert pieces.by_tokens("ab", [b" a", b"b"]) == ["a", "b"]
     assert pieces.by_tokens("e\u0301x", [b"e", "\u0301".encode(), b"x"]) == ["e\u0301", "x"]

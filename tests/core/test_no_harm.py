@@ -127,13 +127,13 @@ def test_a_name_loses_leaked_markup_and_nothing_else():
     assert is_untouched(ROLE + call(0, "c1", "clock-value", "{}") + END_CALLS, tools=TOOLS)
 
 
-def test_a_lump_whose_successor_is_there_leaves_as_it_came():
+def test_a_large_delta_whose_successor_is_there_leaves_as_it_came():
     assert is_untouched(ROLE + text(PHRASE, " and low at six") + END)
     heard = repaired(ROLE + text(PHRASE, ".") + END, rules={"split_content": {"every": True}})
     assert len(heard.deltas) == 7
 
 
-def test_more_content_sends_the_rest_of_a_lump_at_once_and_whole():
+def test_more_content_sends_the_rest_of_a_large_delta_at_once_and_whole():
     script = begun().feed(ROLE + text(PHRASE)).wait(0.02).feed(text("."), END)
     assert Heard(script.body).deltas == ["The", " tide", " is high at noon", "."]
 

@@ -53,10 +53,11 @@ def test_repairing_twice_gives_the_same_message_as_once(message, random):
     st.text(st.sampled_from("ab \n\r\u0301潮汐👩‍👧🇳🇴ไ่") | st.characters(codec="utf-8"), min_size=1),
     cuts,
 )
-def test_pieces_join_to_their_lump_and_keep_graphemes_whole(lump, positions):
-    boundaries = set(itertools.accumulate(map(len, regex.findall(r"\X", lump))))
-    for result in (pieces.by_words(lump), pieces.by_tokens(lump, cut_at(lump.encode(), positions))):
-        assert "".join(result) == lump and all(result)
+def test_pieces_join_to_their_large_delta_and_keep_graphemes_whole(large_delta, positions):
+    boundaries = set(itertools.accumulate(map(len, regex.findall(r"\X", large_delta))))
+    tokens = cut_at(large_delta.encode(), positions)
+    for result in (pieces.by_words(large_delta), pieces.by_tokens(large_delta, tokens)):
+        assert "".join(result) == large_delta and all(result)
         assert set(itertools.accumulate(map(len, result))) <= boundaries
 
 

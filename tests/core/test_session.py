@@ -119,7 +119,7 @@ def test_no_fallback_follows_any_chunk():
     assert commented.events[-1] == Ask("u1", script.calls[0])
 
 
-def test_an_abort_sends_all_of_a_lump_that_waits():
+def test_an_abort_sends_all_of_a_large_delta_that_waits():
     shutdown = Failure("shutting down", "shutting_down", 503, broke_off=True)
     for ending, finished in ((END, "stop"), ("", None)):
         script = begun().feed(ROLE + text("word " * 100) + ending).tell("abort", shutdown)

@@ -15,7 +15,7 @@ GRANITE = 'profile = "granite"'
 WHOLE = "".join(ANSWER)
 
 
-def test_6441_leaks_a_scrap_and_a_lump_and_the_defaults_repair_both(llamacpp, serve):
+def test_6441_leaks_a_scrap_and_a_large_delta_and_the_defaults_repair_both(llamacpp, serve):
     server = llamacpp(6441, "granite")
     assert sdk.deltas(server) == ["<think", WHOLE]
     assert sdk.final(server).message.content == f"<think{WHOLE}"

@@ -259,7 +259,7 @@ def test_a_field_that_the_api_cannot_express_is_a_400(upstream, proxy):
     assert (response.status, response.json["error"]["param"], server.requests) == (400, "n", [])
 
 
-LUMP = chunk({"role": "assistant", "content": "High tide is at noon"}) + END
+LARGE_DELTA = chunk({"role": "assistant", "content": "High tide is at noon"}) + END
 WORDS = ["High", " tide", " is", " at", " noon"]
 
 
@@ -274,7 +274,10 @@ WORDS = ["High", " tide", " is", " at", " noon"]
     ],
 )
 def test_a_tokenizer_that_fails_is_slow_or_disagrees_gives_words(upstream, proxy, tokenize):
-    server = upstream(lambda asked: asked.write(LUMP) if asked.path == CHAT else tokenize(asked))
+    def script(asked):
+        return asked.write(LARGE_DELTA) if asked.path == CHAT else tokenize(asked)
+
+    server = upstream(script)
     assert proxy(server, 'profile = "llamacpp"').hear().deltas == WORDS
 
 
@@ -295,14 +298,15 @@ def test_a_tokenizer_file_gives_its_tokens(upstream, proxy, tmp_path):
         "model": model,
     }
     file.write_text(json.dumps(tokenizer))
-    client = proxy(upstream(LUMP), f"rules.split_content.tokenizer = '{file}'")
+    client = proxy(upstream(LARGE_DELTA), f"rules.split_content.tokenizer = '{file}'")
     # It loads in the background.
     wait_for(lambda: client.hear().deltas == ["Hi", "gh", *" tide is at noon"])
 
 
 def test_a_tokenizer_file_that_does_not_load_gives_words(upstream, proxy, tmp_path, caplog):
     (file := tmp_path / "tokenizer.json").write_text("{}")
-    assert proxy(upstream(LUMP), f"rules.split_content.tokenizer = '{file}'").hear().deltas == WORDS
+    client = proxy(upstream(LARGE_DELTA), f"rules.split_content.tokenizer = '{file}'")
+    assert client.hear().deltas == WORDS
     wait_for(lambda: "cannot load the tokenizer" in caplog.text)
 
 

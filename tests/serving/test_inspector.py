@@ -61,7 +61,7 @@ def test_keys_are_masked(upstream, proxy, token):
         assert b"Mine is ***" in body and b"sk-" not in body
 
 
-def test_a_lump_is_shown_in_the_pieces_that_the_client_got(stand_in, proxy, token):
+def test_a_large_delta_is_shown_in_the_pieces_that_the_client_got(stand_in, proxy, token):
     client = proxy(stand_in(stand_ins.llamacpp), server="inspect = true")
     deltas = client.hear().deltas
     after = client.request("GET", "/_ssefix/inspector/requests/1", None, token).json["after"]
