@@ -1,4 +1,7 @@
-"""Installs into new environments outside the checkout. The Dockerfile's steps run without Docker."""
+"""Installs into new environments outside the checkout.
+
+The Dockerfile's steps run without Docker.
+"""
 
 import json
 import os
