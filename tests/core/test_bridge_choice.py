@@ -34,10 +34,10 @@ MISSING = (404, {}, "404 page not found")
 REFUSES = error("Invalid value at tools.0.type")
 
 
-def ask(own, chat=CHATS, page=MISSING, memory=None, now=0, observers=(), **members):
+def ask(own, chat=CHATS, page=MISSING, memory=None, now=0, observers=(), keys=(), **members):
     """Plays a server that gives these replies, until the session ends."""
     request = {"input": "When?", **members}
-    script = Script(responses=request, memory=memory, now=now, observers=observers)
+    script = Script(responses=request, memory=memory, now=now, observers=observers, keys=keys)
     while script.session.state is SessionState.ASKING:
         replies = {Purpose.LOOKUP: page, Purpose.FORWARD: own, Purpose.ANSWER: chat}
         status, headers, body = replies[script.calls[-1].purpose]
@@ -212,3 +212,12 @@ def test_an_error_in_the_midst_of_a_bridged_answer_is_not_the_first_refusal():
     script = ask(REFUSES, chat=(200, SSE, fails))
     assert b"Bad grammar" in script.body
     assert b"Invalid value" not in script.body
+
+
+def test_a_refusal_that_stands_has_no_key_in_any_of_its_members():
+    key = "sk-harbour-0123456789"
+    refusal = json.dumps({"error": {"message": "Bad tools"}, "message": f"for {key}"})
+    script = ask((400, {}, refusal), error("Bad tools too"), keys=[key])
+    assert routes(script) == [OWN, BRIDGE]
+    assert b"Bad tools" in script.body
+    assert key.encode() not in script.body

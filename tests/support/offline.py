@@ -20,6 +20,7 @@ from proxy.core.session.outbox import Heartbeats
 from proxy.core.session.report import Report
 from proxy.core.session.session import open_session
 from proxy.core.session.states import SessionState
+from proxy.core.text.secrets import Secrets
 from proxy.recording.exchange import Capture, Exchange
 from proxy.recording.replay import replay
 from tests.support.strict_client import Heard
@@ -82,10 +83,11 @@ class Script:
         now=0,
         responses=None,
         bridged=None,
+        keys=(),
         **members,
     ):
         targets = [
-            Target(f"u{number}", "test", policy, 3600)
+            Target(f"u{number}", "test", policy, 3600, Secrets(keys))
             for number, policy in enumerate(policies or [policy_of()])
         ]
         limits = limits or Limits()
