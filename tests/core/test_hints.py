@@ -120,5 +120,5 @@ def test_hints_are_sought_in_a_bounded_share_of_all_arguments():
     for index in range(10):
         data = call(index, f"c{index}", "route", "x" * 30_000).removeprefix("data: ")
         answer.add(Chunk(json.loads(data)))
-    kept = sum(len(piece) for pieces in answer.arguments.values() for piece in pieces)
+    kept = sum(len(piece) for pieces in answer.call_arguments.values() for piece in pieces)
     assert answer.size == kept == 2**16
