@@ -37,7 +37,7 @@ def test_the_mend(monkeypatch):
     mend = example("NoNames")()
     monkeypatch.setitem(MENDS, mend.name, mend)
     script = Script(**mend.example.request).head(400).feed(mend.example.refusal).end()
-    assert script.head().feed(NOON).report.mends == (mend.name,)
+    assert tuple(script.head().feed(NOON).report.mends) == (mend.name,)
     assert b'"name"' not in script.calls[-1].body
 
 

@@ -7,6 +7,7 @@ from string import Template
 
 from proxy.core.mends import MENDS
 from proxy.core.mends.base import Mend
+from proxy.core.mends.loss import Loss
 from proxy.core.mends.mender import Mender
 from proxy.core.mends.modes import MendMode
 from proxy.core.model.failure import Failure
@@ -18,19 +19,33 @@ _PARAGRAPH_LABEL = re.compile(r"^(Refusal|Gives up):", re.MULTILINE)
 
 
 def page() -> str:
-    ahead = []
-    forgotten = []
-    for name, mend in MENDS.items():
-        if mend.keeps_meaning(mend.example.request, ()):
-            ahead.append(f"`{name}`")
-        if not mend.is_remembered:
-            forgotten.append(f"`{name}`")
     template = Template(_TEMPLATE.read_text(encoding="utf-8"))
+    by_loss = sorted(MENDS.values(), key=lambda mend: mend.loss)
     return template.substitute(
-        ahead=", ".join(ahead),
-        forgotten=", ".join(forgotten),
-        mends="\n\n".join(map(_section, MENDS.values())),
+        losses="\n".join(map(_row, Loss)),
+        mends="\n\n".join(map(_section, by_loss)),
     )
+
+
+def _row(loss: Loss) -> str:
+    links = [f"[`{name}`](#{name})" for name, mend in MENDS.items() if mend.loss is loss]
+    return f"| {loss.summary} | {', '.join(links)} | {_when_guessed(loss)} | {_if_learnt(loss)} |"
+
+
+def _when_guessed(loss: Loss) -> str:
+    if loss.is_in_first_guess:
+        return "First, all at once"
+    if loss.may_be_guessed:
+        return "One more each time"
+    return "Never"
+
+
+def _if_learnt(loss: Loss) -> str:
+    if loss.may_run_ahead:
+        return "Runs ahead"
+    if loss.may_be_remembered:
+        return "Waits"
+    return "Is not kept"
 
 
 def _section(mend: Mend) -> str:
@@ -41,7 +56,7 @@ def _section(mend: Mend) -> str:
 
 def _example(mend: Mend) -> str:
     mender = Mender(ChatRequest(mend.example.request), {mend.name: MendMode.ON_REFUSAL}, {})
-    if not mender.mend_for(Failure(mend.example.refusal, None)):
+    if not mender.mend_for(Failure(mend.example.refusal, None, 400)):
         raise SystemExit(f"the example of {mend.name} does not show it at work")
     before = jsonio.write_text(mend.example.request)
     after = jsonio.write_text(mender.request.body)

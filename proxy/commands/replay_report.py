@@ -37,7 +37,8 @@ def as_json(exchange: Exchange, outcome: Outcome, would_fire: RuleSettings) -> J
     return {
         "profile": outcome.profile,
         "repairs": dict(outcome.repairs),
-        "mends": outcome.mends,
+        "mends": list(outcome.mends),
+        "mends_from": dict(outcome.mends),
         "would_fire": rules_to_config(would_fire),
         "message": after.message,
         "finish_reason": after.finish_reason,
@@ -63,9 +64,9 @@ def show(console: Console, exchange: Exchange, outcome: Outcome, would_fire: Rul
 
     if outcome.mends:
         display.print_heading(console, "Mends of the request")
-        for name in outcome.mends:
+        for name, source in outcome.mends.items():
             summary = MENDS[name].summary().replace("`", "")
-            console.print(Text.assemble((name, "green"), "  ", summary))
+            console.print(Text.assemble((name, "green"), (f" ({source})  ", "dim"), summary))
 
     display.print_heading(console, "Changes")
     if outcome.repairs:

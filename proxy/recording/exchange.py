@@ -24,6 +24,7 @@ class Capture:
     reads: Reads = field(default_factory=list)
     failure: Failure | None = None  # an error status, or what cut the body short
     content_type: str = ""
+    seconds: float = 0  # from the request to the end of a reply that is no answer
 
     @property
     def body(self) -> bytes:

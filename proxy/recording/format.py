@@ -10,6 +10,7 @@ import msgspec
 
 from proxy.config.endpoint import SECRET_NAME
 from proxy.core.clients.base import ClientRequest
+from proxy.core.mends.mended import MendSources
 from proxy.core.mends.modes import mends_to_config
 from proxy.core.model.failure import Failure
 from proxy.core.model.upstream_call import Purpose
@@ -56,7 +57,7 @@ class Recording(Observer):
             {VERSION_KEY: VERSION, "request_id": request_id, "started": started}
         ]
         self._purpose: Purpose | None = None  # of the latest chat attempt
-        self._mends: tuple[str, ...] = ()  # likewise
+        self._mends: MendSources = {}  # likewise
         self._is_finished = False
         self._encoded = b""
         self._encoding = threading.Lock()  # the recorder and the inspector each have a thread
@@ -110,7 +111,15 @@ class Recording(Observer):
             self._add("ask", now, path=path)
             return
         request = _without_keys(jsonio.read_exactly(call.body.decode()))
-        self._add("ask", now, len(call.body), path=path, request=request, mends=attempt.mends)
+        self._add(
+            "ask",
+            now,
+            len(call.body),
+            path=path,
+            request=request,
+            mends=list(attempt.mends),
+            mends_from=dict(attempt.mends),
+        )
 
     def replied(self, status: int, headers: Mapping[str, str], now: float) -> None:
         if self._purpose is Purpose.ANSWER:

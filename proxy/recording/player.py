@@ -60,6 +60,7 @@ class Player:
     def _play_reply(self, reply: Capture) -> None:
         session = self._session
         if not reply.is_answer:
+            self._now += reply.seconds
             self._carry_out(session.receive_end(reply.failure, self._now))
             return
         session.receive_head(200, {"server": reply.server}, self._now)

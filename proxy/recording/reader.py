@@ -45,6 +45,7 @@ class _ExchangeBuilder:
         self._exchange: Exchange | None = None
         self._bridged: BridgedRequest | None = None
         self._is_in_reply = False
+        self._asked_at = 0.0
 
     def add(self, record: Json) -> None:
         if recording.VERSION_KEY in record:
@@ -78,6 +79,7 @@ class _ExchangeBuilder:
                     mends = tuple(record.get("mends", ()))
                     exchange.learnt = replace(exchange.learnt, trusted_mends=mends)
                 replies.append(Capture())
+                self._asked_at = float(record.get("t", 0))
             case "reply":
                 headers = {name.lower(): value for name, value in record["headers"]}
                 replies[-1].status = int(record["status"])
@@ -85,7 +87,9 @@ class _ExchangeBuilder:
             case "body":
                 replies[-1].reads.append((float(record["t"]), recording.body_bytes(record)))
             case "end":
-                if not self._is_in_reply:  # the attempt failed at /apply-template
+                if self._is_in_reply:
+                    replies[-1].seconds = float(record.get("t", 0)) - self._asked_at
+                else:  # the attempt failed at /apply-template
                     replies.append(Capture())
                 _end_reply(replies[-1], record["failure"])
 

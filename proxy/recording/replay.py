@@ -10,6 +10,7 @@ from proxy.core.clients.base import ClientRequest, Translation
 from proxy.core.clients.chat.api import ChatApi
 from proxy.core.clients.chat.encoder import ChatStreamEncoder, chat_encoder
 from proxy.core.clients.encoder import Output
+from proxy.core.mends.mended import MendSources
 from proxy.core.model.chunk import Chunk
 from proxy.core.model.failure import Failure
 from proxy.core.model.request import ChatRequest
@@ -39,7 +40,7 @@ class Outcome:
     repairs: Counter[str]
     profile: str
     rules_on: list[str]
-    mends: tuple[str, ...]
+    mends: MendSources
     body: bytes  # of the client's response
     request: ChatRequest  # as it was last sent
     received: list[tuple[float, Chunk]]  # the very chunks that `changes` took

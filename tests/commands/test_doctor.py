@@ -301,7 +301,9 @@ def test_each_fault_is_one_finding_with_the_smallest_cure(
 
 
 @pytest.mark.parametrize(
-    "when", [lambda number, _: number == 2, lambda _, body: "tools" in body], ids=["once", "tools"]
+    "when",
+    [lambda number, _: number == 2, lambda _, body: body.get("tools")],
+    ids=["once", "tools"],
 )
 def test_a_passing_error_or_a_lack_of_tools_is_no_fault(upstream, doctor, when):
     done = doctor(upstream(failing(when, 500)))

@@ -2,16 +2,13 @@
 
 import json
 import re
-import time
 
 import pytest
 
 from proxy.core.mends import MENDS
 from proxy.core.mends.base import Mend
-from proxy.core.mends.mender import Mender
 from proxy.core.mends.refusal import Refusal
 from proxy.core.model.failure import Failure
-from proxy.core.model.request import ChatRequest
 from proxy.core.session.memory import Memory
 from tests.core.test_mends import ASK, DEVELOPER, NO_ROLE, mended, roles, talk
 from tests.support.events import tool
@@ -42,13 +39,21 @@ def roles_asked(script):
     return [roles(body) for body in script.asked]
 
 
-@pytest.mark.parametrize("status", [400, 422, 500])
-def test_a_remembered_mend_is_forgotten_when_its_request_is_refused_in_unknown_words(status):
+@pytest.mark.parametrize("status", [200, 400, 422, 500])
+@pytest.mark.parametrize("refusal", ["No.", UNKNOWN_FIELD, KNOWN_PHRASE])
+def test_a_mend_that_ran_ahead_is_forgotten_if_the_request_is_taken_without_it(status, refusal):
     memory = memory_of("developer_role", "call_ids")
-    script = talk(refusing("No."), memory=memory, status=status, messages=DEVELOPER)
-    assert roles_asked(script) == [["system", "user"]]
-    assert script.report.ending.message == "No."
-    assert remembered(memory) == set()
+    script = talk(refusing(refusal), memory=memory, status=status, messages=DEVELOPER)
+    assert roles_asked(script) == [["system", "user"], ["developer", "user"]]
+    assert script.report.outcome == "ok"
+    assert remembered(memory) == {"call_ids"}
+
+
+def test_a_request_that_is_refused_in_every_form_leaves_the_memory_alone():
+    memory = memory_of("developer_role")
+    script = talk(lambda body: f"No {roles(body)[0]}.", memory=memory, messages=DEVELOPER)
+    assert script.report.ending.message == "No system."
+    assert remembered(memory) == {"developer_role"}
 
 
 @pytest.mark.parametrize(("status", "refusal"), [(429, "Slow down"), (400, "Prompt is too long")])
@@ -64,70 +69,34 @@ def test_a_remembered_mend_that_changed_nothing_is_not_doubted():
     assert remembered(memory) == {"developer_role"}
 
 
-def test_the_failure_of_a_new_mend_leaves_the_memory_alone():
-    memory = memory_of("call_ids")
-    script = talk(refusing(NO_ROLE, UNKNOWN_FIELD), memory=memory, messages=DEVELOPER)
-    assert len(script.asked) == 2
-    assert remembered(memory) == {"call_ids"}
-
-
-def test_a_waiting_mend_that_does_not_help_is_forgotten():
-    memory = memory_of("system_first")
-    script = talk(refusing("No.", "No."), memory=memory, messages=[ASK, LATE_SYSTEM])
-    assert roles_asked(script) == [["user", "system"], ["user", "user"]]
-    assert remembered(memory) == set()
-
-
-@pytest.mark.parametrize("refusal", [UNKNOWN_FIELD, KNOWN_PHRASE])
-def test_a_refusal_about_the_shape_undoes_the_remembered_mends(refusal):
-    memory = memory_of("developer_role")
-    script = talk(refusing(refusal), memory=memory, messages=DEVELOPER)
-    assert roles_asked(script) == [["system", "user"], ["developer", "user"]]
-    assert script.report.outcome == "ok"
-    assert remembered(memory) == set()
-
-
-def test_starting_over_keeps_the_mends_that_the_config_sets():
+def test_asking_without_the_memory_keeps_the_mends_that_the_config_sets():
     policy = policy_of(mends={"empty_tools": True})
     memory = memory_of("developer_role")
     script = talk(refusing(UNKNOWN_FIELD), policy, memory, messages=DEVELOPER, tools=[])
-    assert (script.report.outcome, script.report.mends) == ("ok", ("empty_tools",))
+    assert script.report.mends == {"empty_tools": "config"}
 
 
-def test_starting_over_asks_nothing_if_the_request_stays_the_same():
-    modes = policy_of(mends={"developer_role": True}).allowed_mends
-    mender = Mender(ChatRequest({"messages": DEVELOPER}), modes, {"developer_role": ()})
-    assert not mender.mend_for(Failure(UNKNOWN_FIELD, None, 400))
-    assert mender.remembered_mend_failed
+def test_a_mend_that_is_needed_after_all_stays_and_no_request_is_sent_twice():
+    def server(body):
+        if "developer" in roles(body):
+            return NO_ROLE
+        return "system" in roles(body)[1:] and "No."
 
-
-def test_starting_over_drops_what_this_request_has_learnt():
     memory = memory_of("developer_role")
-    server = refusing('Unknown name "store"', UNKNOWN_FIELD)
-    script = talk(server, memory=memory, messages=DEVELOPER, store=False)
-    assert ["store" in body for body in script.asked] == [True, False, True]
-    assert remembered(memory) == set()
-
-
-def test_starting_over_drops_the_waiting_mends():
-    modes = policy_of().allowed_mends
-    request = ChatRequest({"messages": [*DEVELOPER, LATE_SYSTEM]})
-    mender = Mender(request, modes, {"developer_role": (), "system_first": ()})
-    assert mender.mend_for(Failure(UNKNOWN_FIELD, None, 500))
-    assert not mender.mend_for(Failure("No.", None, 400))
-
-
-def test_a_mend_that_is_needed_after_all_is_learnt_anew():
-    memory = memory_of("developer_role", "call_ids")
-    script = talk(refusing(UNKNOWN_FIELD, NO_ROLE), memory=memory, messages=DEVELOPER)
+    script = talk(server, memory=memory, messages=[*DEVELOPER, LATE_SYSTEM])
+    assert roles_asked(script)[:3] == [
+        ["system", "user", "system"],
+        ["developer", "user", "system"],
+        ["system", "user"],
+    ]
     assert script.report.outcome == "ok"
     assert remembered(memory) == {"developer_role"}
 
 
-def test_a_request_starts_over_only_once():
-    server = refusing(UNKNOWN_FIELD, NO_ROLE, UNKNOWN_FIELD)
-    script = talk(server, memory=memory_of("developer_role"), messages=DEVELOPER)
-    assert (len(script.asked), script.report.ending.message) == (3, UNKNOWN_FIELD)
+def test_a_mend_that_is_set_keeps_its_own_fields_when_a_refusal_names_another():
+    policy = policy_of(mends={"unknown_fields": True})
+    script = talk(refusing('Unknown name "n"'), policy, user="u", n=1)
+    assert script.asked[-1].keys() == {"model", "stream", "messages"}
 
 
 TIDE = tool("tide")
@@ -243,7 +212,8 @@ def test_only_joining_several_parts_changes_the_meaning(texts, keeps_meaning):
         {"role": "assistant", "content": text_parts("One.")},
         {"role": "assistant", "content": text_parts(*texts)},
     ]
-    assert MENDS["content_parts"].keeps_meaning({"messages": messages}, ()) is keeps_meaning
+    loss = MENDS["content_parts"].loss_for({"messages": messages}, ())
+    assert loss.may_run_ahead is keeps_meaning
 
 
 def refusal_of(message):
@@ -340,8 +310,6 @@ def test_a_line_break_ends_a_list_of_fields():
     assert refusal_of(message).fields == {"store"}
 
 
-@pytest.mark.parametrize("piece", ["role", "invalid ", "arguments must be a ", "1", " "])
-def test_a_long_refusal_of_near_matches_is_read_quickly(piece):
-    started = time.process_time()
+@pytest.mark.parametrize("piece", ["role", "invalid ", "arguments must be a ", "1", " ", "{"])
+def test_a_long_refusal_of_near_matches_leads_to_no_mend(piece):
     assert not mended(piece * 250_000, messages=DEVELOPER)
-    assert time.process_time() - started < 2

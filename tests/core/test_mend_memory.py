@@ -13,15 +13,15 @@ from tests.support.events import END, ROLE, WITH_USAGE, text
 from tests.support.offline import policy_of
 
 RESPELLING = [
-    *(
-        "developer_role",
-        "null_content",
-        "content_parts",
-        "call_ids",
-        "empty_tools",
-        "tool_defaults",
-    ),
-    *("json_object", "max_completion_tokens", "unknown_fields"),
+    "developer_role",
+    "null_content",
+    "content_parts",
+    "call_ids",
+    "empty_tools",
+    "tool_defaults",
+    "json_object",
+    "max_completion_tokens",
+    "unknown_fields",
 ]
 LATE_SYSTEM = [ASK, {"role": "system", "content": "Use metres."}]
 CUT_CALL = {
@@ -49,7 +49,9 @@ def taught(*names):
     memory = Memory()
     for name in names:
         example = MENDS[name].example
-        assert talk(once(example.refusal), memory=memory, **example.request).report.mends == (name,)
+        assert tuple(
+            talk(once(example.refusal), memory=memory, **example.request).report.mends
+        ) == (name,)
     return memory
 
 
@@ -64,7 +66,7 @@ class Log(Observer):
 @pytest.mark.parametrize("name", MENDS)
 def test_only_a_mend_that_keeps_the_meaning_runs_ahead(name):
     script = talk(takes_all, memory=taught(name), **MENDS[name].example.request)
-    assert script.report.mends == ((name,) if name in RESPELLING else ())
+    assert tuple(script.report.mends) == ((name,) if name in RESPELLING else ())
 
 
 @pytest.mark.parametrize(
@@ -83,19 +85,19 @@ def test_only_a_mend_that_keeps_the_meaning_runs_ahead(name):
 def test_a_mend_that_often_keeps_the_meaning_waits_where_it_does_not(said, members):
     memory = Memory()
     assert talk(once(said), memory=memory, **members).report.mends
-    assert talk(takes_all, memory=memory, **members).report.mends == ()
+    assert tuple(talk(takes_all, memory=memory, **members).report.mends) == ()
 
 
-@pytest.mark.parametrize("status", [400, 422])
+@pytest.mark.parametrize("status", [400, 422, 500])
 def test_a_waiting_mend_is_tried_when_the_request_is_blamed_in_unknown_words(status):
     memory = taught("system_first")
     script = talk(once("Invalid payload"), memory=memory, status=status, messages=LATE_SYSTEM)
-    assert (script.report.outcome, script.report.mends) == ("ok", ("system_first",))
+    assert (script.report.outcome, *script.report.mends) == ("ok", "system_first")
 
 
 @pytest.mark.parametrize(
     ("status", "said"),
-    [(500, "Boom"), (429, "Slow down"), (503, "Busy"), (400, "Prompt is too long")],
+    [(500, "Out of memory"), (429, "Slow down"), (503, "Busy"), (400, "Prompt is too long")],
 )
 def test_a_waiting_mend_is_not_tried_on_a_failure_of_another_kind(status, said):
     script = talk(once(said), memory=taught("system_first"), status=status, messages=LATE_SYSTEM)
@@ -105,7 +107,7 @@ def test_a_waiting_mend_is_not_tried_on_a_failure_of_another_kind(status, said):
 def test_a_waiting_mend_is_not_tried_on_a_refusal_that_another_mend_cures():
     memory = taught("history_arguments")
     script = talk(once(NO_ROLE), memory=memory, messages=[*DEVELOPER, CUT_CALL])
-    assert script.report.mends == ("developer_role",)
+    assert tuple(script.report.mends) == ("developer_role",)
 
 
 def test_the_limit_and_the_effort_change_only_for_a_refusal_about_them():
@@ -117,7 +119,7 @@ def test_the_limit_and_the_effort_change_only_for_a_refusal_about_them():
         max_tokens=9000,
         reasoning_effort="none",
     )
-    assert script.report.mends == ("system_first",)
+    assert tuple(script.report.mends) == ("system_first",)
 
 
 def test_each_lesson_expires_by_itself():
@@ -149,7 +151,7 @@ def test_the_log_names_once_the_setting_that_saves_the_round_trip(name):
     setting = line.rpartition("the upstream's table: ")[2]
     config = build(tomllib.loads(f'[upstreams.a]\nurl = "a"\n{setting}'))
     policy = config.first.for_model("m").policy
-    assert talk(takes_all, policy, **example.request).report.mends == (name,)
+    assert tuple(talk(takes_all, policy, **example.request).report.mends) == (name,)
 
 
 def test_a_mend_that_is_set_runs_ahead_with_what_it_has_learnt():
@@ -171,7 +173,7 @@ def test_the_log_is_silent_where_no_round_trip_is_to_be_saved():
     talk(no_developer, observers=[log], messages=DEVELOPER)
     policy = build({"upstreams": {"a": {"url": "a", "api": "ollama"}}}).first.policy
     script = talk(takes_all, policy, observers=[log], messages=[CUT_CALL])
-    assert script.report.mends == ("history_arguments",)
+    assert tuple(script.report.mends) == ("history_arguments",)
     assert log.lines == []
 
 

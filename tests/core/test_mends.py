@@ -70,7 +70,7 @@ def mended(said, **body):
 def test_the_words_count_and_not_the_status(status, stream):
     script = talk(no_developer, status=status, messages=DEVELOPER, stream=stream)
     assert script.report.outcome == "ok"
-    assert script.report.mends == ("developer_role",)
+    assert tuple(script.report.mends) == ("developer_role",)
     assert len(script.asked) == 2
 
 
@@ -94,7 +94,7 @@ def test_refusals_chain_and_what_worked_is_remembered_for_that_model_and_an_hour
     ]
     assert list(map(len, asks)) == [4, 2, 4, 4] and asks[0][-1] == asks[1][-1]
     assert asks[1][-1]["messages"] == [{"role": "user", "content": "When?\n\nBe brief."}]
-    assert talk(check, memory=memory, messages=[ASK]).report.mends == ()
+    assert tuple(talk(check, memory=memory, messages=[ASK]).report.mends) == ()
 
 
 def test_what_did_not_work_is_not_remembered_and_the_servers_error_stands():
@@ -163,7 +163,9 @@ def test_the_config_decides(policy, asked):
 
 def test_ollamas_api_takes_a_cut_call_and_is_never_asked_the_same_twice():
     cut = {"role": "assistant", "tool_calls": [{"function": {"name": "tide", "arguments": '{"a'}}]}
-    (body,) = talk(lambda body: NO_ROLE, policy_of(api="ollama"), messages=[*DEVELOPER, cut]).asked
+    asked = talk(lambda body: NO_ROLE, policy_of(api="ollama"), messages=[*DEVELOPER, cut]).asked
+    assert len({json.dumps(body) for body in asked}) == len(asked)
+    body = asked[0]
     arguments = body["messages"][2]["tool_calls"][0]["function"]["arguments"]
     assert arguments == {"invalid_arguments": '{"a'}
 

@@ -83,7 +83,8 @@ def test_every_value_that_goes_in_comes_out(
         events.append(event(body))
     rules = dict.fromkeys(["special_tokens", "think_tags"], has_text_rules)
     last = event({"error": {"message": "no"}}) if fails else DONE
-    heard = repaired("".join(events) + last, rules=rules, **WITH_USAGE if asks_usage else {})
+    members = WITH_USAGE if asks_usage else {}
+    heard = repaired("".join(events) + last, rules=rules, mends=False, **members)
     body = heard.body.decode()
     assert [value for value in values if value not in body] == []
 

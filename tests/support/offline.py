@@ -47,9 +47,9 @@ def chat_request(**members):
     return ChatRequest({"model": "m", "stream": True, "messages": [], **members})
 
 
-def outcome(*replies, rules=None, profile="auto", api=None, limits=None, **request):
+def outcome(*replies, rules=None, mends=None, profile="auto", api=None, limits=None, **request):
     replies = [each if isinstance(each, Capture) else reply(each) for each in replies]
-    policy = policy_of(profile, api, rules or {})
+    policy = policy_of(profile, api, rules or {}, mends)
     exchange = Exchange(chat_request(**request), replies, policy, limits=limits or Limits())
     return replay(exchange)
 

@@ -8,7 +8,9 @@ from typing import TypeAlias
 
 from proxy.commands.doctor import evidence
 from proxy.commands.doctor.findings import CURED_BY_DEFAULT, Diagnosis, Verdict
+from proxy.core.decode.error_kinds import has_known_cause
 from proxy.core.mends import MENDS
+from proxy.core.mends.mended import MendSource
 from proxy.core.mends.mender import Mender
 from proxy.core.model.failure import Failure
 from proxy.core.model.request import ChatRequest
@@ -71,8 +73,7 @@ def default_mender(request: ChatRequest) -> Mender:
 
 def add_mend_finding(diagnosis: Diagnosis, mend: str, probe: str, refusal: Failure) -> None:
     symptom = f"The server refuses an ordinary request. This mend: {MENDS[mend].summary()}"
-    quote = f"{refusal.status}: {evidence.line(refusal.message)}"
-    diagnosis.add(mend, symptom, probe, [quote], CURED_BY_DEFAULT)
+    diagnosis.add(mend, symptom, probe, [_quote(refusal)], CURED_BY_DEFAULT)
 
 
 async def _ask_until_accepted(
@@ -86,11 +87,27 @@ async def _ask_until_accepted(
         refusal = exchange.as_received().failure
         if refusal is None:
             break
-        if not mender.mend_for(refusal):
+        if not mender.mend_for(refusal) and (has_known_cause(refusal) or not mender.guess()):
             message = evidence.excerpt(refusal.message)
             diagnosis.add_unknown(topic, f"no mend fits its status {refusal.status}: {message}")
             return
         for mend in mender.applied:
             refusal_by_mend.setdefault(mend, refusal)
-    for mend, refusal in refusal_by_mend.items():
-        add_mend_finding(diagnosis, mend, topic, refusal)
+
+    guessed = []
+    for mend, source in mender.applied.items():
+        if source is MendSource.GUESS:
+            guessed.append(mend)
+        else:
+            add_mend_finding(diagnosis, mend, topic, refusal_by_mend[mend])
+    if guessed:
+        symptom = (
+            "The server refuses an ordinary request in words that no mend knows. It takes it after"
+            f" these guesses, not all of which may be needed: {', '.join(guessed)}."
+        )
+        quote = _quote(refusal_by_mend[guessed[0]])
+        diagnosis.add("guessed_mends", symptom, topic, [quote], CURED_BY_DEFAULT)
+
+
+def _quote(refusal: Failure) -> str:
+    return f"{refusal.status}: {evidence.line(refusal.message)}"

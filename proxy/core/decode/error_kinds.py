@@ -4,7 +4,9 @@ SDKs decide by the status whether to retry, and agents by the code whether to sh
 """
 
 import re
+from typing import NamedTuple
 
+from proxy.core.model.failure import INTERNAL, Failure
 from proxy.core.text.jsonio import Json
 
 CONTEXT_OVERFLOW = "context_length_exceeded"
@@ -75,7 +77,27 @@ _STATUS_SIGNS = {
     503: _any_of(r"overloaded|unavailable|loading model"),
     504: _any_of(r"timed.?out|timeout|deadline.exceeded"),
 }
-_DEFAULT_STATUS = 502
+# Servers refuse a request's shape with any of these. mlx-lm uses 404.
+_SHAPE_STATUSES = (400, 404, 406, 409, 415, 417, 422, 424, 500)
+_NOT_FOUND = _any_of(r"not.?found|does.?n.?t.exist|no (route|endpoint|such)")
+# Gateways pass these on under a status of their own, so the words must show them.
+_OTHER_CAUSES = _any_of(
+    r"model\W[^.]{0,80}(not.found|does.not.exist|not loaded|not available)",
+    r"(unknown|no.such|invalid|not.a.valid).model|no models? (is |are )?loaded",
+    r"rate.?limit|too.many.requests|quota|insufficient.(credit|balance|fund)|credit balance",
+    r"unauthenticated|unauthorized|api.?key",
+    r"content.(filter|policy|management)|moderation",
+    r"(cuda|rocm|metal|vulkan) error|loading model|overloaded|timed.?out",
+    r"(runner|process)[^.]{0,30}(terminated|stopped|exited|crashed)",
+    r"connection (refused|reset|error)",
+)
+_MEDIA = r"(images?|audio|vision|multi.?modal)"
+_NO_MEDIA = _any_of(
+    _MEDIA + r"( inputs?)? (is|are) not supported",
+    r"(not|n.t) support " + _MEDIA,
+    r"not a multi.?modal model",
+)
+_ABOUT_A_ROLE = _any_of(r"\b(roles?|tool|assistant|system)\b")
 _ERROR_STATUS = re.compile(r"[45]\d\d")
 # With these statuses an error is no overflow, even if it speaks of too many tokens.
 _STATED_NOT_OVERFLOW = (401, 402, 403, 404, 429, 503, 504)
@@ -83,21 +105,42 @@ _IMPLIED_NOT_OVERFLOW = (429, 504)
 _MAX_SEARCHED_CHARS = 4000
 
 
-def classify(error: Json, message: str, status: int | None) -> tuple[int, str | int | None]:
-    """The status and the code for the client. `status` is None inside a reply with status 200."""
+class ErrorKind(NamedTuple):
+    """What the client is told of an error, beside its words."""
+
+    status: int | None  # None if nothing says or implies one
+    code: str | int | None
+
+
+def classify(error: Json, message: str, status: int | None) -> ErrorKind:
+    """`status` is None inside a reply with status 200."""
     code = error.get("code")
     if not isinstance(code, str | int):
         code = None
     if status and _is_specific(code, error):
-        return status, code
+        return ErrorKind(status, code)
 
     texts = _searched_texts(error, message)
     stated = status or _stated_status(error)
     implied = _implied_status(texts)
     may_be_overflow = stated not in _STATED_NOT_OVERFLOW and implied not in _IMPLIED_NOT_OVERFLOW
     if may_be_overflow and _is_overflow(texts):
-        return 400, CONTEXT_OVERFLOW
-    return stated or implied, code
+        return ErrorKind(400, CONTEXT_OVERFLOW)
+    return ErrorKind(stated or implied, code)
+
+
+def has_known_cause(failure: Failure) -> bool:
+    """Whether it is about something other than the request's shape, such as a key or the load."""
+    if failure.code in (CONTEXT_OVERFLOW, INTERNAL):
+        return True
+    if failure.status not in _SHAPE_STATUSES and not failure.is_unexplained:
+        return True
+    words = f"{failure.code} {failure.type} {failure.message[:_MAX_SEARCHED_CHARS]}"
+    if failure.status == 404 and _NOT_FOUND.search(words):
+        return True
+    if _NO_MEDIA.search(words) and not _ABOUT_A_ROLE.search(words):
+        return True
+    return any(signs.search(words) for signs in (_FAILED_LOAD, _OTHER_CAUSES, _OVERFLOW))
 
 
 def _is_specific(code: str | int | None, error: Json) -> bool:
@@ -121,12 +164,12 @@ def _stated_status(error: Json) -> int | None:
     return None
 
 
-def _implied_status(texts: list[str]) -> int:
+def _implied_status(texts: list[str]) -> int | None:
     for text in texts:
         for status, signs in _STATUS_SIGNS.items():
             if signs.search(text):
                 return status
-    return _DEFAULT_STATUS
+    return None
 
 
 def _is_overflow(texts: list[str]) -> bool:

@@ -10,6 +10,7 @@ from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_object, as_text
 
 UNAVAILABLE = (502, 503, 504)
+_DEFAULT_STATUS = 502
 _INVALID_REQUEST = (400, 404, 413, 422)
 
 _MAX_QUOTE_CHARS = 2000
@@ -37,9 +38,17 @@ def from_value(value: Any, status: int | None = None) -> Failure:
     message = error[message_key] if message_key else error
     if not isinstance(message, str):
         message = jsonio.write_text(message)
-    status, code = classify(error, message, status)
-    members = _without(error, message_key, *_STANDARD_KEYS)
-    return Failure(message, code, status, _error_type(error, status), members, quotes=True)
+    kind = classify(error, message, status)
+    status = kind.status or _DEFAULT_STATUS
+    return Failure(
+        message,
+        kind.code,
+        status,
+        _error_type(error, status),
+        members=_without(error, message_key, *_STANDARD_KEYS),
+        quotes=True,
+        is_unexplained=kind.status is None,
+    )
 
 
 def from_text(text: str, status: int | None = None) -> Failure:

@@ -1,6 +1,7 @@
 import itertools
 
 from proxy.core.mends.base import Details, Mend, MendExample, messages
+from proxy.core.mends.loss import Loss
 from proxy.core.mends.merging import merge_messages
 from proxy.core.text.jsonio import Json
 
@@ -20,6 +21,7 @@ class AlternatingRoles(Mend):
     """
 
     name = "alternating_roles"
+    loss = Loss.SPELLING
     phrases = (
         "role ... must alternate",
         "role ... should alternate",

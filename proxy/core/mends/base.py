@@ -1,5 +1,7 @@
-"""What a mend is: the phrases in which servers refuse a request, and a pure function that turns
-that request into one that they take.
+"""What a mend is: a pure function that turns a refused request into one that servers take, how
+much that gives up, and the phrases in which servers are known to ask for it.
+
+Phrases are only a shortcut. A mend whose `loss` allows it is also tried as a guess.
 
 To write `phrases`, paste the telling part of each server's error as it stands:
 
@@ -20,6 +22,7 @@ A mend's docstring is its page in the manual: a short summary, then paragraphs t
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
+from proxy.core.mends.loss import Loss
 from proxy.core.mends.refusal import Refusal
 from proxy.core.model.documented import Documented
 from proxy.core.text.jsonio import Json, as_list, as_object
@@ -37,14 +40,16 @@ class Mend(Documented):
     """One way to change a request that a server has refused."""
 
     name: ClassVar[str]
+    loss: ClassVar[Loss]
     phrases: ClassVar[tuple[str, ...]] = ()
     phrase_regex: ClassVar[str] = ""
     example: ClassVar[MendExample]
 
     # Whether it goes by `Refusal.fields` instead of phrases.
     reads_fields: ClassVar[bool] = False
-    # If not, it runs only after a refusal that it recognises, never from memory.
-    is_remembered: ClassVar[bool] = True
+    # The details where there is no refusal to read. With None it is never guessed.
+    configured_details: ClassVar[Details] = ()
+    guessed_details: ClassVar[Details | None] = ()
     # What setting it to `true` does, as the log puts it.
     effect_when_always_on: ClassVar[str] = "changes every request that has this shape"
 
@@ -62,22 +67,26 @@ class Mend(Documented):
     def apply(self, body: Json, details: Details) -> Json:
         """Return the mended request, and leave `body` as it is.
 
-        Applying it a second time changes nothing more. It must also work without details, which
-        is how it is called when the config sets it to `true`.
+        Applying it a second time changes nothing more.
         """
         raise NotImplementedError
 
-    def keeps_meaning(self, body: Json, details: Details) -> bool:
-        """Whether `apply` only spells this request differently.
+    def loss_for(self, body: Json, details: Details) -> Loss:
+        """What `apply` gives up of this request, which may be less than `loss`."""
+        return self.loss
 
-        Only then may it run from memory, ahead of a refusal, because what was learnt may come
-        from another client's mistake.
-        """
-        return False
+    def advice(self, details: Details) -> str:
+        """What the log says once, in place of the usual line on the round trip."""
+        return ""
 
 
 def messages(body: Json) -> list[Json]:
     return as_list(body.get("messages"))
+
+
+def is_well_formed(body: Json) -> bool:
+    """Mends rely on every message being an object."""
+    return all(isinstance(message, dict) for message in messages(body))
 
 
 def map_messages(body: Json, change: Callable[[Json], Json]) -> Json:

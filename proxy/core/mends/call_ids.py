@@ -10,6 +10,7 @@ from proxy.core.mends.base import (
     map_messages,
     message_with_call,
 )
+from proxy.core.mends.loss import Loss
 from proxy.core.text.jsonio import Json
 
 _ID_LENGTH = 9
@@ -27,6 +28,7 @@ class CallIds(Mend):
     """
 
     name = "call_ids"
+    loss = Loss.NOTHING
     phrases = (
         "a-z, A-Z, 0-9, with a length of 9",
         "alphanumeric strings with length 9",
@@ -42,9 +44,6 @@ class CallIds(Mend):
             ]
         },
     )
-
-    def keeps_meaning(self, body: Json, details: Details) -> bool:
-        return True
 
     def apply(self, body: Json, details: Details) -> Json:
         body = map_calls(body, lambda call: _with_valid_id(call, "id"))

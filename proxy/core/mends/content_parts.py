@@ -1,4 +1,5 @@
 from proxy.core.mends.base import Details, Mend, MendExample, map_messages, messages
+from proxy.core.mends.loss import Loss
 from proxy.core.text.jsonio import Json, as_object, as_text
 
 
@@ -14,17 +15,18 @@ class ContentParts(Mend):
     """
 
     name = "content_parts"
+    loss = Loss.SPELLING
     phrases = ("as a list is only supported for user",)
     example = MendExample(
         "Message content as a list is only supported for user messages.",
         {"messages": [{"role": "assistant", "content": [{"type": "text", "text": "At noon."}]}]},
     )
 
-    def keeps_meaning(self, body: Json, details: Details) -> bool:
+    def loss_for(self, body: Json, details: Details) -> Loss:
         for message in messages(body):
             if _needs_flattening(message) and len(message["content"]) > 1:
-                return False
-        return True
+                return self.loss
+        return Loss.NOTHING
 
     def apply(self, body: Json, details: Details) -> Json:
         return map_messages(body, _flatten)

@@ -1,4 +1,5 @@
 from proxy.core.mends.base import Details, Mend, MendExample, map_messages
+from proxy.core.mends.loss import Loss
 from proxy.core.text.jsonio import Json
 
 
@@ -11,6 +12,7 @@ class DeveloperRole(Mend):
     """
 
     name = "developer_role"
+    loss = Loss.NOTHING
     phrases = (
         "Unexpected role",
         "Unexpected message role",
@@ -31,9 +33,6 @@ class DeveloperRole(Mend):
     example = MendExample(
         "Unexpected message role.", {"messages": [{"role": "developer", "content": "Be brief."}]}
     )
-
-    def keeps_meaning(self, body: Json, details: Details) -> bool:
-        return True
 
     def apply(self, body: Json, details: Details) -> Json:
         return map_messages(body, _rename_role)

@@ -1,4 +1,5 @@
 from proxy.core.mends.base import Details, Mend, MendExample, without
+from proxy.core.mends.loss import Loss
 from proxy.core.text.jsonio import Json
 
 
@@ -13,6 +14,7 @@ class EmptyTools(Mend):
     """
 
     name = "empty_tools"
+    loss = Loss.NOTHING
     phrases = (
         "must not be an empty array",
         "`tools` must be set",
@@ -22,9 +24,6 @@ class EmptyTools(Mend):
     example = MendExample(
         "`tools` must not be an empty array.", {"tools": [], "tool_choice": "auto"}
     )
-
-    def keeps_meaning(self, body: Json, details: Details) -> bool:
-        return True
 
     def apply(self, body: Json, details: Details) -> Json:
         demands_a_call = body.get("tool_choice") not in (None, "auto", "none")

@@ -6,6 +6,7 @@ from proxy.core.mends.base import (
     map_calls,
     message_with_call,
 )
+from proxy.core.mends.loss import Loss
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json
 
@@ -22,6 +23,7 @@ class HistoryArguments(Mend):
     """
 
     name = "history_arguments"
+    loss = Loss.SPELLING
     phrases = (
         "Failed to parse tool call arguments",
         "invalid tool call arguments",

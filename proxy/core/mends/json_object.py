@@ -1,4 +1,5 @@
 from proxy.core.mends.base import Details, Mend, MendExample
+from proxy.core.mends.loss import Loss
 from proxy.core.text.jsonio import Json, as_object
 
 
@@ -11,13 +12,12 @@ class JsonObject(Mend):
     """
 
     name = "json_object"
+    loss = Loss.NOTHING
     phrases = ("'response_format...type' must be 'json_schema'",)
+    guessed_details = None  # more servers lack schemas than `json_object`
     example = MendExample(
         "'response_format.type' must be 'json_schema'", {"response_format": {"type": "json_object"}}
     )
-
-    def keeps_meaning(self, body: Json, details: Details) -> bool:
-        return True
 
     def apply(self, body: Json, details: Details) -> Json:
         response_format = as_object(body.get("response_format"))

@@ -1,4 +1,5 @@
 from proxy.core.mends.base import Details, Mend, MendExample, without
+from proxy.core.mends.loss import Loss
 from proxy.core.mends.refusal import Refusal
 from proxy.core.model.request import ChatRequest
 from proxy.core.text.jsonio import Json
@@ -20,10 +21,10 @@ class LimitTooLarge(Mend):
     """
 
     name = "limit_too_large"
+    loss = Loss.SETTING
     phrases = ("_tokens' is too large",)
     # A count of 0 means that the request has no limit to blame.
     phrase_regex = r"requested [1-9]\d* output tokens|\b[1-9]\d* in the completion"
-    is_remembered = False
     effect_when_always_on = "drops every request's token limit"
     example = MendExample(
         "This model's maximum context length is 8000 tokens. "

@@ -1,4 +1,5 @@
 from proxy.core.mends.base import Details, Mend, MendExample, without
+from proxy.core.mends.loss import Loss
 from proxy.core.mends.refusal import Refusal
 from proxy.core.text.jsonio import Json
 
@@ -14,6 +15,7 @@ class MaxCompletionTokens(Mend):
     """
 
     name = "max_completion_tokens"
+    loss = Loss.SPELLING
     reads_fields = True
     example = MendExample(
         "property 'max_completion_tokens' is unsupported", {"max_completion_tokens": 77}
@@ -24,9 +26,10 @@ class MaxCompletionTokens(Mend):
             return ()
         return None
 
-    def keeps_meaning(self, body: Json, details: Details) -> bool:
-        old_limit = body.get("max_tokens")
-        return old_limit is None or old_limit == body.get("max_completion_tokens")
+    def loss_for(self, body: Json, details: Details) -> Loss:
+        if body.get("max_tokens") in (None, body.get("max_completion_tokens")):
+            return Loss.NOTHING
+        return self.loss
 
     def apply(self, body: Json, details: Details) -> Json:
         mended = without(body, "max_completion_tokens")

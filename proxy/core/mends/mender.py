@@ -1,235 +1,230 @@
 """Chooses the mends for one request at one upstream.
 
-They come from three places: the config, the memory of what worked before, and the refusals of
-this request.
+They come from the config, from the memory of what worked before, from the words of this request's
+refusals, and from guesses.
 
 What worked before was learnt from other clients' requests, which may have been odd. So a
-remembered mend runs ahead of a refusal only if it keeps the request's meaning. Any other waits
-until this request is itself refused.
+remembered mend runs ahead of a refusal only if it gives up nothing. Any other waits until this
+request is itself refused.
 """
 
 from collections.abc import Collection, Mapping
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
-from proxy.core.decode.error_kinds import CONTEXT_OVERFLOW
-from proxy.core.mends import MENDS
-from proxy.core.mends.base import Details, messages
+from proxy.core.mends import MENDS, tool_names
+from proxy.core.mends.base import Details, is_well_formed
+from proxy.core.mends.guesses import Guesses
+from proxy.core.mends.mended import (
+    ChosenMend,
+    ChosenMends,
+    Mended,
+    MendSource,
+    MendSources,
+    apply_mends,
+)
 from proxy.core.mends.modes import MendMode, MendModes
 from proxy.core.mends.refusal import Refusal
-from proxy.core.mends.tool_names import ToolNames, short_name
 from proxy.core.model.failure import Failure
 from proxy.core.model.request import ChatRequest
 from proxy.core.text.jsonio import Json
 
-MAX_ROUNDS = 8
+MAX_ROUNDS = 8  # the tries after the first
 _MAX_DETAILS = 64
-
-_REFUSAL_STATUSES = (400, 422, 500)
-# With these the request is at fault, whatever the words. A 500 may be a passing fault.
-_BAD_REQUEST_STATUSES = (400, 422)
 
 DetailsByMend: TypeAlias = Mapping[str, Details]
 
 
-class _MendedBody(NamedTuple):
-    body: Json
-    applied: tuple[str, ...]  # the mends that changed it
-
-
 class Mender:
-    """Holds the request to send next, and changes it after each refusal."""
+    """Holds the request to send next, and changes it after each refusal.
+
+    `mend_for` and `guess` return True if `request` is now one that has not been refused yet.
+    """
 
     def __init__(
         self,
         request: ChatRequest,
-        choices: MendModes,
+        modes: MendModes,
         learnt: DetailsByMend,
         trusted: Collection[str] = (),
     ) -> None:
-        """`choices` has every mend that may be used.
+        """`modes` has every mend that may be used.
 
         Of the `learnt` ones, those that are `trusted` run ahead whatever they give up.
         """
         self.request = request
-        self.applied: tuple[str, ...] = ()  # the mends that have changed `request`
-        self.remembered_mend_failed = (
-            False  # a request that was changed from memory has been refused
-        )
-
+        self.mended = Mended(request.body, chosen={}, applied={})
         self._original = request
-        self._allowed = choices
-        self._rounds = 0
-        self._in_use: DetailsByMend = {}
-
-        self._from_config: dict[str, Details] = {}
-        self._from_refusals: dict[str, Details] = {}
-        self._from_memory: dict[str, Details] = {}
+        self._allowed = modes
+        self._refused: list[Json] = []
         self._waiting: dict[str, Details] = {}  # remembered, but not in use until a refusal
 
-        for name, mode in choices.items():
-            if mode is MendMode.ALWAYS:
-                self._from_config[name] = ()
-        for name in learnt.keys() & choices.keys():
+        chosen = self._configured()
+        for name in learnt.keys() & modes.keys():
             details = learnt[name]
-            if name in self._from_config or name in trusted or self._keeps_meaning(name, details):
-                self._from_memory[name] = details
+            if name in chosen:
+                details = _merge_details(name, details, chosen[name].details)
+                chosen[name] = ChosenMend(MendSource.CONFIG, details)
+            elif name in trusted or self._may_run_ahead(name, details):
+                chosen[name] = ChosenMend(MendSource.MEMORY, details)
             else:
                 self._waiting[name] = details
-        self._use(self._from_config | self._from_memory)
-
-    def mend_for(self, failure: Failure) -> bool:
-        """Mend the request. True if it has changed, and so is worth sending again."""
-        if self._rounds >= MAX_ROUNDS or not self._allowed or not self._is_well_formed:
-            return False
-        self._rounds += 1
-
-        refusal = Refusal(failure)
-        matching = self._matching_mends(refusal)
-        used = self._try_matching(matching)
-        if used:
-            # An earlier request was refused in the same way, so this one is likely to need the
-            # other mends that followed then.
-            if used & self._waiting.keys():
-                self._try_waiting()
-            return True
-
-        if failure.status not in _REFUSAL_STATUSES or failure.code == CONTEXT_OVERFLOW:
-            return False
-        if failure.status in _BAD_REQUEST_STATUSES and self._try_waiting():
-            return True
-
-        was_changed_from_memory = any(name in self._from_memory for name in self.applied)
-        if not was_changed_from_memory:
-            return False
-        self.remembered_mend_failed = True
-        # The refusal is about the request's shape, so the server may now want another one.
-        if matching or refusal.fields:
-            return self._start_over()
-        return False
+        self._use(chosen)
 
     @property
-    def mends_to_remember(self) -> dict[str, Details]:
-        """What this request's refusals have shown that holds for later ones."""
-        found = self._from_refusals
-        return {name: found[name] for name in found if MENDS[name].is_remembered}
-
-    @property
-    def mends_needing_a_refusal(self) -> list[str]:
-        """The new mends for which the next request like this one will have to be refused too."""
-        names = []
-        for name in self.applied:
-            is_new = name in self._from_refusals and name not in self._from_config
-            if is_new and not self._keeps_meaning(name, self._in_use[name]):
-                names.append(name)
-        return names
+    def applied(self) -> MendSources:
+        return self.mended.applied
 
     @property
     def sent_names(self) -> dict[str, str]:
         """Of the client's tools, those that the server knows by another name."""
-        if ToolNames.name not in self.applied:
+        name = tool_names.ToolNames.name
+        if name not in self.applied:
             return {}
-        sent_names = {}
-        for name in self._original.tool_names:
-            sent_name = short_name(name)
-            if sent_name != name:
-                sent_names[name] = sent_name
-        return sent_names
+        return tool_names.sent_names(self._original.body, self.mended.chosen[name].details)
+
+    def mend_for(self, failure: Failure) -> bool:
+        """Mend what the refusal's words ask for."""
+        if not self._note_refusal():
+            return False
+        for mends in _mends_asked_for(Refusal(failure), self._allowed, self.request.body):
+            used = self._add_each(mends, MendSource.PHRASE)
+            # An earlier request was refused in the same way, so this one is likely to need the
+            # other mends that followed then.
+            if used & self._waiting.keys():
+                self._add_waiting()
+            if used:
+                return self._is_untried
+        return False
+
+    def guess(self) -> bool:
+        """Make the request plainer, without a look at any words."""
+        if not self._note_refusal():
+            return False
+        if self._withdraw_memory():
+            return True
+        if self._add_waiting() and self._is_untried:
+            return True
+        while True:
+            mends = self._guesses.take(self.request.body, self._tries_left)
+            if not mends:
+                return False
+            self._use(self._chosen_with(mends, MendSource.GUESS))
+            if self._is_untried:
+                return True
+
+    @cached_property
+    def _guesses(self) -> Guesses:
+        return Guesses(self._allowed)
 
     @cached_property
     def _is_well_formed(self) -> bool:
-        """Mends rely on every message being an object."""
-        return all(isinstance(message, dict) for message in messages(self._original.body))
+        return is_well_formed(self._original.body)
 
-    def _keeps_meaning(self, name: str, details: Details) -> bool:
+    @property
+    def _is_untried(self) -> bool:
+        return self.request.body not in self._refused
+
+    @property
+    def _tries_left(self) -> int:
+        return 1 + MAX_ROUNDS - len(self._refused)
+
+    def _configured(self) -> dict[str, ChosenMend]:
+        chosen = {}
+        for name, mode in self._allowed.items():
+            if mode is MendMode.ALWAYS:
+                chosen[name] = ChosenMend(MendSource.CONFIG, MENDS[name].configured_details)
+        return chosen
+
+    def _may_run_ahead(self, name: str, details: Details) -> bool:
         if not self._is_well_formed:
             return False
-        return MENDS[name].keeps_meaning(self._original.body, details)
+        return MENDS[name].loss_for(self._original.body, details).may_run_ahead
 
-    def _matching_mends(self, refusal: Refusal) -> DetailsByMend:
-        matching = {}
-        for name in self._allowed:
-            details = MENDS[name].read(refusal, self.request.body)
-            if details is not None:
-                matching[name] = details
-        return matching
+    def _note_refusal(self) -> bool:
+        """Return whether there may be another try."""
+        if self._is_untried:
+            self._refused.append(self.request.body)
+        return self._tries_left > 0 and self._is_well_formed
 
-    def _try_matching(self, matching: DetailsByMend) -> set[str]:
-        """Return the mends that have changed the request."""
-        # A server that names fields often quotes the request too, where any phrase may stand.
-        # So phrases count only if the fields lead nowhere.
-        by_field = {name: matching[name] for name in matching if MENDS[name].reads_fields}
-        used = self._try_new(by_field)
-        if used:
-            return used
-        by_phrase = {name: matching[name] for name in matching if name not in by_field}
-        return self._try_new(by_phrase)
+    def _withdraw_memory(self) -> bool:
+        """What ran ahead may be the very thing that the server refuses, if that has changed."""
+        is_first_refusal = len(self._refused) == 1
+        if not is_first_refusal or MendSource.MEMORY not in self.applied.values():
+            return False
+        self._use(self._configured())
+        return self._is_untried
 
-    def _try_new(self, mends: DetailsByMend) -> set[str]:
+    def _add_waiting(self) -> bool:
+        used = self._add_each(self._waiting, MendSource.MEMORY)
+        self._waiting = {}
+        return bool(used)
+
+    def _add_each(self, mends: DetailsByMend, source: MendSource) -> set[str]:
+        """Use those that change the request, and return them."""
         used = set()
-        for name, details in mends.items():
-            if self._try(name, details):
-                earlier_details = self._from_refusals.get(name, ())
-                self._from_refusals[name] = _merge_details(details, earlier_details)
+        # The order matters, since a mend may change nothing until an earlier one has run.
+        for name in MENDS:
+            if name not in mends:
+                continue
+            chosen = self._chosen_with({name: mends[name]}, source)
+            mended = apply_mends(self._original.body, chosen)
+            if mended.body != self.request.body:
+                self._hold(mended)
                 used.add(name)
         return used
 
-    def _try_waiting(self) -> bool:
-        """Return whether the request has changed."""
-        waiting = self._waiting
-        self._waiting = {}
-        has_changed = False
-        # The order matters, since a mend may change nothing until an earlier one has run.
-        for name in MENDS:
-            if name in waiting and self._try(name, waiting[name]):
-                self._from_memory[name] = waiting[name]
-                has_changed = True
-        return has_changed
+    def _chosen_with(self, mends: DetailsByMend, source: MendSource) -> ChosenMends:
+        chosen = dict(self.mended.chosen)
+        for name, details in mends.items():
+            earlier = chosen.get(name)
+            if earlier is None:
+                chosen[name] = ChosenMend(source, details)
+                continue
+            details = _merge_details(name, details, earlier.details)
+            if details != earlier.details:
+                chosen[name] = ChosenMend(source, details)
+        return chosen
 
-    def _try(self, name: str, details: Details) -> bool:
-        """Use a mend, if that changes the request."""
-        mends = dict(self._in_use)
-        mends[name] = _merge_details(details, mends.get(name, ()))
-        if _apply_mends(self._original.body, mends).body == self.request.body:
-            return False
-        self._use(mends)
-        return True
-
-    def _start_over(self) -> bool:
-        """Keep only the config's mends. Return whether that changes the request."""
-        refused_body = self.request.body
-        self._from_refusals = {}
-        self._from_memory = {}
-        self._waiting = {}
-        self._use(self._from_config)
-        return self.request.body != refused_body
-
-    def _use(self, mends: DetailsByMend) -> None:
+    def _use(self, chosen: ChosenMends) -> None:
         """Build the request anew, from the original and these mends."""
-        self._in_use = mends
-        self.request = self._original
-        self.applied = ()
-        if not mends or not self._is_well_formed:
+        if chosen and not self._is_well_formed:
             return
-        mended = _apply_mends(self._original.body, mends)
+        self._hold(apply_mends(self._original.body, chosen))
+
+    def _hold(self, mended: Mended) -> None:
+        self.mended = mended
+        self.request = self._original
         if mended.applied:
-            self.applied = mended.applied
             self.request = ChatRequest(mended.body, dropped=self._original.dropped)
             self.request.size = self._original.size
 
 
-def _apply_mends(body: Json, mends: DetailsByMend) -> _MendedBody:
-    applied = []
-    for name, mend in MENDS.items():
-        if name not in mends:
+def _mends_asked_for(refusal: Refusal, allowed: Collection[str], body: Json) -> list[DetailsByMend]:
+    """In groups. A later group counts only if the earlier ones change nothing."""
+    by_field = {}
+    by_phrase = {}
+    costly = []
+    for name in allowed:
+        mend = MENDS[name]
+        details = mend.read(refusal, body)
+        if details is None:
             continue
-        mended = mend.apply(body, mends[name])
-        if mended != body:
-            body = mended
-            applied.append(name)
-    return _MendedBody(body, tuple(applied))
+        if mend.reads_fields:
+            by_field[name] = details
+        elif mend.loss.may_be_remembered:
+            by_phrase[name] = details
+        else:
+            costly.append({name: details})
+    # A server that names fields often quotes the request too, where any phrase may stand.
+    return [by_field, by_phrase, *costly]
 
 
-def _merge_details(newer: Details, older: Details) -> Details:
+def _merge_details(name: str, newer: Details, older: Details) -> Details:
+    """What holds for later requests adds up. Of anything else, only the latest word counts."""
+    if not MENDS[name].loss.may_be_remembered:
+        return newer
     unique = tuple(dict.fromkeys(newer + older))
+    if len(unique) == len(older):
+        return older
     return unique[:_MAX_DETAILS]

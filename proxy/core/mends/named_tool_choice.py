@@ -1,4 +1,5 @@
 from proxy.core.mends.base import Details, Mend, MendExample, function_of
+from proxy.core.mends.loss import Loss
 from proxy.core.model.request import ChatRequest
 from proxy.core.text.jsonio import Json, as_object, as_text
 
@@ -14,6 +15,7 @@ class NamedToolChoice(Mend):
     """
 
     name = "named_tool_choice"
+    loss = Loss.EXTRAS
     phrases = ("Invalid tool_choice type",)
     example = MendExample(
         "Invalid tool_choice type: 'object'.",

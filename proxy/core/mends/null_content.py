@@ -1,4 +1,5 @@
 from proxy.core.mends.base import Details, Mend, MendExample, map_messages, message_with_call
+from proxy.core.mends.loss import Loss
 from proxy.core.text.jsonio import Json
 
 
@@ -11,6 +12,7 @@ class NullContent(Mend):
     """
 
     name = "null_content"
+    loss = Loss.NOTHING
     phrases = (
         "invalid message content type: <nil>",
         "'content' to be a string or an array",
@@ -19,9 +21,6 @@ class NullContent(Mend):
     example = MendExample(
         "invalid message content type: <nil>", {"messages": [message_with_call(content=None)]}
     )
-
-    def keeps_meaning(self, body: Json, details: Details) -> bool:
-        return True
 
     def apply(self, body: Json, details: Details) -> Json:
         return map_messages(body, _fill_content)

@@ -1,4 +1,5 @@
 from proxy.core.mends.base import Details, Mend, MendExample, map_messages, without
+from proxy.core.mends.loss import Loss
 from proxy.core.mends.refusal import Refusal
 from proxy.core.text.jsonio import Json
 
@@ -17,7 +18,9 @@ class ReasoningDropped(Mend):
     """
 
     name = "reasoning_dropped"
+    loss = Loss.THOUGHTS
     reads_fields = True
+    configured_details = _KEYS
     example = MendExample(
         "property 'messages.1.assistant.reasoning' is unsupported",
         {"messages": [{"role": "assistant", "reasoning": "Check.", "content": "Noon."}]},
@@ -32,5 +35,4 @@ class ReasoningDropped(Mend):
         return tuple(refused_keys)
 
     def apply(self, body: Json, details: Details) -> Json:
-        keys = details or _KEYS
-        return map_messages(body, lambda message: without(message, *keys))
+        return map_messages(body, lambda message: without(message, *details))

@@ -1,6 +1,7 @@
 import re
 
 from proxy.core.mends.base import Details, Mend, MendExample, without
+from proxy.core.mends.loss import Loss
 from proxy.core.mends.refusal import Refusal
 from proxy.core.text.jsonio import Json, as_object
 
@@ -26,8 +27,8 @@ class ReasoningEffort(Mend):
     """
 
     name = "reasoning_effort"
+    loss = Loss.SETTING
     phrase_regex = r"(Unexpected|Unsupported|Invalid) reasoning.(effort|value)"
-    is_remembered = False
     effect_when_always_on = "drops every request's reasoning effort"
     example = MendExample(
         "Unexpected reasoning effort high. Supported types are xhigh (default), medium, and low.",

@@ -1,4 +1,5 @@
 from proxy.core.mends.base import Details, Mend, MendExample, map_messages, without
+from proxy.core.mends.loss import Loss
 from proxy.core.mends.refusal import Refusal
 from proxy.core.model.chunk import REASONING_KEYS
 from proxy.core.text.jsonio import Json, as_text
@@ -9,10 +10,11 @@ class ReasoningRenamed(Mend):
 
     Refusal: `reasoning_content is unsupported`, or `extra_forbidden` for it
 
-    Gives up: Nothing.
+    Gives up: Nothing on a server that reads that name. Another leaves the thoughts out.
     """
 
     name = "reasoning_renamed"
+    loss = Loss.THOUGHTS_FORM
     reads_fields = True
     example = MendExample(
         "property 'messages.1.assistant.reasoning_content' is unsupported",

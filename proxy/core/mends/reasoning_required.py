@@ -1,4 +1,5 @@
 from proxy.core.mends.base import Details, Mend, MendExample, map_messages, message_with_call
+from proxy.core.mends.loss import Loss
 from proxy.core.mends.refusal import Refusal
 from proxy.core.text.jsonio import Json, as_text
 
@@ -19,11 +20,13 @@ class ReasoningRequired(Mend):
     """
 
     name = "reasoning_required"
+    loss = Loss.FILLER
     phrases = (
         "must be passed back to the API",
         "requires `reasoning_content`",
         "Missing `reasoning_content`",
     )
+    guessed_details = (_EMPTY_IS_MISSING,)
     example = MendExample(
         "The `reasoning_content` must be passed back to the API.",
         {"messages": [message_with_call()]},

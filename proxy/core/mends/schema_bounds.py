@@ -1,4 +1,5 @@
 from proxy.core.mends.base import Details, Mend, MendExample
+from proxy.core.mends.loss import Loss
 from proxy.core.mends.tool_schemas import GRAMMAR_FAILS, move_to_descriptions, request_with_property
 from proxy.core.text.jsonio import Json
 
@@ -17,6 +18,7 @@ class SchemaBounds(Mend):
     """
 
     name = "schema_bounds"
+    loss = Loss.EXTRAS
     phrases = (GRAMMAR_FAILS,)
     example = MendExample(
         "failed to parse grammar", request_with_property(type="string", maxLength=40000)

@@ -1,6 +1,7 @@
 import re
 
 from proxy.core.mends.base import Details, Mend, MendExample
+from proxy.core.mends.loss import Loss
 from proxy.core.mends.refusal import Refusal
 from proxy.core.mends.schema_bounds import SchemaBounds
 from proxy.core.mends.tool_schemas import GRAMMAR_FAILS, move_to_descriptions, request_with_property
@@ -26,7 +27,9 @@ class SchemaPattern(Mend):
     """
 
     name = "schema_pattern"
+    loss = Loss.EXTRAS
     phrases = ("Pattern must start with",)
+    guessed_details = (_ALSO_ESCAPES,)
     example = MendExample(
         "Pattern must start with '^' and end with '$'",
         request_with_property(type="string", pattern="[A-Z]"),

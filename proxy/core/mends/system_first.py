@@ -1,6 +1,7 @@
 import itertools
 
 from proxy.core.mends.base import Details, Mend, MendExample, messages
+from proxy.core.mends.loss import Loss
 from proxy.core.mends.merging import merge_messages
 from proxy.core.text.jsonio import Json
 
@@ -19,6 +20,7 @@ class SystemFirst(Mend):
     """
 
     name = "system_first"
+    loss = Loss.PLACE
     phrases = ("roles must alternate", "Unexpected role 'system' after", "roles are supported")
     # "System message must be at the beginning", in its many wordings.
     phrase_regex = (

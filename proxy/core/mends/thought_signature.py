@@ -1,4 +1,5 @@
 from proxy.core.mends.base import Details, Mend, MendExample, map_calls, message_with_call
+from proxy.core.mends.loss import Loss
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_object
 
@@ -15,6 +16,7 @@ class ThoughtSignature(Mend):
     """
 
     name = "thought_signature"
+    loss = Loss.THOUGHTS
     phrases = ("missing a thought_signature", "missing `thought_signature`")
     example = MendExample(
         "Function call is missing a thought_signature.", {"messages": [message_with_call()]}

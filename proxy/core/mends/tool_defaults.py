@@ -1,4 +1,5 @@
 from proxy.core.mends.base import Details, Mend, MendExample, map_functions
+from proxy.core.mends.loss import Loss
 from proxy.core.text.jsonio import Json
 
 _DEFAULTS = {"description": "", "parameters": {"type": "object", "properties": {}}}
@@ -13,14 +14,12 @@ class ToolDefaults(Mend):
     """
 
     name = "tool_defaults"
+    loss = Loss.NOTHING
     phrases = ("Failed to parse tools",)
     example = MendExample(
         "Failed to parse tools: key 'description' not found",
         {"tools": [{"function": {"name": "clock"}}]},
     )
-
-    def keeps_meaning(self, body: Json, details: Details) -> bool:
-        return True
 
     def apply(self, body: Json, details: Details) -> Json:
         return map_functions(body, _with_defaults)

@@ -1,4 +1,5 @@
 from proxy.core.mends.base import Details, Mend, MendExample, map_messages, without
+from proxy.core.mends.loss import Loss
 from proxy.core.mends.refusal import Refusal
 from proxy.core.text.jsonio import Json
 
@@ -55,7 +56,10 @@ class UnknownFields(Mend):
     """
 
     name = "unknown_fields"
+    loss = Loss.EXTRAS
     reads_fields = True
+    configured_details = _INERT_FIELDS
+    guessed_details = _INERT_FIELDS
     effect_when_always_on = "drops stream_options, user and the like from every request"
     example = MendExample('Unknown name "store": Cannot find field.', {"store": False, "seed": 7})
 
@@ -72,13 +76,14 @@ class UnknownFields(Mend):
             return None
         return tuple(fields)
 
-    def keeps_meaning(self, body: Json, details: Details) -> bool:
-        fields = details or _INERT_FIELDS
-        return all(body.get(key) in (None, _UNIVERSAL_DEFAULTS.get(key)) for key in fields)
+    def loss_for(self, body: Json, details: Details) -> Loss:
+        for key in details:
+            if body.get(key) not in (None, _UNIVERSAL_DEFAULTS.get(key)):
+                return self.loss
+        return Loss.NOTHING
 
     def apply(self, body: Json, details: Details) -> Json:
-        fields = details or _INERT_FIELDS
-        inert_fields = [key for key in fields if _is_inert(key, body.get(key))]
+        inert_fields = [key for key in details if _is_inert(key, body.get(key))]
         body = without(body, *inert_fields)
 
         members = [key for key in _SDK_MEMBERS if f"messages.{key}" in details]

@@ -8,6 +8,8 @@ from proxy.core.model.limits import Limits
 from proxy.core.text.jsonio import Json
 from proxy.core.text.secrets import Secrets
 
+INTERNAL = "internal"  # the code of a fault in ssefix itself
+
 
 @dataclass(eq=False)
 class Failure(Exception):
@@ -21,6 +23,7 @@ class Failure(Exception):
     quotes: bool = False  # the message has others' words, perhaps a prompt, so it is not logged
     broke_off: bool = False  # the bytes merely stopped, which does no harm once the answer is whole
     unavailable: bool = False  # another upstream may be asked instead
+    is_unexplained: bool = False  # it came inside a 200, and neither has nor implies a status
     raw: bytes | None = None  # the upstream's own body, if that is already in the right form
 
     def __str__(self) -> str:
@@ -67,7 +70,7 @@ def bad_request(
 
 
 def internal_error() -> Failure:
-    return Failure("ssefix failed on this request", "internal", 500, "server_error")
+    return Failure("ssefix failed on this request", INTERNAL, 500, "server_error")
 
 
 def over_limit(what: str, limits: Limits, name: str, status: int = 502) -> Failure:

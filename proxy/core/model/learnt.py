@@ -31,6 +31,7 @@ class Learnt:
     doubles_first_token: bool | None = None
     doubled_word: str = ""  # by the latest answer of a model that counts as healthy
     mends: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each with its details
+    guessed_mends: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # that worked once
     trusted_mends: tuple[str, ...] = ()  # only in a replay: those that ran ahead in the recording
 
     def after_first_token(self, token: FirstToken) -> "Learnt":

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from proxy.core.mends import MENDS
+from proxy.core.mends.mended import MendSource
 from proxy.core.servers.ollama_request import think_setting
 from proxy.core.session.attempts import ChatSummary, OwnRoute, Summary
 from proxy.core.session.config_scope import MAX_SHOWN_NAME, ConfigScope
@@ -80,21 +81,42 @@ def _about_hosted_tools(chat: ChatSummary, memory: Memory) -> Iterator[_Advice]:
 
 
 def _about_mends(chat: ChatSummary, report: Report) -> Iterator[_Advice]:
-    if not report.was_accepted:
+    if not report.was_accepted or chat.last.mended is chat.first.mended:
         return
     target = chat.last.target
     scope = ConfigScope(chat.model[:MAX_SHOWN_NAME], target.glob)
-    for name in chat.mender.mends_needing_a_refusal:
-        if name in chat.first.mends:  # it cost no round trip
+    refused = f"{target}: model {scope.model!r} refused a request"
+    original = chat.last.stream.request.body
+    costly_guesses = []
+    for name, source in chat.last.mends.items():
+        mend = MENDS[name]
+        details = chat.last.mended.chosen[name].details
+        if name in chat.first.mends or mend.loss_for(original, details).may_run_ahead:
             continue
-        line = scope.line(f"mends.{name} = true")
+        if source is MendSource.GUESS:
+            costly_guesses.append(name)
+        elif source is MendSource.PHRASE:
+            cure = mend.advice(details) or _setting_that_saves_a_try(name, scope)
+            text = f"{refused} until it was mended with {name}. {cure}"
+            yield _Advice(text, topic=f"mend {name}", model=chat.model)
+
+    if costly_guesses:
+        names = ", ".join(costly_guesses)
         text = (
-            f"{target}: model {scope.model!r} refused a request until it was mended with {name}."
-            " That can change the answer, so each request is first asked as it is. A setting saves"
-            f" that round trip, but {MENDS[name].effect_when_always_on}."
-            f" It goes in {scope.table}: {line}"
+            f"{refused} in words that no mend knows, and took it after these guesses: {names}."
+            " They can change the answer, and not all may be needed, so each request is first"
+            " asked as it is. mends.NAME = true saves the tries for one, and false rules it out"
         )
-        yield _Advice(text, topic=f"mend {name}", model=chat.model)
+        yield _Advice(text, topic="guesses", model=chat.model)
+
+
+def _setting_that_saves_a_try(name: str, scope: ConfigScope) -> str:
+    line = scope.line(f"mends.{name} = true")
+    return (
+        "That can change the answer, so each request is first asked as it is. A setting saves"
+        f" that round trip, but {MENDS[name].effect_when_always_on}."
+        f" It goes in {scope.table}: {line}"
+    )
 
 
 def _about_discovery(chat: ChatSummary, discovery: Discovery) -> _Advice:

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from proxy.core.clients.base import ClientRequest, Translation
-from proxy.core.mends.mender import Mender
+from proxy.core.mends.mended import Mended, MendSources
 from proxy.core.model.chunk import Chunk
+from proxy.core.model.failure import Ending
 from proxy.core.model.learnt import Learnt
 from proxy.core.model.request import ChatRequest
 from proxy.core.model.server_kind import ServerKind
@@ -33,7 +34,11 @@ class ChatAttempt(Attempt):
     learnt: Learnt  # what was in force when this upstream took the request
     settings: Settings
     request: ChatRequest  # with its mends
-    mends: tuple[str, ...]
+    mended: Mended
+
+    @property
+    def mends(self) -> MendSources:
+        return self.mended.applied
 
 
 @dataclass
@@ -79,6 +84,16 @@ class Progress(enum.IntEnum):
     ANSWERING = enum.auto()  # the model has said something, so the request is not mended
 
 
+@dataclass(frozen=True)
+class Result:
+    """How an attempt has gone."""
+
+    ending: Ending
+    first_chunk: FirstChunk | None
+    progress: Progress
+    seconds: float  # since it was asked
+
+
 class OwnRoute(enum.Enum):
     """What the reply of a server's own route for a client API has shown."""
 
@@ -95,7 +110,6 @@ class ChatSummary:
 
     first: ChatAttempt
     last: ChatAttempt
-    mender: Mender
     recognised: str | None  # the profile that `auto` has taken
     has_recovered: bool  # another route was asked, because the first gave or would give no text
 

@@ -7,6 +7,7 @@ that there is no other.
 from dataclasses import replace
 
 from proxy.core.clients.base import ClientRequest, Translation
+from proxy.core.decode.error_kinds import has_known_cause
 from proxy.core.mends.mender import Mender
 from proxy.core.model.failure import End, Ending, Failure
 from proxy.core.model.learnt import Learnt
@@ -16,7 +17,11 @@ from proxy.core.model.upstream_call import UpstreamCall
 from proxy.core.servers import calls, recognition
 from proxy.core.servers.profiles import PROFILE_OF_SERVER, Settings
 from proxy.core.servers.target import Target
-from proxy.core.session.attempts import ChatAttempt, ChatSummary, FirstChunk, Progress
+from proxy.core.session.attempts import ChatAttempt, ChatSummary, FirstChunk, Progress, Result
+
+# A refusal comes at once. A server that fails later than this has been at work on the request, and
+# would do that work again for each guess.
+LONG_WORK_SECONDS = 5.0
 
 
 class ChatPlanner:
@@ -40,6 +45,7 @@ class ChatPlanner:
         self._has_recovered = False
         self._alternatives: list[Settings] = []  # for a server that lacks the present route
         self._refusal: Failure | None = None  # which stands if the way around it does not exist
+        self._before_guesses: Failure | None = None
 
         self.attempt = self._plan_first()
         self._first = self.attempt
@@ -69,26 +75,27 @@ class ChatPlanner:
         self.attempt = replace(self.attempt, settings=same_route)
         return None
 
-    def after_ending(
-        self, ending: Ending, first: FirstChunk | None, progress: Progress
-    ) -> ChatAttempt | None:
-        if isinstance(ending, Failure):
-            return self._after_failure(ending, first, progress)
-        if ending is End.EMPTY and first:
-            return self._after_empty_stream(first)
+    def after_ending(self, result: Result) -> ChatAttempt | None:
+        if isinstance(result.ending, Failure):
+            return self._after_failure(result.ending, result)
+        if result.ending is End.EMPTY and result.first_chunk:
+            return self._after_empty_stream(result.first_chunk)
         return None
 
-    def final_ending(self, ending: Ending) -> Ending:
-        if self._refusal is None or not _lacks_route(ending):
-            return ending
-        self._recognised = None
-        self._has_recovered = False
-        return self._refusal
+    def final_ending(self, result: Result) -> Ending:
+        """A try that has led nowhere leaves no trace in what the client is told."""
+        ending = result.ending
+        if self._refusal and _lacks_route(ending):
+            ending = self._refusal
+            self._give_up_other_route()
+        if self._before_guesses and isinstance(ending, Failure):
+            is_refusal = result.progress < Progress.ANSWERING and not has_known_cause(ending)
+            if is_refusal:
+                return self._before_guesses
+        return ending
 
     def summary(self) -> ChatSummary:
-        return ChatSummary(
-            self._first, self.attempt, self._mender, self._recognised, self._has_recovered
-        )
+        return ChatSummary(self._first, self.attempt, self._recognised, self._has_recovered)
 
     def _plan_first(self) -> ChatAttempt:
         request = self._stream.request
@@ -106,21 +113,25 @@ class ChatPlanner:
             return self._plan([settings, _unstreamed(settings)])
         return self._plan([settings])
 
-    def _after_failure(
-        self, failure: Failure, first: FirstChunk | None, progress: Progress
-    ) -> ChatAttempt | None:
-        if progress < Progress.ANSWERING:
-            mended = self._mend(failure)
+    def _after_failure(self, failure: Failure, result: Result) -> ChatAttempt | None:
+        is_before_output = result.progress < Progress.ANSWERING
+        may_guess = is_before_output and result.seconds < LONG_WORK_SECONDS
+        if is_before_output and self._mender.mend_for(failure):
+            mended = self._plan_mended()
             if mended:
                 return mended
         if self._refusal and _lacks_route(failure):
-            return None
+            return self._guess_on_first_route(self._refusal)
         if failure.unavailable or failure.status == 429:
             return None
         if self._alternatives:
             return self._plan(self._alternatives)
-        if first is None and not self._has_recovered:
-            return self._go_around(failure)
+        if result.first_chunk is None and not self._has_recovered and not self._before_guesses:
+            around = self._go_around(failure)
+            if around:
+                return around
+        if may_guess:
+            return self._guess(failure)
         return None
 
     def _after_empty_stream(self, first: FirstChunk) -> ChatAttempt | None:
@@ -133,15 +144,36 @@ class ChatPlanner:
         through_ollama = replace(settings, api="ollama", for_ovai=first.server is ServerKind.OVAI)
         return self._recover([through_ollama, _unstreamed(settings)])
 
-    def _mend(self, refusal: Failure) -> ChatAttempt | None:
+    def _plan_mended(self) -> ChatAttempt | None:
         refused = self.attempt
-        if not self._mender.mend_for(refusal):
-            return None
         mended = self._plan([refused.settings, *self._alternatives])
         if mended.call == refused.call:  # the API's own translation had done as much
             self.attempt = refused
             return None
         return mended
+
+    def _guess(self, refusal: Failure) -> ChatAttempt | None:
+        if has_known_cause(refusal):
+            return None
+        while self._mender.guess():
+            guessed = self._plan_mended()
+            if guessed:
+                self._before_guesses = self._before_guesses or refusal
+                return guessed
+        return None
+
+    def _guess_on_first_route(self, refusal: Failure) -> ChatAttempt | None:
+        self.attempt = replace(self.attempt, settings=self._first.settings)
+        guessed = self._guess(refusal)
+        if guessed:
+            self._give_up_other_route()
+        return guessed
+
+    def _give_up_other_route(self) -> None:
+        """The server is not what its refusal made it seem."""
+        self._refusal = None
+        self._recognised = None
+        self._has_recovered = False
 
     def _go_around(self, refusal: Failure) -> ChatAttempt | None:
         request = self._stream.request
@@ -203,7 +235,7 @@ class ChatPlanner:
             learnt=self._learnt,
             settings=settings,
             request=self._mender.request,
-            mends=self._mender.applied,
+            mended=self._mender.mended,
         )
         return self.attempt
 

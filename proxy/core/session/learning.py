@@ -5,6 +5,7 @@ import enum
 from proxy.core.model.learnt import Detour
 from proxy.core.session.attempts import ChatSummary, OwnRoute, Summary
 from proxy.core.session.memory import KEEP_SECONDS, Memory
+from proxy.core.session.mend_learning import learn_mends
 from proxy.core.session.report import Report
 
 _RECOVERIES_IN_A_ROW = 2
@@ -28,7 +29,8 @@ def learn(summary: Summary, report: Report, memory: Memory, now: float) -> list[
     if summary.chat is None:
         return []
 
-    _learn_mends(summary.chat, report, memory, now)
+    if report.was_accepted:
+        learn_mends(summary.chat, memory, now)
     discoveries = []
     if report.has_answered:
         discoveries.append(_learn_detour(summary.chat, memory, now))
@@ -48,15 +50,6 @@ def _shows_need_for_bridge(summary: Summary, report: Report) -> bool:
         return True
     # With a hosted tool, the 404 may be that of the tool's own address.
     return summary.own_route is OwnRoute.IS_MISSING and summary.chat.last.translation.is_complete
-
-
-def _learn_mends(chat: ChatSummary, report: Report, memory: Memory, now: float) -> None:
-    upstream = chat.last.target.name
-    if chat.mender.remembered_mend_failed:
-        memory.forget_mends(upstream, chat.model)
-    mends = chat.mender.mends_to_remember
-    if mends and report.was_accepted:
-        memory.note_mends(upstream, chat.model, now + KEEP_SECONDS, mends)
 
 
 def _learn_detour(chat: ChatSummary, memory: Memory, now: float) -> Discovery | None:

@@ -5,7 +5,7 @@ Of too many models, the least recently written is forgotten first.
 
 import threading
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -82,9 +82,12 @@ class Memory:
                 oldest = next(iter(known))
                 del known[oldest]
 
-    def forget_mends(self, upstream: str, model: str) -> None:
+    def forget_mends(self, upstream: str, model: str, names: Collection[str]) -> None:
         with self._lock:
-            self._notes_to_write(upstream, model).mends_until.clear()
+            known = self._notes_to_write(upstream, model).mends_until
+            for mend in list(known):
+                if mend.name in names:
+                    del known[mend]
 
     def is_bridged(self, upstream: str, model: str, client_api: str, now: float) -> bool:
         with self._lock:

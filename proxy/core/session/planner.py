@@ -23,6 +23,7 @@ from proxy.core.session.attempts import (
     FirstChunk,
     OwnRoute,
     Progress,
+    Result,
     Summary,
 )
 from proxy.core.session.chat_planner import ChatPlanner
@@ -115,15 +116,13 @@ class Planner:
         self._own_refusal = None
         return self.chat.after_first_chunk(first)
 
-    def after_ending(
-        self, ending: Ending, first: FirstChunk | None, progress: Progress, now: float
-    ) -> Attempt | None:
+    def after_ending(self, result: Result, now: float) -> Attempt | None:
         if self._chat:
-            attempt = self._chat.after_ending(ending, first, progress)
+            attempt = self._chat.after_ending(result)
             if attempt:
                 return attempt
-        is_unavailable = isinstance(ending, Failure) and ending.unavailable
-        if not is_unavailable or not self._fallbacks or progress is not Progress.NONE:
+        is_unavailable = isinstance(result.ending, Failure) and result.ending.unavailable
+        if not is_unavailable or not self._fallbacks or result.progress is not Progress.NONE:
             return None
         self.target = self._fallbacks.pop(0)
         self._chat = None
@@ -131,10 +130,11 @@ class Planner:
         self._own_refusal = None
         return self.first_attempt(now)
 
-    def final_ending(self, ending: Ending) -> Ending:
+    def final_ending(self, result: Result) -> Ending:
         """What the client is told. A refusal stands if the way around it has led nowhere."""
+        ending = result.ending
         if self._chat:
-            ending = self._chat.final_ending(ending)
+            ending = self._chat.final_ending(result)
         if self._own_refusal is None or not isinstance(ending, Failure):
             return ending
         if own_route.is_refusal(ending) or ending.status in own_route.NO_ROUTE_STATUSES:

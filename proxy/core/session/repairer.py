@@ -15,7 +15,7 @@ from proxy.core.decode.framing import Comment
 from proxy.core.decode.reader import Reader, ReplyItem
 from proxy.core.model.answer import Answer
 from proxy.core.model.chunk import Chunk
-from proxy.core.model.failure import End, Ending, Failure
+from proxy.core.model.failure import INTERNAL, End, Ending, Failure
 from proxy.core.model.stream_state import StreamState
 from proxy.core.rules.fast_path import FastPath
 from proxy.core.rules.pipeline import Pipeline, RuleObserver
@@ -278,4 +278,4 @@ def _as_failure(error: Exception) -> Failure:
     # A rule that raised is not skipped, because it may be holding text.
     _log.error("a rule failed", exc_info=error)
     message = f"ssefix failed while repairing this stream ({type(error).__name__})"
-    return Failure(message, "internal", 500, "server_error")
+    return Failure(message, INTERNAL, 500, "server_error")

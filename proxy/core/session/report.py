@@ -4,6 +4,7 @@ import enum
 from collections import Counter
 from dataclasses import dataclass, field
 
+from proxy.core.mends.mended import MendSources
 from proxy.core.model.chunk import Chunk
 from proxy.core.model.failure import Ending, Failure
 from proxy.core.session.hints import Hint
@@ -42,7 +43,7 @@ class Report:
     ending: Ending | None = None
     disconnect: Disconnect | None = None
     repairs: Counter[str] = field(default_factory=Counter)
-    mends: tuple[str, ...] = ()
+    mends: MendSources = field(default_factory=dict)
     hints: tuple[Hint, ...] = ()
     failed_upstreams: tuple[str, ...] = ()  # that handed the request to their fallback
     is_unrepaired: bool = False  # a generation passed through as it was

@@ -18,7 +18,7 @@ from proxy.core.model.failure import End, Ending, Failure, internal_error
 from proxy.core.model.upstream_call import Purpose
 from proxy.core.servers.target import Target
 from proxy.core.session import passing, wrap_up
-from proxy.core.session.attempts import Attempt, BufferedReply, ChatAttempt, Progress
+from proxy.core.session.attempts import Attempt, BufferedReply, ChatAttempt, Progress, Result
 from proxy.core.session.cost import HEAVY, cost_of_json
 from proxy.core.session.events import Ask, BreakOff, Event, Finish, Respond
 from proxy.core.session.memory import Memory
@@ -95,6 +95,7 @@ class Session:
         self._repairer: Repairer | None = None  # from the first chat attempt on
         self._shortcut: Shortcut | None = None
         self._now = 0.0
+        self._asked_at = 0.0
         self._heard_at = 0.0
         self._backlog = 0  # bytes of the reply since the client last got all that there was
         self._ending: Ending = End.DONE  # settled on the move to PACING
@@ -231,6 +232,7 @@ class Session:
         self._move(SessionState.ASKING)
         self.attempt = attempt
         self._reply = BufferedReply()
+        self._asked_at = self._now
         self._heard_at = self._now
         if attempt.call.purpose is not Purpose.LOOKUP:
             self._report.upstream = attempt.target.name
@@ -251,9 +253,10 @@ class Session:
 
     def _ask_again_or_close(self, ending: Ending) -> None:
         first_chunk = self._repairer.first_chunk if self._repairer else None
-        attempt = self._planner.after_ending(ending, first_chunk, self._progress, self._now)
+        result = Result(ending, first_chunk, self._progress, self._now - self._asked_at)
+        attempt = self._planner.after_ending(result, self._now)
         if attempt is None:
-            self._close(self._planner.final_ending(ending))
+            self._close(self._planner.final_ending(result))
             return
         failed = self.attempt.target
         if attempt.target is not failed and isinstance(ending, Failure):

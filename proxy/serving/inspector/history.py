@@ -94,7 +94,7 @@ class HistoryEntry(Observer):
             "failed_upstreams": report.failed_upstreams,
             "first_token_seconds": report.first_token_seconds,
             "repairs": dict(report.repairs),
-            "mends": report.mends,
+            "mends": list(report.mends),
             "hints": [_hint_row(hint) for hint in report.hints],
             "is_fault": not is_open and report.is_fault,
             "is_unrepaired": report.is_unrepaired,

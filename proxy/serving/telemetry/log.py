@@ -74,6 +74,7 @@ class RequestLog(Observer):
             finish=report.finish[:_MAX_NAME_CHARS],
             repairs=dict(report.repairs),
             mends=list(report.mends),
+            mends_from={name: source.value for name, source in report.mends.items()},
             hints=[hint.name for hint in report.hints],
             unrepaired=report.is_unrepaired or None,
             error=report.error[:_MAX_ERROR_CHARS],

@@ -34,6 +34,11 @@ class Metrics:
         self.mends = self._counter(
             "ssefix_mends", "Requests that a mend changed.", ["upstream", "mend"]
         )
+        self.mend_sources = self._counter(
+            "ssefix_mend_sources",
+            "Requests that a mend changed, by why it was used.",
+            ["upstream", "mend", "source"],
+        )
         self.hints = self._counter(
             "ssefix_hints", "Answers that a setting would have helped.", ["upstream", "hint"]
         )
@@ -76,8 +81,9 @@ class RequestMetrics(Observer):
             metrics.first_token.labels(report.upstream).observe(report.first_token_seconds)
         for rule, count in report.repairs.items():
             metrics.repairs.labels(report.upstream, rule).inc(count)
-        for mend in report.mends:
+        for mend, source in report.mends.items():
             metrics.mends.labels(report.upstream, mend).inc()
+            metrics.mend_sources.labels(report.upstream, mend, source).inc()
         for hint in report.hints:
             metrics.hints.labels(report.upstream, hint.name).inc()
 
