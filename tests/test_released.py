@@ -53,7 +53,7 @@ def test_the_second_releases_config_loads():
 @pytest.mark.parametrize("name", ["mended", "learnt-mends"])
 def test_the_second_releases_mends_replay_as_they_ran(name):
     outcome = replay(read_recording((RELEASED / f"4d9d4cb-recording-1-{name}.jsonl").read_text()))
-    assert tuple(outcome.mends) == ("system_first", "tool_names", "reasoning_effort")
+    assert outcome.mends.keys() == {"system_first", "tool_names", "reasoning_effort"}
     assert outcome.request.body["reasoning_effort"] == "low"
     assert outcome.after.calls[0]["name"] == "mcp__" + "harbour_" * 9
 

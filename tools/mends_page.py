@@ -56,7 +56,9 @@ def _section(mend: Mend) -> str:
 
 def _example(mend: Mend) -> str:
     mender = Mender(ChatRequest(mend.example.request), {mend.name: MendMode.ON_REFUSAL}, {})
-    if not mender.mend_for(Failure(mend.example.refusal, None, 400)):
+    refusal = Failure(mend.example.refusal, None, 400)
+    has_mended = mender.mend_for(refusal) if refusal.message else mender.guess()
+    if not has_mended:
         raise SystemExit(f"the example of {mend.name} does not show it at work")
     before = jsonio.write_text(mend.example.request)
     after = jsonio.write_text(mender.request.body)

@@ -348,8 +348,8 @@ def test_refusals_are_named_with_their_mends(upstream, doctor):
         return model()(asked)
 
     done = doctor(upstream(script))
-    assert (done.cured, done.settings) == ({"developer_role": True, "system_first": True}, {})
-    assert any("No tools here" in reason for reason in done.report["could_not_tell"])
+    assert done.cured == {"developer_role": True, "system_first": True, "guessed_mends": True}
+    assert done.settings == {}
 
 
 def test_a_refusal_of_stream_options_needs_no_setting(upstream, doctor):

@@ -14,6 +14,7 @@ from tests.support.offline import policy_of
 
 RESPELLING = [
     "developer_role",
+    "empty_members",
     "null_content",
     "content_parts",
     "call_ids",
@@ -23,6 +24,7 @@ RESPELLING = [
     "max_completion_tokens",
     "unknown_fields",
 ]
+WITH_PHRASES = [name for name, mend in MENDS.items() if mend.example.refusal]
 LATE_SYSTEM = [ASK, {"role": "system", "content": "Use metres."}]
 CUT_CALL = {
     "role": "assistant",
@@ -63,7 +65,7 @@ class Log(Observer):
         self.lines.append(advice)
 
 
-@pytest.mark.parametrize("name", MENDS)
+@pytest.mark.parametrize("name", WITH_PHRASES)
 def test_only_a_mend_that_keeps_the_meaning_runs_ahead(name):
     script = talk(takes_all, memory=taught(name), **MENDS[name].example.request)
     assert tuple(script.report.mends) == ((name,) if name in RESPELLING else ())
@@ -141,7 +143,7 @@ def test_the_lessons_of_a_model_are_bounded():
     assert memory.recall("u", "m", 0).mends["unknown_fields"] == newest
 
 
-@pytest.mark.parametrize("name", [name for name in MENDS if name not in RESPELLING])
+@pytest.mark.parametrize("name", sorted({*WITH_PHRASES} - {*RESPELLING, "prompt_tools"}))
 def test_the_log_names_once_the_setting_that_saves_the_round_trip(name):
     example, memory, log = MENDS[name].example, Memory(), Log()
     for _ in range(3):

@@ -62,7 +62,7 @@ def no_developer(body):
 
 def mended(said, **body):
     mender = Mender(ChatRequest(body), policy_of().allowed_mends, {})
-    return mender.mend_for(Failure(said, None)) and mender.request.body
+    return mender.mend_for(Failure(said, None, 400)) and mender.request.body
 
 
 @pytest.mark.parametrize("status", [200, 400, 404, 422, 500])
@@ -105,7 +105,7 @@ def test_what_did_not_work_is_not_remembered_and_the_servers_error_stands():
             return no_developer(body) or "No."
 
         script = talk(refuses_all, memory=memory, status=422, messages=DEVELOPER)
-        assert len(script.asked) == 2
+        assert roles(script.asked[0])[0] == "developer"
         assert script.report.ending.status == 422
         assert script.report.ending.message == "No."
 
@@ -240,7 +240,7 @@ def test_the_members_of_a_message_are_told_from_those_of_the_request():
     assert "annotations" not in mended(said.format("annotations"), messages=[turn])["messages"][0]
     assert not mended(said.format("store"), messages=[turn], store=True)
     refusal = "property 'reasoning' is unsupported"
-    assert not mended(refusal, messages=[turn], reasoning={"effort": "low"})
+    assert mended(refusal, messages=[turn], reasoning={"effort": "low"}) == {"messages": [turn]}
 
 
 @pytest.mark.parametrize(("asked", "sent"), [("high", "xhigh"), ("minimal", "low"), ("odd", None)])

@@ -6,6 +6,7 @@ SDKs decide by the status whether to retry, and agents by the code whether to sh
 import re
 from typing import NamedTuple
 
+from proxy.core.decode.token_counts import TokenCounts
 from proxy.core.model.failure import INTERNAL, Failure
 from proxy.core.text.jsonio import Json
 
@@ -97,6 +98,13 @@ _NO_MEDIA = _any_of(
     r"(not|n.t) support " + _MEDIA,
     r"not a multi.?modal model",
 )
+_LASTING_REFUSAL = _any_of(
+    r"jinja exception|template.?error|at row \d+, column \d+",  # a chat template has raised
+    r"requires --[a-z]",
+    r"does not support|unsupported (param|content|field|role)",
+    r"failed to parse (grammar|tools|messages)|json schema conversion failed",
+)
+_NAMES_PROMPT = _any_of(_PROMPT)
 _ABOUT_A_ROLE = _any_of(r"\b(roles?|tool|assistant|system)\b")
 _ERROR_STATUS = re.compile(r"[45]\d\d")
 # With these statuses an error is no overflow, even if it speaks of too many tokens.
@@ -125,7 +133,13 @@ def classify(error: Json, message: str, status: int | None) -> ErrorKind:
     implied = _implied_status(texts)
     may_be_overflow = stated not in _STATED_NOT_OVERFLOW and implied not in _IMPLIED_NOT_OVERFLOW
     if may_be_overflow and _is_overflow(texts):
+        # An agent that hears of an overflow shortens its prompt, which does not cure this.
+        if _is_about_the_limit(texts[-1]):
+            return ErrorKind(400, _code_for_400(code, stated))
         return ErrorKind(400, CONTEXT_OVERFLOW)
+    # SDKs retry a 500, and then show words of their own.
+    if stated == 500 and _will_never_change(texts[-1]):
+        return ErrorKind(400, _code_for_400(code, stated))
     return ErrorKind(stated or implied, code)
 
 
@@ -140,7 +154,32 @@ def has_known_cause(failure: Failure) -> bool:
         return True
     if _NO_MEDIA.search(words) and not _ABOUT_A_ROLE.search(words):
         return True
-    return any(signs.search(words) for signs in (_FAILED_LOAD, _OTHER_CAUSES, _OVERFLOW))
+    if _OVERFLOW.search(words) and not _is_about_the_limit(words):
+        return True
+    return _has_other_cause(words)
+
+
+def _has_other_cause(words: str) -> bool:
+    return bool(_FAILED_LOAD.search(words) or _OTHER_CAUSES.search(words))
+
+
+def _is_about_the_limit(message: str) -> bool:
+    counts = TokenCounts.read(message)
+    if not counts.blames_limit:
+        return False
+    # Without a count of the prompt, any word of it may be the blame.
+    return counts.prompt > 0 or not _NAMES_PROMPT.search(message)
+
+
+def _will_never_change(message: str) -> bool:
+    if _has_other_cause(message):
+        return False
+    return bool(_NO_MEDIA.search(message) or _LASTING_REFUSAL.search(message))
+
+
+def _code_for_400(code: str | int | None, stated: int | None) -> str | int | None:
+    """llama.cpp repeats the status as the code."""
+    return 400 if code is not None and code == stated else code
 
 
 def _is_specific(code: str | int | None, error: Json) -> bool:

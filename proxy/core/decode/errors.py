@@ -114,7 +114,8 @@ def _message_key(error: Json) -> str | None:
 
 def _error_type(error: Json, status: int) -> str:
     stated = as_text(error.get("type")) or as_text(error.get("error_type"))
-    if stated:
+    is_contradicted = stated == "server_error" and status == 400
+    if stated and not is_contradicted:
         return stated
     if status in _INVALID_REQUEST:
         return "invalid_request_error"

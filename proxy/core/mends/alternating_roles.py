@@ -13,9 +13,7 @@ class AlternatingRoles(Mend):
 
     Refusal: `Conversation roles must alternate`
 
-    Texts are joined by a blank line. Tool results stay apart. A conversation that opens with the
-    assistant, or has a user message straight after a tool result, would need an invented turn, and
-    stays refused.
+    Texts are joined by a blank line. Tool results stay apart.
 
     Gives up: The boundary between the messages. A second speaker's `name` moves into the text.
     """

@@ -30,9 +30,11 @@ from proxy.core.text.jsonio import Json, as_list, as_object
 # What a mend has read from a refusal and needs in order to work, such as the names of fields.
 Details: TypeAlias = tuple[str, ...]
 
+_SYSTEM_ROLES = ("system", "developer")  # llama.cpp takes the one for the other
+
 
 class MendExample(NamedTuple):
-    refusal: str
+    refusal: str  # empty for a mend that is only guessed
     request: Json
 
 
@@ -82,6 +84,10 @@ class Mend(Documented):
 
 def messages(body: Json) -> list[Json]:
     return as_list(body.get("messages"))
+
+
+def is_system(message: Json) -> bool:
+    return message.get("role") in _SYSTEM_ROLES
 
 
 def is_well_formed(body: Json) -> bool:
@@ -140,3 +146,11 @@ def message_with_call(call_id: str = "a1b2c3d4e", arguments: str = "{}", **membe
     """An assistant's message, for a mend's example."""
     call = {"id": call_id, "function": {"name": "tide", "arguments": arguments}}
     return {"role": "assistant", **members, "tool_calls": [call]}
+
+
+def said(role: str, content: Any) -> Json:
+    return {"role": role, "content": content}
+
+
+def result_of_call(content: Any = "12:00", call_id: str = "a1b2c3d4e") -> Json:
+    return {"role": "tool", "tool_call_id": call_id, "content": content}

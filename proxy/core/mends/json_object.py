@@ -6,14 +6,14 @@ from proxy.core.text.jsonio import Json, as_object
 class JsonObject(Mend):
     """Turns the `response_format` `json_object` into a schema for any object.
 
-    Refusal: `'response_format.type' must be 'json_schema'`
+    Refusal: `'response_format.type' must be 'json_schema'`, `must contain the word 'json'`
 
     Gives up: Nothing.
     """
 
     name = "json_object"
     loss = Loss.NOTHING
-    phrases = ("'response_format...type' must be 'json_schema'",)
+    phrases = ("'response_format...type' must be 'json_schema'", "must contain the word 'json'")
     guessed_details = None  # more servers lack schemas than `json_object`
     example = MendExample(
         "'response_format.type' must be 'json_schema'", {"response_format": {"type": "json_object"}}

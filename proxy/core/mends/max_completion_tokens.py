@@ -1,3 +1,4 @@
+from proxy.core.mends import limits
 from proxy.core.mends.base import Details, Mend, MendExample, without
 from proxy.core.mends.loss import Loss
 from proxy.core.mends.refusal import Refusal
@@ -7,7 +8,7 @@ from proxy.core.text.jsonio import Json
 class MaxCompletionTokens(Mend):
     """Renames `max_completion_tokens` to `max_tokens`.
 
-    Refusal: `extra_forbidden`, `Unknown name` or `is unsupported`, for `max_completion_tokens`
+    Refusal: Any that names `max_completion_tokens`, and not for its size
 
     Some servers ignore the newer name without a word; for those, set this mend to `true`.
 
@@ -23,6 +24,8 @@ class MaxCompletionTokens(Mend):
 
     def read(self, refusal: Refusal, body: Json) -> Details | None:
         if "max_completion_tokens" in refusal.fields:
+            return ()
+        if refusal.names("max_completion_tokens") and not limits.says_too_large(refusal, body):
             return ()
         return None
 

@@ -1,4 +1,4 @@
-"""Makes one message of several, and keeps all that they say."""
+"""Makes one message or one content of several, and keeps all that they say."""
 
 from collections import defaultdict
 from typing import Any
@@ -26,10 +26,25 @@ def merge_messages(messages: list[Json]) -> Json:
     return {key: _merge_values(key, values) for key, values in values_by_key.items()}
 
 
+def join_contents(*contents: Any, separator: str = _SEPARATOR) -> Any:
+    """One string if all are strings, and else a list of parts. Empty ones are left out."""
+    non_empty = [content for content in contents if content]
+    if all(isinstance(content, str) for content in non_empty):
+        return separator.join(non_empty)
+    parts = []
+    for content in non_empty:
+        if isinstance(content, list):
+            parts.extend(content)
+        elif isinstance(content, str):
+            parts.append({"type": "text", "text": content})
+        else:
+            parts.append(content)
+    return parts
+
+
 def _with_name_in_content(message: Json) -> Json:
     label = f"{as_text(message['name'])}:"
-    content = message.get("content") or ""
-    return without(message, "name") | {"content": _concatenate([label, content])}
+    return without(message, "name") | {"content": join_contents(label, message.get("content"))}
 
 
 def _merge_values(key: str, values: list[Any]) -> Any:
@@ -38,20 +53,5 @@ def _merge_values(key: str, values: list[Any]) -> Any:
     if not non_empty:
         return values[0]
     if key in _TEXT_KEYS or isinstance(non_empty[0], list):
-        return _concatenate(non_empty)
+        return join_contents(*non_empty)
     return non_empty[0]
-
-
-def _concatenate(values: list[Any]) -> str | list[Any]:
-    """One string if all are strings, and else a list of parts."""
-    if all(isinstance(value, str) for value in values):
-        return _SEPARATOR.join(values)
-    parts = []
-    for value in values:
-        if isinstance(value, list):
-            parts.extend(value)
-        elif isinstance(value, str):
-            parts.append({"type": "text", "text": value})
-        else:
-            parts.append(value)
-    return parts

@@ -31,14 +31,14 @@ class NamedToolChoice(Mend):
         if not choice or not chosen_names:
             return body
         tools = [tool for tool in body["tools"] if _name_of(tool) in chosen_names]
-        return body | {"tools": tools, "tool_choice": _mode_of(choice)}
+        return body | {"tools": tools, "tool_choice": mode_of(choice)}
 
 
 def _name_of(tool: object) -> str:
     return as_text(function_of(tool).get("name"))
 
 
-def _mode_of(choice: Json) -> str:
+def mode_of(choice: Json) -> str:
     # Clients put the mode inside `allowed_tools`, or on the choice itself.
     allowed_tools = as_object(choice.get("allowed_tools")) or choice
     if allowed_tools.get("mode") == "auto":

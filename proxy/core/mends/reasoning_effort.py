@@ -3,10 +3,15 @@ import re
 from proxy.core.mends.base import Details, Mend, MendExample, without
 from proxy.core.mends.loss import Loss
 from proxy.core.mends.refusal import Refusal
-from proxy.core.text.jsonio import Json, as_object
+from proxy.core.text.jsonio import Json, as_object, as_text
 
 _SCALE = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
-_MAX_LIST_LENGTH = 250  # in characters: how far after its phrase a refusal may list efforts
+_MAX_EFFORT_LENGTH = 64
+_SUBJECT = (
+    r"(reasoning.?)?effort|(reasoning|think|thinking) (value|level)"
+    r"|(not|nt) support (thinking|reasoning)"
+    r"|(thinking|reasoning) is (not supported|unsupported)(?! in)"
+)
 
 # A whole word, with its hyphens, so that "x-high" is not "high". One after "=" does not count.
 _WORD = re.compile(r"(?<![=\w-])[\w-]+")
@@ -18,7 +23,8 @@ _NESTED_KEYS = {"reasoning": "effort", "chat_template_kwargs": "reasoning_effort
 class ReasoningEffort(Mend):
     """Changes a `reasoning_effort` that the server does not know to the nearest one that it lists.
 
-    Refusal: `Unexpected reasoning effort`, `invalid reasoning value`
+    Refusal: Any that names the effort or quotes its value, such as `Unexpected reasoning effort`
+    and `does not support thinking`
 
     Of two that are as near, it takes the higher. If the server lists none, or the mend is set to
     `true`, the field is dropped.
@@ -28,7 +34,6 @@ class ReasoningEffort(Mend):
 
     name = "reasoning_effort"
     loss = Loss.SETTING
-    phrase_regex = r"(Unexpected|Unsupported|Invalid) reasoning.(effort|value)"
     effect_when_always_on = "drops every request's reasoning effort"
     example = MendExample(
         "Unexpected reasoning effort high. Supported types are xhigh (default), medium, and low.",
@@ -37,33 +42,34 @@ class ReasoningEffort(Mend):
 
     def read(self, refusal: Refusal, body: Json) -> Details | None:
         """The details are the efforts that the server takes."""
-        matches = refusal.search_all(self.phrase_regex)
-        if not matches:
+        requested = _requested_efforts(body)
+        is_about_effort = refusal.names(_SUBJECT) or "reasoning" in refusal.fields & body.keys()
+        if not requested or not (is_about_effort or any(map(refusal.quotes, requested))):
             return None
-        # The last match counts, since llama.cpp first prints a cut copy of the template's line.
-        start = matches[-1].end()
-        words = _WORD.findall(refusal.text[start : start + _MAX_LIST_LENGTH])
-        refused = _refused_effort(words, body)
-        return tuple(effort for effort in _SCALE if effort in words and effort != refused)
+        words = _WORD.findall(refusal.complaint)
+        # A refusal quotes the effort that it refuses. Of a request's several, it names that first.
+        refused = next((word for word in words if word in requested), None)
+        # "none" may be Python's None, and a client that asked for thinking is not to lose it so.
+        return tuple(effort for effort in _SCALE[1:] if effort in words and effort != refused)
 
     def apply(self, body: Json, details: Details) -> Json:
-        mended = dict(body)
+        mended = _with_supported_effort(body, "reasoning_effort", details)
         for field, key in _NESTED_KEYS.items():
             nested = as_object(body.get(field))
-            if nested:
-                mended[field] = _with_supported_effort(nested, key, details)
-        return _with_supported_effort(mended, "reasoning_effort", details)
+            if key not in nested:
+                continue
+            nested = _with_supported_effort(nested, key, details)
+            mended = mended | {field: nested}
+            if not nested:
+                del mended[field]
+        return mended
 
 
-def _refused_effort(words: list[str], body: Json) -> str | None:
-    """A refusal quotes the effort that it refuses. Of a request's several, it names that first."""
-    requested = [body.get("reasoning_effort")]
+def _requested_efforts(body: Json) -> list[str]:
+    efforts = [body.get("reasoning_effort")]
     for field, key in _NESTED_KEYS.items():
-        requested.append(as_object(body.get(field)).get(key))
-    for word in words:
-        if word in requested:
-            return word
-    return None
+        efforts.append(as_object(body.get(field)).get(key))
+    return [as_text(effort)[:_MAX_EFFORT_LENGTH].lower() for effort in efforts if as_text(effort)]
 
 
 def _with_supported_effort(members: Json, key: str, supported: Details) -> Json:

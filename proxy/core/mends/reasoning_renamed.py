@@ -30,17 +30,21 @@ class ReasoningRenamed(Mend):
         return map_messages(body, _rename_reasoning)
 
 
-def _rename_reasoning(message: Json) -> Json:
-    if "reasoning_content" not in message:
-        return message
-    # A message may have reasoning under both names, and often the same text.
+def reasoning_of(message: Json) -> str:
+    """A message may have it under both names, and often the same text."""
     texts = []
     for key in REASONING_KEYS:
         text = as_text(message.get(key))
-        if text and text not in texts:
+        if text.strip() and text not in texts:
             texts.append(text)
+    return "\n\n".join(texts)
 
+
+def _rename_reasoning(message: Json) -> Json:
+    if "reasoning_content" not in message:
+        return message
     mended = without(message, "reasoning_content")
-    if texts:
-        mended["reasoning"] = "\n\n".join(texts)
+    reasoning = reasoning_of(message)
+    if reasoning:
+        mended["reasoning"] = reasoning
     return mended

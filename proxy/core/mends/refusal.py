@@ -3,6 +3,7 @@
 import re
 from functools import cache, cached_property
 
+from proxy.core.decode.error_kinds import CONTEXT_OVERFLOW, has_known_cause
 from proxy.core.model.failure import Failure
 from proxy.core.text import jsonio
 
@@ -14,6 +15,12 @@ _DELETE_QUOTES = str.maketrans("", "", "\\\"'`")
 
 _GAP = "..."
 _MAX_GAP_LENGTH = 60
+
+# The start of a request or a message that an error quotes, where any word may stand.
+_QUOTED_REQUEST = re.compile(
+    r"\b(?:input|request|body|payload): ?\[? ?\{"
+    r"|\{[^{}]{0,500}\b(?:messages: ?\[ ?\{|role: ?(?:system|developer|user|assistant|tool),)"
+)
 
 # The expressions below find unknown fields, in text that has been through `_unquoted`.
 _PATH = r"([\w.\[\]]{1,200})"  # such as messages[1].reasoning
@@ -51,6 +58,7 @@ class Refusal:
         # Fields are sought with the line breaks in place, since one may end a list of names.
         self._multiline_text = _unquoted(error)
         self.text = _single_spaced(self._multiline_text)
+        self.failure = failure
 
     def has_phrase(self, phrase: str) -> bool:
         """`base.py` says how a phrase is written."""
@@ -59,8 +67,27 @@ class Refusal:
     def search(self, regex: str) -> re.Match[str] | None:
         return re.search(regex, self.text, re.IGNORECASE)
 
-    def search_all(self, regex: str) -> list[re.Match[str]]:
-        return list(re.finditer(regex, self.text, re.IGNORECASE))
+    def names(self, regex: str) -> bool:
+        """Whether it is about something, in any wording. `regex` stands for whole words."""
+        return re.search(rf"\b(?:{regex})\b", self.complaint) is not None
+
+    def quotes(self, word: str) -> bool:
+        """Whether it is about a value. Many are ordinary words, so it must stand in quotes."""
+        is_quoted = re.search(rf"""["'`]{re.escape(word)}\\*["'`]""", self.failure.message)
+        return is_quoted is not None and self.names(re.escape(word))
+
+    @cached_property
+    def complaint(self) -> str:
+        """What the server finds wrong with the request: `text`, up to any quote of the request.
+
+        It is empty if the cause lies elsewhere. An overflow may be due to the request's limit.
+        """
+        if has_known_cause(self.failure) and self.failure.code != CONTEXT_OVERFLOW:
+            return ""
+        quote = _QUOTED_REQUEST.search(self.text)
+        if quote is None:
+            return self.text
+        return self.text[: quote.start()]
 
     @cached_property
     def fields(self) -> set[str]:

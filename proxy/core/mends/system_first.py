@@ -1,11 +1,9 @@
 import itertools
 
-from proxy.core.mends.base import Details, Mend, MendExample, messages
+from proxy.core.mends.base import Details, Mend, MendExample, is_system, messages
 from proxy.core.mends.loss import Loss
 from proxy.core.mends.merging import merge_messages
 from proxy.core.text.jsonio import Json
-
-_SYSTEM_ROLES = ("system", "developer")  # llama.cpp takes the one for the other
 
 
 class SystemFirst(Mend):
@@ -38,7 +36,7 @@ class SystemFirst(Mend):
     )
 
     def apply(self, body: Json, details: Details) -> Json:
-        leading = list(itertools.takewhile(_is_system, messages(body)))
+        leading = list(itertools.takewhile(is_system, messages(body)))
         rest = messages(body)[len(leading) :]
 
         mended = []
@@ -47,7 +45,7 @@ class SystemFirst(Mend):
         # A later system message is held back while tool results follow it.
         held = []
         for message in rest:
-            if _is_system(message):
+            if is_system(message):
                 held.append(message | {"role": "user"})
             elif message.get("role") == "tool":
                 mended.append(message)
@@ -57,7 +55,3 @@ class SystemFirst(Mend):
                 mended.append(message)
         mended.extend(held)
         return body | {"messages": mended}
-
-
-def _is_system(message: Json) -> bool:
-    return message.get("role") in _SYSTEM_ROLES

@@ -2,11 +2,11 @@ from proxy.core.mends.base import Details, Mend, MendExample, map_functions
 from proxy.core.mends.loss import Loss
 from proxy.core.text.jsonio import Json
 
-_DEFAULTS = {"description": "", "parameters": {"type": "object", "properties": {}}}
+_PLAIN_KEYWORDS = {"type", "title", "description", "required", "additionalProperties", "$schema"}
 
 
 class ToolDefaults(Mend):
-    """Gives a tool that has no description or no parameters empty ones.
+    """Gives a tool that has no description, parameters or properties empty ones.
 
     Refusal: `Failed to parse tools: … key 'description' not found`
 
@@ -26,5 +26,11 @@ class ToolDefaults(Mend):
 
 
 def _with_defaults(function: Json) -> Json:
-    missing = {key: value for key, value in _DEFAULTS.items() if function.get(key) is None}
-    return function | missing
+    mended = dict(function)
+    if function.get("description") is None:
+        mended["description"] = ""
+    parameters = function.get("parameters") or {}
+    # With any other keyword, the properties may be given elsewhere, as by a reference.
+    if isinstance(parameters, dict) and parameters.keys() <= _PLAIN_KEYWORDS:
+        mended["parameters"] = {"type": "object", "properties": {}} | parameters
+    return mended

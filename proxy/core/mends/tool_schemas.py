@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from proxy.core.mends.base import map_functions
+from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_text
 
 GRAMMAR_FAILS = "failed to parse grammar"
@@ -52,7 +53,8 @@ def _mend_schema(schema: Any, is_refused: KeywordTest, depth: int) -> Any:
     notes = []
     for keyword, value in schema.items():
         if is_refused(keyword, value):
-            notes.append(f"({keyword}: {value})")
+            written = value if isinstance(value, str) else jsonio.write_text(value)
+            notes.append(f"({keyword}: {written})")
         else:
             mended[keyword] = _mend_value(keyword, value, is_refused, depth + 1)
     if notes:

@@ -1,3 +1,5 @@
+from typing import Any
+
 from proxy.core.mends.base import Details, Mend, MendExample, map_messages, without
 from proxy.core.mends.loss import Loss
 from proxy.core.mends.refusal import Refusal
@@ -40,15 +42,20 @@ _SDK_MEMBERS = (
 _EMPTY: tuple[object, ...] = (None, [], {})
 _MAX_NAME_LENGTH = 64
 
+# Clients put it on messages, their parts and tools, for gateways to Anthropic's models.
+_CACHE_MARK = "cache_control"
+_LISTS_BY_DEPTH = {0: ("messages", "tools"), 1: ("content",)}
+
 
 class UnknownFields(Mend):
     """Drops a field that the server names as unknown, if that cannot change the answer.
 
     Refusal: `extra_forbidden`, `Unknown name "store"`, `property 'stream_options' is unsupported`
 
-    Those are `store`, `stream_options`, `metadata`, `user`, `service_tier` and the keys for caching
-    and safety; any field that is null, empty or at OpenAI's default; and the empty members that
-    SDKs leave on a message. With `true`, it drops those of the first kind.
+    Those are `store`, `stream_options`, `metadata`, `user`, `service_tier`, the keys for caching
+    and safety, and `cache_control`; any field that is null, empty or at OpenAI's default; and the
+    empty members that SDKs leave on a message. A guess drops only those of the first kind, and so
+    does `true`, which leaves `cache_control`.
 
     Gives up: Without `stream_options`, the server may send no usage. If it does, the client gets it
     where it asked. Of a null, `store: false`, `n: 1`, `logprobs: false` and the empty members,
@@ -59,7 +66,7 @@ class UnknownFields(Mend):
     loss = Loss.EXTRAS
     reads_fields = True
     configured_details = _INERT_FIELDS
-    guessed_details = _INERT_FIELDS
+    guessed_details = (*_INERT_FIELDS, _CACHE_MARK)
     effect_when_always_on = "drops stream_options, user and the like from every request"
     example = MendExample('Unknown name "store": Cannot find field.', {"store": False, "seed": 7})
 
@@ -72,11 +79,22 @@ class UnknownFields(Mend):
         for key in _SDK_MEMBERS:
             if key in refusal.fields or f"messages.{key}" in refusal.fields:
                 fields.append(f"messages.{key}")
+        if refusal.names(_CACHE_MARK):
+            fields.append(_CACHE_MARK)
+        # Its name is no ordinary word, so any mention of it is about it.
+        if (
+            refusal.names("stream_options")
+            and "stream_options" not in fields
+            and body.get("stream")
+        ):
+            fields.append("stream_options")
         if not fields:
             return None
         return tuple(fields)
 
     def loss_for(self, body: Json, details: Details) -> Loss:
+        if _CACHE_MARK in details and _without_cache_marks(body) != body:
+            return self.loss
         for key in details:
             if body.get(key) not in (None, _UNIVERSAL_DEFAULTS.get(key)):
                 return self.loss
@@ -85,6 +103,8 @@ class UnknownFields(Mend):
     def apply(self, body: Json, details: Details) -> Json:
         inert_fields = [key for key in details if _is_inert(key, body.get(key))]
         body = without(body, *inert_fields)
+        if _CACHE_MARK in details:
+            body = _without_cache_marks(body)
 
         members = [key for key in _SDK_MEMBERS if f"messages.{key}" in details]
         if not members:
@@ -99,3 +119,14 @@ def _is_inert(key: str, value: object) -> bool:
 def _without_empty(message: Json, keys: list[str]) -> Json:
     empty_keys = [key for key in keys if message.get(key) in _EMPTY]
     return without(message, *empty_keys)
+
+
+def _without_cache_marks(members: Any, depth: int = 0) -> Any:
+    """From a request, its messages and tools, and the messages' parts."""
+    if not isinstance(members, dict):
+        return members
+    mended = without(members, _CACHE_MARK)
+    for key in _LISTS_BY_DEPTH.get(depth, ()):
+        if isinstance(members.get(key), list):
+            mended[key] = [_without_cache_marks(item, depth + 1) for item in members[key]]
+    return mended

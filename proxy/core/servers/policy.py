@@ -38,6 +38,8 @@ class Policy:
         """Every mend that is not off, in their order."""
         default = MendMode.OFF if self.profile == "off" else MendMode.ON_REFUSAL
         modes = {name: self.mends.get(name, default) for name in MENDS}
+        if self.rules.get("text_tool_calls") == OFF and modes["prompt_tools"] is default:
+            modes["prompt_tools"] = MendMode.OFF  # nothing would read the model's calls
         return {name: mode for name, mode in modes.items() if mode is not MendMode.OFF}
 
     def with_rules(self, rules: RuleSettings) -> Self:

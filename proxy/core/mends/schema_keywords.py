@@ -1,0 +1,63 @@
+from proxy.core.mends.base import (
+    Details,
+    Mend,
+    MendExample,
+    map_functions,
+    without,
+)
+from proxy.core.mends.loss import Loss
+from proxy.core.mends.tool_schemas import move_to_descriptions, request_with_property
+from proxy.core.text.jsonio import Json, as_object
+
+# They tell the model nothing.
+_LABELS = ("$schema", "$id", "$comment")
+_CHECKS = (
+    "additionalProperties",
+    "default",
+    "examples",
+    "exclusiveMaximum",
+    "exclusiveMinimum",
+    "format",
+    "maxItems",
+    "maxLength",
+    "maximum",
+    "minItems",
+    "minLength",
+    "minimum",
+    "multipleOf",
+    "not",
+    "patternProperties",
+    "propertyNames",
+    "uniqueItems",
+)
+
+
+class SchemaKeywords(Mend):
+    """Leaves a tool's schema only its types, properties and choices, and drops `strict`.
+
+    Refusal: `Unknown name "additionalProperties" at 'tools[0]…'`
+
+    Other keywords, such as `format` and `minimum`, move into the description.
+
+    Gives up: The model is still told them, but they are no longer enforced.
+    """
+
+    name = "schema_keywords"
+    loss = Loss.EXTRAS
+    phrases = ("Unknown name ... at 'tools[",)
+    example = MendExample(
+        "Unknown name \"format\" at 'tools[0].function_declarations[0].parameters'",
+        request_with_property(type="string", format="uri"),
+    )
+
+    def apply(self, body: Json, details: Details) -> Json:
+        body = map_functions(body, _without_labels)
+        return move_to_descriptions(body, lambda keyword, _: keyword in _CHECKS)
+
+
+def _without_labels(function: Json) -> Json:
+    mended = without(function, "strict")
+    parameters = as_object(function.get("parameters"))
+    if parameters:
+        mended["parameters"] = without(parameters, *_LABELS)
+    return mended
