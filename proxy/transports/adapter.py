@@ -177,6 +177,8 @@ class HttpxAdapter:
 
 
 def _client_request(state: TransportState, api: ClientApi, request: httpx.Request) -> ClientRequest:
+    if len(request.content) > state.limits.max_request_bytes:
+        raise over_limit("the request body", state.limits, "max_request_bytes", 413)
     client = ClientRequest(
         api,
         request.url.path,

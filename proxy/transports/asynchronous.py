@@ -70,6 +70,7 @@ class _AsyncDriver(httpx.AsyncByteStream):
         self._adapter = adapter
         self._session = adapter.session
         self._events: deque[Event] = deque()
+        self._has_finished = False
         self._alarm = Alarm()
         self._response: httpx.Response | None = None
         self._body: IteratedBody | None = None  # of that response
@@ -86,13 +87,14 @@ class _AsyncDriver(httpx.AsyncByteStream):
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         try:
-            while True:
+            # The SDKs stop at the end marker, and then iterate again to drain the response.
+            while not self._has_finished:
                 match await self._next_output():
                     case Send(data):
                         yield data
                     case Finish(data):
+                        self._has_finished = True
                         yield data
-                        return
                     case BreakOff():
                         raise self._adapter.error_for_cut()
         finally:

@@ -62,6 +62,7 @@ class _BlockingDriver(httpx.SyncByteStream):
         self._adapter = adapter
         self._session = adapter.session
         self._events: deque[Event] = deque()
+        self._has_finished = False
         self._reply: ReadAhead | None = None
 
     def respond(self) -> httpx.Response:
@@ -76,13 +77,14 @@ class _BlockingDriver(httpx.SyncByteStream):
 
     def __iter__(self) -> Iterator[bytes]:
         try:
-            while True:
+            # The SDKs stop at the end marker, and then iterate again to drain the response.
+            while not self._has_finished:
                 match self._next_output():
                     case Send(data):
                         yield data
                     case Finish(data):
+                        self._has_finished = True
                         yield data
-                        return
                     case BreakOff():
                         raise self._adapter.error_for_cut()
         finally:

@@ -56,6 +56,7 @@ class TransportState:
             if key in table:
                 reason = "each request goes to its own URL; use create_app to route"
                 raise ConfigError(f"{_PATH}.{key}: a transport has none, since {reason}")
+        checking.table(table, _PATH, TransportSettings.__annotations__)
         self.limits = checking.struct(Limits, table.pop("limits", {}), f"{_PATH}.limits")
         self._upstream = build_upstream("", table | {"url": "unknown"}, _PATH, Path())
         if wraps_a_transport and self._upstream.tunnel:

@@ -296,3 +296,21 @@ def test_a_cancelled_task_closes_the_connection(upstream, events):
             return await asyncio.to_thread(wait_for, lambda: server.closed_by_proxy)
 
     assert asyncio.run(ask_and_cancel())
+
+
+@pytest.mark.parametrize("profile", ["auto", "off"])
+def test_the_async_sdk_reads_a_stream_to_its_end(upstream, profile):
+    async def ask():
+        http_client = httpx.AsyncClient(transport=ssefix.AsyncTransport(profile=profile))
+        url = upstream(lambda asked: asked.answer(NOON)).url + "/v1"
+        async with openai.AsyncOpenAI(base_url=url, api_key="k", http_client=http_client) as client:
+            stream = await client.chat.completions.create(**chat_body())
+            return "".join([chunk.choices[0].delta.content or "" async for chunk in stream])
+
+    assert asyncio.run(ask()) == "Noon"
+
+
+def test_a_request_over_the_limit_is_refused(caller, upstream):
+    server = upstream(lambda asked: asked.answer(NOON))
+    response = chat(caller(limits={"max_request_bytes": 100}), server.url, user="x" * 100)
+    assert response.status_code == 413
