@@ -178,6 +178,28 @@ def test_a_page_that_hangs_holds_the_request_up_for_three_seconds():
     assert routes(script.wait(0.2)) == [OWN]
 
 
+def test_a_page_that_trickles_holds_the_request_up_no_longer():
+    script = Script(responses={"input": "When?"}).head().wait(2).feed("{").wait(1.1)
+    assert routes(script) == [OWN]
+
+
+def test_a_server_that_withholds_its_models_may_show_itself_on_another_page():
+    script = Script(responses={"input": "When?"}).head(401).end()
+    script.head().feed('{"version":"0.24.0"}').end()
+    assert routes(script) == [BRIDGE]
+
+
+def test_a_later_page_that_hangs_is_not_asked_for_again():
+    memory = Memory()
+    Script(responses={"input": "When?"}, memory=memory).head().feed("{}").end().wait(3)
+    assert lookups(ask(ANSWERS, memory=memory)) == []
+
+
+def test_the_head_of_the_servers_own_stream_leaves_before_its_first_event():
+    script = Script(responses={"input": "When?"}).wait(3).head(**SSE)
+    assert script.status == 200
+
+
 def test_llamacpp_behind_a_gateway_is_bridged_from_its_second_answer_on():
     memory = Memory()
     from_llamacpp = (200, SSE | {"server": "llama.cpp"}, THEIRS)

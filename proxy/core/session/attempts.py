@@ -63,6 +63,10 @@ class BufferedReply:
         return self.headers.get("content-type", "text/plain")
 
     @property
+    def is_event_stream(self) -> bool:
+        return self.status < 300 and self.content_type.startswith("text/event-stream")
+
+    @property
     def server_header(self) -> str:
         return self.headers.get("server", "")
 

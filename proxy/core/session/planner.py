@@ -13,7 +13,6 @@ from proxy.core.decode import errors
 from proxy.core.model.failure import Ending, Failure
 from proxy.core.model.server_kind import ServerKind
 from proxy.core.model.upstream_call import Purpose, UpstreamCall
-from proxy.core.servers import recognition
 from proxy.core.servers.policy import BridgeMode
 from proxy.core.servers.target import Target
 from proxy.core.session import own_route
@@ -28,10 +27,10 @@ from proxy.core.session.attempts import (
 )
 from proxy.core.session.chat_planner import ChatPlanner
 from proxy.core.session.cost import HEAVY, cost_of_json
+from proxy.core.session.lookups import Lookups
 from proxy.core.session.memory import Memory
 from proxy.core.text import jsonio
 
-_LOOKUP_PATHS = (recognition.MODELS_PATH, recognition.OLLAMA_VERSION_PATH, recognition.ROOT_PATH)
 _BRIDGED_SERVERS = (ServerKind.LLAMACPP, ServerKind.OLLAMA, ServerKind.OVAI)
 
 
@@ -41,12 +40,12 @@ class Planner:
     def __init__(self, request: ClientRequest, targets: Sequence[Target], memory: Memory) -> None:
         """`targets` are the upstream that the model routes to, and then its fallbacks."""
         self.target = targets[0]
+        self.lookups: Lookups  # from the first lookup on
         self._fallbacks = list(targets[1:])
         self._request = request
         self._memory = memory
         self._translation = request.translation  # once it is set, the fallbacks are bridged too
         self._chat: ChatPlanner | None = None
-        self._lookups: list[str] = []  # the first is out
         self._own_route: OwnRoute | None = None
         self._own_refusal: Failure | None = None
 
@@ -74,32 +73,29 @@ class Planner:
         if self._needs_bridge(now):
             return self._bridge(now)
         if self._mode == "auto" and self._memory.server_of(self.target.name, now) is None:
-            self._lookups = list(_LOOKUP_PATHS)
+            self.lookups = Lookups(now)
             return self._look_up()
         return self._forward()
 
     def after_lookup(self, reply: BufferedReply | None, now: float) -> Attempt:
         """`reply` is None if the lookup has failed."""
-        path = self._lookups.pop(0)
-        if reply is None:
-            return self._forward()
-        server = recognition.by_page(path, reply.server_header, bytes(reply.body))
-        if server is ServerKind.UNKNOWN:
-            # A server that is starting, or that wants another key, may show itself next time.
-            is_withheld = reply.is_error and reply.status not in own_route.NO_ROUTE_STATUSES
-            if is_withheld and path == recognition.MODELS_PATH:
-                return self._forward()
-            if self._lookups:
-                return self._look_up()
-
-        self._memory.note_server(self.target.name, server, now)
-        if server in _BRIDGED_SERVERS:
+        self.lookups.note(reply)
+        if self.lookups.goes_on(now):
+            return self._look_up()
+        if self.lookups.is_conclusive:
+            self._memory.note_server(self.target.name, self.lookups.server, now)
+        if self.lookups.server in _BRIDGED_SERVERS:
             return self._bridge(now)
         return self._forward()
 
-    def wants_to_screen(self) -> bool:
+    def needs_screening(self, head: BufferedReply) -> bool:
         """Whether the start of a reply that would be passed on may still lead to another try."""
-        return self.has_fallback or self._mode == "auto"
+        if self._mode != "auto":
+            return self.has_fallback
+        if not head.is_event_stream:
+            return True
+        self._own_route = own_route.judge(head)  # the head of a stream tells all
+        return self.has_fallback
 
     def after_screening(self, reply: BufferedReply, now: float) -> Attempt | None:
         if self._mode != "auto":
@@ -170,7 +166,7 @@ class Planner:
         return self._memory.is_bridged(upstream, model, self._request.api.name, now)
 
     def _look_up(self) -> Attempt:
-        return Attempt(self.target, UpstreamCall(self._lookups[0], b"", Purpose.LOOKUP))
+        return Attempt(self.target, UpstreamCall(self.lookups.path, b"", Purpose.LOOKUP))
 
     def _forward(self) -> Attempt:
         request = self._request

@@ -41,7 +41,6 @@ from proxy.core.session.states import (
 MAX_ERROR_BYTES = 2**20
 MAX_PAGE_BYTES = 2**16  # of a lookup, or of a reply that is screened and is no error
 SHORT_BODY_SECONDS = 2.0  # of silence, in a body that should come at once
-LOOKUP_SECONDS = 3.0
 
 _log = logging.getLogger("ssefix")
 
@@ -406,7 +405,7 @@ class Session:
 
     def _begin_passing(self) -> None:
         may_quote_key = passing.may_quote_key(self._reply, self.attempt.target.secrets)
-        if may_quote_key or self._planner.wants_to_screen():
+        if may_quote_key or self._planner.needs_screening(self._reply):
             self._move(SessionState.SCREENING)
         else:
             self._pass_on(Respond(self._reply.status))
@@ -423,7 +422,7 @@ class Session:
         if passing.may_quote_key(reply, secrets):
             self._note_reply_end(None)
             self._outbox.send_whole(reply.status, reply.content_type, body)
-            self._finish(End.DONE)
+            self._finish(errors.from_response(reply.status, body))
             return False
         self._pass_on(passing.head_after_screening(reply))
         self._outbox.send(body, self._now)
@@ -446,15 +445,18 @@ class Session:
             return self._now
         if self.state is SessionState.DONE:
             return math.inf
-        silence_ends = self._heard_at + self._read_timeout()
-        return min(silence_ends, self._outbox.pacer.next_time, self._heartbeat_time())
+        return min(self._read_deadline(), self._outbox.pacer.next_time, self._heartbeat_time())
 
-    def _read_timeout(self) -> float:
+    def _read_deadline(self) -> float:
         if self.state not in AWAITING_UPSTREAM:
             return math.inf
-        idle = self.attempt.target.idle_timeout_seconds
+        silence_ends = self._heard_at + self._read_timeout()
         if self.attempt.call.purpose is Purpose.LOOKUP:
-            return min(idle, LOOKUP_SECONDS)
+            return min(silence_ends, self._planner.lookups.deadline)
+        return silence_ends
+
+    def _read_timeout(self) -> float:
+        idle = self.attempt.target.idle_timeout_seconds
         if self.state is SessionState.BUFFERING and self._reply.is_error:
             return min(idle, SHORT_BODY_SECONDS)
         if self.state is SessionState.SCREENING and self._reply.has_begun:
@@ -471,7 +473,7 @@ class Session:
         return self._outbox.heartbeat_time
 
     def _check_silence(self) -> None:
-        if not self._is_due(self._heard_at + self._read_timeout()):
+        if not self._is_due(self._read_deadline()):
             return
         if self.state is SessionState.SCREENING and self._reply.has_begun:
             self._screen()
