@@ -319,7 +319,7 @@ def test_a_schema_loses_only_what_was_refused():
 
 
 @st.composite
-def conversations(draw):
+def conversations(draw, is_paired=False):
     words = (f"word{number}." for number in range(999))
 
     def content():
@@ -330,11 +330,17 @@ def conversations(draw):
         return draw(st.sampled_from([next(words), parts, parts[:1], None]))
 
     messages = []
-    role_names = st.sampled_from(["system", "developer", "user", "assistant", "calls"])
-    for role in draw(st.lists(role_names, max_size=7)):
+    kinds = st.sampled_from(["system", "developer", "user", "assistant", "calls", "calls", "tool"])
+    for role in draw(st.lists(kinds, max_size=7)):
+        if role == "tool" and is_paired:
+            continue
+        if role == "tool":
+            messages.append({"role": role, "tool_call_id": "gone", "content": content()})
+            continue
         if role != "calls":
             message = {"role": role, "content": content()}
-            messages.append(message | draw(st.sampled_from([{}, {"name": next(words)}])))
+            more = [{}, {"name": next(words)}, {"tool_calls": []}]
+            messages.append(message | draw(st.sampled_from(more)))
             continue
         ids = [f"id-{len(messages)}-{number}" for number in range(draw(st.integers(1, 2)))]
         arguments = draw(st.sampled_from(['{"a":"%s"}', '{"a":"%s', "%s"])) % next(words)
@@ -343,6 +349,8 @@ def conversations(draw):
         thought = draw(st.sampled_from(thoughts))
         messages.append({"role": "assistant", "content": content(), "tool_calls": calls, **thought})
         messages += draw(st.sampled_from([[], [{"role": "system", "content": next(words)}]]))
+        if not is_paired:
+            ids = ids[draw(st.integers(0, 2)) :]
         messages += [{"role": "tool", "tool_call_id": each, "content": content()} for each in ids]
     return {
         "messages": messages,
@@ -372,8 +380,9 @@ def test_mending_twice_is_mending_once(body):
         assert applied([name], once) == once
 
 
-@given(conversations(), some_mends)
+@given(conversations(is_paired=True), some_mends)
 def test_calls_stay_paired_with_their_results(body, names):
+    names = names | {"system_first"}  # which moves a system message out from between them
     waiting = []
     for message in applied(names, body)["messages"]:
         if message["role"] == "tool":

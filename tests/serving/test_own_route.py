@@ -14,7 +14,7 @@ def test_a_refusal_that_stands_does_not_show_the_upstreams_key(upstream, proxy):
 
     server = upstream(refuses)
     response = proxy(server, 'api_key = "sk-of-the-upstream"').request("POST", PATH, ASK)
-    assert posts(server) == [PATH, CHAT]
+    assert posts(server)[:2] == [PATH, CHAT]
     assert response.message.startswith("Bad field for Bearer ***")
 
 

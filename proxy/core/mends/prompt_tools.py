@@ -25,7 +25,8 @@ The result comes between <tool_response> tags. Then answer the user in plain wor
 _TOOLS = r"(tools?|tool.(use|calls?|calling)|functions?|function.(calls?|calling))"
 # "parallel tool calls" and "tool choice" are other features.
 _SUBJECT = (
-    rf"((not|nt|no endpoints found that) support\w*( for)?) {_TOOLS}(?![ _](choice|role|type|mess))"
+    rf"((not|doesnt|dont|no endpoints found that) support\w*( for)?) {_TOOLS}"
+    r"(?![ _](choice|role|type|mess))"
     rf"|(?<!parallel )(?<!multiple )(?<!custom )(?<!of ){_TOOLS}( param\w*)? (is|are) "
     r"(currently )?(not (currently |yet )?(supported|enabled|available)|unsupported|disabled)"
     r"|unsupported (param\w*|field):? tools"
