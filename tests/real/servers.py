@@ -72,7 +72,8 @@ def running(line, port, log, env=None):
 
 
 @contextlib.contextmanager
-def llamacpp(folder, build, script, is_strict=False):
+def llamacpp(folder, build, script, checks=None):
+    """`checks` is a template that goes ahead of the script's own, and refuses some requests."""
     port = free_port()
     line = [
         ROOT / f".cache/llama.cpp-{build}/bin/llama-server",
@@ -91,7 +92,7 @@ def llamacpp(folder, build, script, is_strict=False):
         "--jinja",
     ]
     template = "granite.jinja" if script.startswith("granite") else "hermes.jinja"
-    parts = ["strict.jinja"] * is_strict + [template]
+    parts = [checks, template] if checks else [template]
     file = folder / f"{port}.jinja"
     file.write_text("".join((TEMPLATES / part).read_text() for part in parts))
     line += ["--reasoning-format", "deepseek", "--chat-template-file", file]
@@ -101,21 +102,34 @@ def llamacpp(folder, build, script, is_strict=False):
 
 
 @contextlib.contextmanager
-def ollama(folder):
-    """Serves each model under its script's name."""
-    program, port = ROOT / ".cache/ollama-0.24.0/bin/ollama", free_port()
+def empty_ollama(folder):
+    """Its `create` adds a model."""
+    program = ROOT / ".cache/ollama-0.24.0/bin/ollama"
+    port = free_port()
     env = os.environ | {
         "HOME": str(folder),
         "OLLAMA_HOST": f"127.0.0.1:{port}",
         "OLLAMA_NO_CLOUD": "1",
+        "OLLAMA_MODELS": str(folder / "store"),
     }
-    env |= {"OLLAMA_MODELS": str(folder / "store")}
+
+    def create(name, weights, template, *options, threads=1):
+        text = (TEMPLATES / template).read_text()
+        file = folder / "Modelfile"
+        file.write_text(f'FROM {weights}\nPARAMETER num_thread {threads}\nTEMPLATE """{text}"""')
+        line = [program, "create", name, "-f", file, *options]
+        subprocess.run(line, env=env, check=True, capture_output=True)
+
     with running([program, "serve"], port, folder / "ollama.log", env) as server:
+        server.create = create
+        yield server
+
+
+@contextlib.contextmanager
+def ollama(folder):
+    """Serves each model under its script's name. `plain` takes no tools and does not think."""
+    with empty_ollama(folder) as server:
         for name in ("tool", "reasoning", "leak", "text-then-tool"):
-            model = write_puppet(folder / f"{name}.gguf", SCRIPTS[name])
-            template = (TEMPLATES / "ollama.tmpl").read_text()
-            file = folder / "Modelfile"
-            file.write_text(f'FROM {model}\nPARAMETER num_thread 1\nTEMPLATE """{template}"""')
-            create = [program, "create", name, "-f", file]
-            subprocess.run(create, env=env, check=True, capture_output=True)
+            server.create(name, write_puppet(folder / f"{name}.gguf", SCRIPTS[name]), "ollama.tmpl")
+        server.create("plain", folder / "tool.gguf", "chatml.tmpl")
         yield server

@@ -152,7 +152,7 @@ REFUSED = {
 
 
 def test_requests_that_9222_refuses_are_answered_with_no_config(llamacpp, serve):
-    server = llamacpp(9222, "reasoning", is_strict=True)
+    server = llamacpp(9222, "reasoning", checks="strict.jinja")
     proxy = serve("--upstream", server.url)
     for phrase, members in REFUSED.items():
         with pytest.raises(openai.APIStatusError, match=phrase):
@@ -164,6 +164,35 @@ def test_requests_that_9222_refuses_are_answered_with_no_config(llamacpp, serve)
             assert choice.message.content.strip() == WHOLE
 
 
+def test_a_template_that_refuses_in_its_own_words_is_answered_with_no_config(llamacpp, serve):
+    server = llamacpp(9222, "reasoning", checks="fussy.jinja")
+    proxy = serve("--upstream", server.url)
+    late = {"role": "system", "content": "Be brief."}
+    greeting = {"role": "assistant", "content": "Welcome."}
+    conversations = {
+        "Too late for that": [sdk.HELLO, late],
+        "Wait your turn": [sdk.HELLO, sdk.HELLO],
+        "Nobody asked": [greeting, sdk.HELLO, late, sdk.HELLO],
+    }
+    for words, messages in conversations.items():
+        with pytest.raises(openai.APIStatusError, match=words):
+            sdk.final(server, messages=messages)
+        assert sdk.final(proxy, messages=messages).message.content.strip() == WHOLE
+    assert "filler_turns:guess" in wait_for(
+        lambda: proxy.log().count("mends_from") == 3 and proxy.log()
+    )
+
+
+def test_an_image_for_a_model_without_vision_is_a_400(llamacpp, serve):
+    server = llamacpp(9222, "reasoning")
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    messages = [{"role": "user", "content": [image]}]
+    direct = server.chat(messages=messages)
+    proxied = serve("--upstream", server.url).chat(messages=messages)
+    assert (direct.status, proxied.status) == (500, 400)
+    assert proxied.message == direct.message
+
+
 def test_a_body_that_6441_leaves_unread_reaches_no_other_client(llamacpp, behind):
     """It reads 4,096 bytes at a time, and takes an OPTIONS body's rest for the next request."""
     proxy = behind(llamacpp(6441, "reasoning"))
@@ -173,7 +202,7 @@ def test_a_body_that_6441_leaves_unread_reaches_no_other_client(llamacpp, behind
 
 
 def test_the_raw_route_is_mended_too(llamacpp, behind):
-    proxy = behind(llamacpp(9222, "reasoning", is_strict=True), GRANITE)
+    proxy = behind(llamacpp(9222, "reasoning", checks="strict.jinja"), GRANITE)
     assert sdk.deltas(proxy, **REFUSED["System message must be"]) == ANSWER
 
 

@@ -1,7 +1,9 @@
+import openai
 import pytest
 
 from tests.real import sdk
 from tests.real.servers import ANSWER, THOUGHT
+from tests.support.sockets import wait_for
 
 pytestmark = pytest.mark.real
 
@@ -70,3 +72,17 @@ def test_a_leaked_call_runs_and_the_sdk_finishes_its_tool_loop(ollama, behind, a
 def test_an_effort_that_ollama_does_not_know_is_mended(ollama, behind):
     assert ollama.chat(model="reasoning", reasoning_effort="xhigh").status == 400
     assert sdk.deltas(behind(ollama), model="reasoning", reasoning_effort="xhigh") == ANSWER
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_a_model_that_takes_neither_tools_nor_an_effort_calls_a_tool(ollama, behind, api):
+    request = {"model": "plain", "tools": sdk.WEATHER, "reasoning_effort": "high"}
+    with pytest.raises(openai.BadRequestError, match="does not support tools"):
+        sdk.final(ollama, model="plain", tools=sdk.WEATHER)
+    with pytest.raises(openai.BadRequestError, match="does not support thinking"):
+        sdk.final(ollama, model="plain", reasoning_effort="high")
+
+    proxy = behind(ollama, api)
+    assert sdk.calls(sdk.final(proxy, **request)) == sdk.PARIS
+    wait_for(lambda: "second best" in proxy.log())
+    assert "reasoning_effort:phrase" in proxy.log()
