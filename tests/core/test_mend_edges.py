@@ -313,3 +313,19 @@ def test_a_line_break_ends_a_list_of_fields():
 @pytest.mark.parametrize("piece", ["role", "invalid ", "arguments must be a ", "1", " ", "{"])
 def test_a_long_refusal_of_near_matches_leads_to_no_mend(piece):
     assert not mended(piece * 250_000, messages=DEVELOPER)
+
+
+def test_two_tools_whose_names_differ_only_in_a_sign_stay_apart():
+    body = {"tools": [tool("a.b"), tool("a_b"), tool("a/b")]}
+    sent = MENDS["tool_names"].apply(body, MENDS["tool_names"].guessed_details)
+    names = [each["function"]["name"] for each in sent["tools"]]
+    assert len(set(names)) == 3 and names[1] == "a_b"
+
+
+def test_a_late_result_moves_to_its_call_and_one_without_a_call_becomes_text():
+    call = {"id": "c1", "type": "function", "function": {"name": "tide", "arguments": "{}"}}
+    asks = {"role": "assistant", "tool_calls": [call]}
+    late = {"role": "tool", "tool_call_id": "c1", "content": "Noon"}
+    orphan = {"role": "tool", "tool_call_id": "c0", "content": "Fog"}
+    sent = MENDS["stray_results"].apply({"messages": [orphan, asks, ASK, late]}, ())
+    assert sent["messages"] == [{"role": "user", "content": "Tool result:\nFog"}, asks, late, ASK]

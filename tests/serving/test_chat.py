@@ -334,6 +334,13 @@ def test_a_mend_shows_in_the_log_the_metrics_and_the_replay(upstream, serve, tmp
     wait_for(both_are_recorded)
     metrics = client.request("GET", "/_ssefix/metrics").body
     assert b'mends_total{mend="developer_role",upstream="default"} 2' in metrics
+    replayed_sources = set()
     for file in folder.iterdir():
         report = json.loads(ssefix("replay", file, "--json").out)
         assert (report["mends"], report["message"]["content"]) == (["developer_role"], "Noon")
+        source = report["mends_from"]["developer_role"]
+        replayed_sources.add(source)
+        assert f'"mends_from":{{"developer_role":"{source}"}}' in file.read_text()
+        assert f"mends_from=developer_role:{source}" in client.log()
+        assert f'source="{source}",upstream="default"}} 1'.encode() in metrics
+    assert replayed_sources == {"phrase", "memory"}
