@@ -5,11 +5,12 @@ CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 SERVERS := .cache/llama.cpp-6441 .cache/llama.cpp-9222 .cache/ollama-0.24.0
+EVAL_MODEL := .cache/SmolLM2-1.7B-Instruct
 NPM_CLIENTS := tests/real/npm/node_modules
 # Where a network namespace can be made, third-party programs see nothing but loopback.
 OFFLINE = $(if $(shell unshare -n ip link set lo up 2>/dev/null && echo yes),unshare -n sh -c 'ip link set lo up && exec "$$@"' --)
 
-.PHONY: demo install test test-real test-browser test-install lint docs bench fuzz
+.PHONY: demo install test test-real test-browser test-install lint docs bench eval fuzz
 .DELETE_ON_ERROR:
 
 demo: install
@@ -42,6 +43,9 @@ docs: install
 bench: install
 	$(BIN)/python -m bench $(ARGS)
 
+eval: .venv/.dev .cache/ollama-0.24.0/.installed $(EVAL_MODEL)/.downloaded
+	$(OFFLINE) $(BIN)/python -m tests.real.evaluation $(EVAL_MODEL) $(ARGS)
+
 fuzz: .venv/.dev
 	$(INSTALL) atheris==3.0.0
 	$(BIN)/python -m tests.fuzz framing -max_total_time=600
@@ -63,6 +67,12 @@ $(BIN)/pip:
 	$(if $(CONDA),,$(error the real servers come from conda-forge, which takes micromamba, mamba or conda))
 	rm -rf $(@D)
 	$(CONDA) create --quiet --yes --prefix $(CURDIR)/$(@D) --override-channels --channel conda-forge '$(subst -,=,$*)=cpu*'
+	@touch $@
+
+$(EVAL_MODEL)/.downloaded: | .venv/.dev
+	$(INSTALL) huggingface_hub==2.8.0
+	$(BIN)/hf download HuggingFaceTB/$(notdir $(@D)) config.json model.safetensors \
+	  tokenizer.json tokenizer_config.json special_tokens_map.json --local-dir $(@D)
 	@touch $@
 
 $(NPM_CLIENTS)/.installed: tests/real/npm/package.json
