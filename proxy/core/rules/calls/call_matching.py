@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from proxy.core.model.offered_tools import OfferedTools
 from proxy.core.model.stream_state import StreamState
 from proxy.core.rules.calls.call_arguments import ArgumentsBudget, StreamedArguments
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_list, as_object, as_text
-from proxy.core.text.scanner import Markers
 
 _ENTRY_KEYS = ("index", "id", "type", "function")
 _FUNCTION_KEYS = ("name", "arguments")
@@ -84,8 +84,8 @@ class CallMatcher:
         return self._request.tools  # not read at the start, since most answers have no call
 
     @cached_property
-    def _names(self) -> Markers:
-        return Markers(self._tools)
+    def _offered(self) -> OfferedTools:
+        return OfferedTools(self._tools)
 
     def match(self, entry: CallDelta) -> StreamedCall | None:
         """None for an entry that is only filler."""
@@ -111,17 +111,15 @@ class CallMatcher:
         return call
 
     def is_whole_name(self, name: str) -> bool:
-        return name in self._tools and not self._names.could_grow(name)
+        return name in self._tools and not self._offered.names.could_grow(name)
 
     def declared_name(self, name: str) -> str:
-        """Remove markup that a parser has leaked into a name: gpt-oss's channels, or GLM's tags."""
+        """The offered tool that this name stands for, or else the name as it is."""
         if name in self._tools:
             return name
+        # A parser may have leaked markup into the name: gpt-oss's channels, or GLM's tags.
         before_markup, _, _ = name.partition("<")
-        bare = before_markup.removeprefix("functions.").strip()
-        if bare in self._tools:
-            return bare
-        return name
+        return self._offered.find(before_markup.strip()) or name
 
     def needs_arguments(self, call: StreamedCall) -> bool:
         schema = self._tools.get(call.name, {})
@@ -196,7 +194,7 @@ class CallMatcher:
             joined = entry.name
         else:
             joined = call.name + entry.name
-        if joined in self._tools or self._names.could_grow(joined):
+        if joined in self._tools or self._offered.names.could_grow(joined):
             return True
         return call.name not in self._tools and not has_other_id
 

@@ -33,11 +33,15 @@ class ToolCalls(Rule):
     becomes `tool_calls`, except under a named `tool_choice`; `tool_calls` without any call becomes
     `stop`. Vendor fields such as `thought_signature` survive.
 
+    A name that is not offered becomes the one offered name that differs from it only in case,
+    separators or a namespace such as `functions.`.
+
     Can be wrong: Two identical calls with the same index and no id of their own count as one call
     sent twice. Under two indexes, or with other arguments, they count as two even if they share an
     id. A call without arguments, followed at its index by one with the same name and its arguments,
     counts as one whose id drifts. Arguments that restate themselves in every fragment are not
-    repaired, since healthy ones can look the same.
+    repaired, since healthy ones can look the same. A call of `gitlab.search` runs `search`, if that
+    is offered and `gitlab.search` is not.
     """
 
     name = "tool_calls"

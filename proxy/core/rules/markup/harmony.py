@@ -3,6 +3,7 @@ from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from msgspec import Meta
 
+from proxy.core.model.offered_tools import OfferedTools
 from proxy.core.model.stream_state import StreamState
 from proxy.core.rules import base
 from proxy.core.rules.base import RuleExample
@@ -162,7 +163,9 @@ class Harmony(TextRule):
     def _add_call(self, call: _PendingCall) -> None:
         """A valid call that is guarded stays pending until the reply ends."""
         self._pending.append(call)
-        is_allowed = call.name in self.stream.request.callable_tools
+        request = self.stream.request
+        call.name = OfferedTools(request.tools).find(call.name) or call.name
+        is_allowed = call.name in request.callable_tools
         is_valid = is_allowed and jsonio.read_object(call.arguments) is not None
         if not is_valid or self._mode == "never":
             self._release_as_text()

@@ -1,0 +1,31 @@
+"""A name that is not offered, and the offered one that it stands for."""
+
+import pytest
+
+from tests.support.events import END_CALLS, ROLE, call, tool
+from tests.support.offline import is_untouched, repaired
+
+OFFERED = [tool(name) for name in ("get_weather", "tide", "mcp__sea__chart", "a-b", "a_b")]
+NEAR_NAMES = [
+    ("getWeather", "get_weather"),
+    ("GET-WEATHER", "get_weather"),
+    ("functions.GetWeather", "get_weather"),
+    ("default_api.tide", "tide"),
+    ("Tide", "tide"),
+    ("mcp.sea.chart", "mcp__sea__chart"),
+]
+OTHER_NAMES = ["get_feather", "weather", "tides", "high_tide", "chart", "aB", "x.y.tide", "_"]
+
+
+def calling(name):
+    return ROLE + call(0, "c1", name, "") + call(0, arguments="{}") + END_CALLS
+
+
+@pytest.mark.parametrize(("written", "offered"), NEAR_NAMES)
+def test_a_name_with_one_reading_becomes_that_one(written, offered):
+    assert repaired(calling(written), tools=OFFERED).calls == [(offered, {})]
+
+
+@pytest.mark.parametrize("written", [*OTHER_NAMES, "a-b", "a_b"])
+def test_any_other_name_stays(written):
+    assert is_untouched(calling(written), tools=OFFERED)
