@@ -18,9 +18,9 @@ INSTRUCTION = """\
 You can call these tools:
 {tools}
 
-To call one, reply with only this, and wait for its result:
+To call one, reply with only this:
 <tool_call>{{"name": "TOOL_NAME", "arguments": {{"PARAMETER": "VALUE"}}}}</tool_call>
-The result comes between <tool_response> tags. Then answer the user in plain words."""
+Once you have its result, answer the user in plain words."""
 
 _TOOLS = r"(tools?|tool.(use|calls?|calling)|functions?|function.(calls?|calling))"
 # "parallel tool calls" and "tool choice" are other features.
