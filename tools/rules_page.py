@@ -15,7 +15,7 @@ from proxy.core.mends.base import Mend
 from proxy.core.model.request import ChatRequest
 from proxy.core.rules import RULES
 from proxy.core.rules.base import Rule, RuleExample
-from proxy.core.rules.formats import FORMATS, ORDINARY_OPENERS
+from proxy.core.rules.formats import FAMILY_SHAPES, FORMATS, NAMED_FORMATS, ORDINARY_OPENERS
 from proxy.core.rules.selection import ON
 from proxy.core.servers.policy import Policy
 from proxy.core.servers.profiles import PROFILES
@@ -40,6 +40,7 @@ def page() -> str:
         refusals="\n".join(map(_refusal_row, MENDS.values())),
         profiles="\n".join(profile_rows),
         formats="\n".join(map(_format_row, FORMATS)),
+        families="\n".join(map(_format_row, FAMILY_SHAPES)),
         rules="\n\n".join(map(_section, RULES.values())),
     )
 
@@ -59,7 +60,7 @@ def _refusal_row(mend: Mend) -> str:
 
 
 def _format_row(name: str) -> str:
-    call_format = FORMATS[name]
+    call_format = NAMED_FORMATS[name]
     openers = sorted(call_format.openers, key=len)
     shown = []
     for opener in openers:

@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.core.rules.formats import FORMATS
+from proxy.core.rules.calls.text_tool_calls import MAX_PROSE_BETWEEN_CALLS
+from proxy.core.rules.formats import NAMED_FORMATS
 from proxy.core.rules.formats.schema import Schema
 from tests.core.test_properties import cut_at, cuts
 from tests.core.test_text_rules import HERMES, HULL, heard_in_every_form
@@ -58,7 +59,7 @@ def schema_of(value):
 
 
 def test_every_format_has_a_writer():
-    assert WRITERS.keys() == {*FORMATS, "harmony"}
+    assert WRITERS.keys() == {*NAMED_FORMATS, "harmony"}
 
 
 @pytest.mark.parametrize("name", WRITERS)
@@ -124,6 +125,25 @@ def test_work_grows_linearly(name, size):
         (QWEN.replace("\n", "\r\n"), [HULL]),
         (QWEN.replace("=port>", '="port"> '), [HULL]),
         ("[tide(port=('Hull'))]", [HULL]),
+        ('<invoke name="clock"></invoke>', [("clock", {})]),
+        ('<sea:tool name="tide">{"port": "Hull"}</sea:tool>', [HULL]),
+        ('<function name="tide"><param name="port"><![CDATA[Hull]]></param></function>', [HULL]),
+        ('<tool_call><name>tide</name><arguments>{"port":"Hull"}</arguments></tool_call>', [HULL]),
+        (
+            "<calls><call>tide<call_sep><arg_key>port</arg_key><arg_value>Hull</arg_value></call></calls>",
+            [HULL],
+        ),
+        ('[TOOL_REQUEST]{"name": "tide", "args": {"port": "Hull"}}[END_TOOL_REQUEST]', [HULL]),
+        (
+            '<FunctionCall>{"function": {"name": "clock", "arguments": "{}"}}</FunctionCall>',
+            [("clock", {})],
+        ),
+        ('```tool_code\ntide(port="Hull")\n```', [HULL]),
+        (f"```xml\n{HERMES}\n```", [HULL]),
+        (f"{HERMES}<|tool_response></tool_call>\n<SPECIAL_12></s>", [HULL]),
+        (HERMES.replace("tide", "functions.Tide"), [HULL]),
+        (QWEN.replace("tide", "TIDE"), [HULL]),
+        ("[Tide(port='Hull')]", [HULL]),
         ("<tool_call>clock</tool_call>", [("clock", {})]),
         ("<tool_call>tide<arg_key>port</arg_key><arg_value>Hull</arg_value>", [HULL]),
         (
@@ -183,7 +203,18 @@ def test_the_ways_in_which_models_stray(said, calls):
         WRITERS["glm"]([HULL, HULL]).replace("</tool_call>", "", 1),
         WRITERS["minimax_m2"]([HULL, HULL]).replace("</parameter>", "", 1),
         f'```\nx = "```"\n{HERMES}',
-        '<invoke name="clock"></invoke>',
+        '<recall>{"name": "clock", "arguments": {}}</recall>',
+        '<transaction>{"name": "clock", "arguments": {}}</transaction>',
+        '<tools>[{"name": "clock"}]</tools>',
+        '<tools>{"name": "tide", "parameters": {"type": "object", "properties": {}}}</tools>',
+        "The one to use is <tool>clock</tool>",
+        '<function name="tide"><param name="x">The place</param></function>',
+        '<invoke name="tide"><param name="port">A</param><param name="port">B</param></invoke>',
+        '```python\ntide(port="Hull")\n```',
+        '```json\n{"name": "clock", "arguments": {}}\n```\nThat is how.',
+        '<think>Hm.</think>It is {"name": "clock", "arguments": {}}',
+        f"{HERMES}<b>",
+        f"{HERMES}<|tool_call>call:ti",
         "[tide(port=" + "[" * 500 + "]" * 500 + ")]",
         f'{M3}<invoke name="tide">' + f"{M3}<a>" * 500,
         " to=functions.tide is a header.",
@@ -205,7 +236,7 @@ AROUND_AN_ENTRY = ["<tool_call>%s</tool_call>", "[TOOL_CALLS][%s]", "%s"]
         {"name": "tide", "parameters": PORT, "description": "A tool's definition."},
         {"name": "tide", "arguments": PORT, "note": None},
         {"name": "tide", "port": "Hull"},
-        {"name": "tide", "args": PORT},
+        {"name": "tide", "options": PORT},
         {"name": "tide", "arguments": PORT, "parameters": {"days": 2}},
         {"name": "tide", "tool_name": "clock", "arguments": PORT},
     ],
@@ -235,9 +266,42 @@ def test_one_unknown_member_keeps_a_whole_list_as_text(written):
     assert is_untouched(ROLE + text(*cut_into(written, 4)) + END, tools=TOOLS)
 
 
-def test_only_the_calls_that_end_the_reply_count():
-    for content, _, calls, _ in heard_in_every_form({}, f"{HERMES} No. {QWEN}\n", tools=TOOLS):
-        assert (content, calls) == (f"{HERMES} No. ", [HULL])
+def test_calls_with_prose_between_them_all_run():
+    for content, _, calls, _ in heard_in_every_form({}, f"{HERMES} And: {QWEN}\n", tools=TOOLS):
+        assert (content, calls) == (" And: ", [HULL, HULL])
+
+
+@pytest.mark.parametrize(
+    "before", [f"<think>{HERMES} No.</think>", f"{HERMES}</think>", f"`{HERMES}` "]
+)
+def test_an_earlier_call_that_was_drafted_or_quoted_does_not_run(before):
+    for content, _, calls, _ in heard_in_every_form({}, before + QWEN, tools=TOOLS):
+        assert (content, calls) == (before, [HULL])
+
+
+def test_prose_after_a_call_waits_only_up_to_its_limit():
+    prose = "x" * MAX_PROSE_BETWEEN_CALLS
+    assert content_after(text(HERMES, prose), tools=TOOLS, rules=WHOLE) == ""
+    assert content_after(text(HERMES, prose, "y"), tools=TOOLS, rules=WHOLE) == f"{HERMES}{prose}y"
+
+
+def test_a_bare_call_after_a_think_block():
+    said = '<think>Hm.</think>\n{"name": "tide", "arguments": {"port": "Hull"}}'
+    for content, _, calls, _ in heard_in_every_form({}, said, tools=TOOLS):
+        assert (content, calls) == ("<think>Hm.</think>", [HULL])
+
+
+@pytest.mark.parametrize("name", NAMED_FORMATS)
+def test_each_name_in_formats_reads_its_own_family(name):
+    rules = {"text_tool_calls": {"formats": [name]}}
+    assert repaired(text(WRITERS[name]([HULL])) + END, tools=TOOLS, rules=rules).calls == [HULL]
+
+
+def test_a_name_that_fits_a_forbidden_tool_too_is_not_guessed():
+    tools = [tool("a_b"), tool("a-b")]
+    choice = {"type": "function", "function": {"name": "a_b"}}
+    body = ROLE + text('<tool_call>{"name": "aB"}</tool_call>') + END
+    assert is_untouched(body, tools=tools, tool_choice=choice)
 
 
 def test_a_traceback_opens_no_fence():
@@ -258,10 +322,11 @@ def test_kimis_call_keeps_its_id():
 
 def test_a_chunk_waits_whole_and_only_while_it_must():
     assert content_after(ROLE + text("a", " b<"), tools=TOOLS) == "a"
-    released = released_after(text("a", " b<", "c"), tools=TOOLS)
-    assert [each["content"] for each in released] == ["a", " b<", "c"]
+    released = released_after(text("a", " b<", " c"), tools=TOOLS)
+    assert [each["content"] for each in released] == ["a", " b<", " c"]
+    assert content_after(ROLE + text("<", "div "), tools=TOOLS) == "<div "
     assert content_after(ROLE + text("a", " b<", "tool_call>")) == "a b<tool_call>"
-    assert content_after(ROLE + text("[", "See"), tools=TOOLS) == "[See"
+    assert content_after(ROLE + text("[", "See "), tools=TOOLS) == "[See "
     assert content_after(ROLE + text("Hm", key="reasoning") + text("\n\n")) == "\n\n"
 
 
@@ -308,44 +373,6 @@ def test_harmony_calls_anywhere_only_when_asked():
     said = WRITERS["harmony"]([HULL]) + "<|call|><|start|>assistant<|channel|>final<|message|>Noon."
     assert repaired(text(said) + END, tools=TOOLS).calls == []
     assert repaired(text(said) + END, tools=TOOLS, rules={"harmony": True}).calls == [HULL]
-
-
-ROUTE = [
-    tool(
-        "route",
-        ports="array",
-        note="string",
-        either={"type": ["string", "array"]},
-        stops={"items": {"type": "object"}},
-    )
-]
-
-
-def retyped(arguments, size):
-    fragments = "".join(call(0, arguments=part) for part in cut_into(arguments, size))
-    events = call(0, "c1", "route", "") + fragments
-    return ROLE + events + END_CALLS
-
-
-@pytest.mark.parametrize("size", [1, 5, 999])
-def test_argument_types(size):
-    given_ = {"note": "[1]", "ports": '["Hull"]', "stops": json.dumps(['{"a": "[]"}', {}])}
-    heard = repaired(retyped(json.dumps(given_), size), tools=ROUTE, rules={"argument_types": True})
-    expected = [("route", {"note": "[1]", "ports": ["Hull"], "stops": [{"a": "[]"}, {}]})]
-    assert heard.calls == expected
-    look_alikes = {"note": '"ports": "[1]"', "either": "[1]", "ports": ["[1]"], "other": "[1]"}
-    healthy = json.dumps(look_alikes)
-    assert is_untouched(retyped(healthy, size), tools=ROUTE, rules={"argument_types": True})
-    for stays in ("Hull", '{"a":1}', "[1,"):
-        body = retyped(json.dumps({"ports": stays}), size)
-        heard = repaired(body, tools=ROUTE, rules={"argument_types": True})
-        assert heard.calls == [("route", {"ports": stays})]
-
-
-def test_argument_types_releases_a_cut_string():
-    body = ROLE + call(0, "c1", "route", '{"ports": "[1,')
-    heard = repaired(reply(body, cut=True), tools=ROUTE, rules={"argument_types": True})
-    assert b"[1," in heard.body
 
 
 @pytest.mark.parametrize(

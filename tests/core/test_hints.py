@@ -1,13 +1,10 @@
 import itertools
-import json
 import tomllib
 
 import pytest
 
 from proxy.config.layers import rules_from_flags
 from proxy.config.loading import build
-from proxy.core.model.answer import Answer
-from proxy.core.model.chunk import Chunk
 from proxy.core.rules.selection import rules_to_config
 from tests.core.test_learning import Model
 from tests.core.test_text_rules import HERMES, LOOK_ALIKES
@@ -35,10 +32,9 @@ INSIDE = {"think_tags": {"starts_inside": True}}
 CASES = {
     "--rule think_tags": text("<think>", *"Hm, so", "</think>", *"Noon") + END,
     "--rule think_tags.starts_inside=true": text(*["Hm so"] * 200, "\n</think>", *"Noon") + END,
-    "--rule special_tokens": text(*["word "] * 30_000, "<|im_end|>") + END,
+    "--rule special_tokens": text(*["word "] * 30_000, "</s>") + END,
     "--rule stop_strings": text(*"Noon\nGuest: and") + END,
     "--rule text_tool_calls": text(HERMES, *" Done.") + END,
-    "--rule argument_types": call(0, "c1", "route", '{"ports": "[1]"}') + END_CALLS,
     "--rule cumulative_content": text("High", "High tide", "High tide is", "High tide is at") + END,
     "--rule final_replay": text("High", " tide", " is at", " noon.")
     + chunk({"content": "High tide is at noon."}, "stop")
@@ -115,10 +111,14 @@ def test_the_log_says_it_once_for_each_model():
         assert f'per_model."{name}".rules.think_tags = true' in each
 
 
-def test_hints_are_sought_in_a_bounded_share_of_all_arguments():
-    answer = Answer()
-    for index in range(10):
-        data = call(index, f"c{index}", "route", "x" * 30_000).removeprefix("data: ")
-        answer.add(Chunk(json.loads(data)))
-    kept = sum(len(piece) for pieces in answer.call_arguments.values() for piece in pieces)
-    assert answer.size == kept == 2**16
+@pytest.mark.parametrize("around", ["So: <tool_call>%s</tool_call>", "%s", "```json\n%s\n```"])
+def test_a_call_of_a_tool_that_was_not_offered(around):
+    (hint,) = hints(text(around % '{"name": "launch", "arguments": {}}') + END)
+    assert hint.name == "unknown_tool"
+    assert "'launch'" in str(hint)
+
+
+def test_reasoning_in_place_of_json_gets_no_setting_that_would_not_cure_it():
+    script = Script(response_format={"type": "json_object"}).head()
+    (hint,) = script.feed_while_open([ROLE + text("Hm", key="reasoning") + END]).report.hints
+    assert (hint.name, hint.flag) == ("blank_answer", "")

@@ -252,8 +252,8 @@ def test_with_every_marker_rule_on_a_healthy_stream_keeps_its_bytes():
     [
         ("High tide ", "High tide "),
         ("x <tool_c", "x "),
-        ("x <tool_x", "x <tool_x"),
-        ('{"name": "Hu', '{"name": "Hu'),
+        ("x <table ", "x <table "),
+        ('{"name": "Hull"', '{"name": "Hull"'),
         ('{"de', '{"de'),
     ],
 )

@@ -73,6 +73,10 @@ WRITERS = {
     "mistral": each(
         lambda name, arguments: f"[TOOL_CALLS]{name}[CALL_ID]a1b2c3d4e[ARGS]{J(arguments)}"
     ),
+    "shape": each(lambda *call: f"<|sea_function_call|>{entry(*call)}<|end_of_sea|>"),
+    "bare_list": each(entry, ", ", "[{}]"),
+    "fenced": each(entry, ", ", "```json\n[{}]\n```"),
+    "gigachat": each(lambda *call: f"<|message_sep|>\n\nfunction call<|role_sep|>{entry(*call)}"),
     "granite": each(entry, ",", "<|tool_call|>[{}]"),
     "granite_20b": each(lambda *call: f"<function_call> {entry(*call)}", "\n"),
     "llama_json": each(entry, ";"),
@@ -101,7 +105,7 @@ WRITERS = {
         "\n",
     ),
     "seed": each(
-        tagged(FUNCTION, "<parameter={key}>{value}</parameter>\n"),
+        tagged(FUNCTION, "<parameter={key}>\n{value}\n</parameter>\n"),
         "\n",
         "<seed:tool_call>{}</seed:tool_call>",
     ),

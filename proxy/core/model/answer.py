@@ -1,13 +1,11 @@
 """What the first choice has answered, as it leaves the rules. Hints are searched for in it.
 
-So that this search stays short, only the start and the end of a long text are kept, and only the
-start of all the calls' arguments together.
+So that this search stays short, only the start and the end of a long text are kept.
 """
 
-from collections import defaultdict, deque
+from collections import deque
 
 from proxy.core.model.chunk import Chunk, SentWith
-from proxy.core.text.jsonio import as_list, as_object, as_text
 
 _MAX_KEPT_CHARS = 2**16
 _END_PIECES = 4
@@ -48,13 +46,10 @@ class Answer:
         self.closing_delta = ""  # the text that came with the finish
         self.has_reasoning = False
         self.has_other_payload = False  # neither text nor reasoning
-        self.call_names: dict[str, str] = {}  # of the calls, by index
-        self.call_arguments: defaultdict[str, list[str]] = defaultdict(list)  # by index, in pieces
-        self._arguments_size = 0
 
     @property
     def size(self) -> int:
-        return len(self.content) + self._arguments_size
+        return len(self.content)
 
     def add(self, chunk: Chunk) -> None:
         if chunk.index != 0:
@@ -66,12 +61,3 @@ class Answer:
             self.has_reasoning = True
         if any(map(chunk.delta.get, _OTHER_PAYLOAD_KEYS)):
             self.has_other_payload = True
-        for call in map(as_object, as_list(chunk.delta.get("tool_calls"))):
-            index = str(call.get("index"))
-            function = as_object(call.get("function"))
-            self.call_names.setdefault(index, as_text(function.get("name")))
-            room = _MAX_KEPT_CHARS - self._arguments_size
-            piece = as_text(function.get("arguments"))[:room]
-            if piece:
-                self.call_arguments[index].append(piece)
-                self._arguments_size += len(piece)

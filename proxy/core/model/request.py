@@ -121,6 +121,15 @@ class ChatRequest:
         return "function" in as_object(self.body.get("tool_choice"))
 
     @property
+    def json_schema(self) -> Json | None:
+        """The schema of the answer if it must be JSON, and else None. It may be empty."""
+        response_format = as_object(self.body.get("response_format"))
+        if response_format.get("type") not in ("json_object", "json_schema"):
+            return None
+        holder = as_object(response_format.get("json_schema")) or response_format
+        return as_object(holder.get("schema"))
+
+    @property
     def stop_strings(self) -> list[str]:
         stop = self.body.get("stop")
         if not isinstance(stop, list):

@@ -170,7 +170,7 @@ class Pipeline:
                 chunk = results[rule][0]
         if ALWAYS in patterns:
             return None
-        return [pattern for pattern in patterns if pattern is not NEVER]
+        return [pattern for pattern in dict.fromkeys(patterns) if pattern is not NEVER]
 
     def catch_up(self, chunk: Chunk) -> None:
         """Feed the rules text that the fast path has already sent.

@@ -1,6 +1,9 @@
 """Notices, once an answer is over, that a setting would have helped.
 
 A rule that is off is tried on the answer's text. `replay` and the doctor take their settings to try
+from proxy.core.rules.base import Rule
+from proxy.core.rules.calls.text_tool_calls import CallsOfAnyTool
+from proxy.core.text.jsonio import as_list
 from here too.
 """
 
@@ -12,27 +15,28 @@ from proxy.core.model.answer import Answer
 from proxy.core.model.chunk import Chunk
 from proxy.core.model.failure import Ending, Failure
 from proxy.core.rules import RULES
-from proxy.core.rules.formats import FORMATS, ORDINARY_OPENERS
 from proxy.core.rules.markup.quoting import Quoting
 from proxy.core.rules.selection import OFF, ON, RuleSetting
 from proxy.core.rules.structure.finish_reason import NO_END_MARKER
 from proxy.core.session.attempts import ChatAttempt
 from proxy.core.session.config_scope import MAX_SHOWN_NAME, ConfigScope
 from proxy.core.text import jsonio
-from proxy.core.text.jsonio import Json, as_object
-from proxy.core.text.scanner import Markers
+from proxy.core.text.jsonio import as_object
 
 BLANK = "blank_answer"
+UNKNOWN_TOOL = "unknown_tool"
 
 _STARTS_INSIDE = RuleSetting(options={"starts_inside": True})
 # The closing tag in quotes, or as a word in a sentence.
 _MENTION = re.compile(r"""(["'])</think>\1| </think>(?: [a-z]|[.,;:)])""")
 # Three pieces, each of which begins with the one before, and the start of a fourth.
 _SNOWBALL = re.compile(r"(.{1,30}?)(\1.{1,30}?)(\2.{1,30}?)\3", re.DOTALL)
-_JSON_IN_A_STRING = re.compile(r'"\s*[\[{]')
-_ALL_OPENERS = {opener for form in FORMATS.values() for opener in form.openers}
-_CALL_OPENERS = Markers(_ALL_OPENERS.difference(ORDINARY_OPENERS)).pattern
-_MAX_OPENERS = 64
+# Without one of these no text is a call, so most answers need not be parsed again.
+_SIGN_OF_CALL = re.compile(
+    r'[<\[][^<>\s]{0,40}(tool|call|func|action|invoke|python|message_sep)|"name"\s*:|\A\s*\[\w+\(',
+    re.IGNORECASE,
+)
+_MAX_BRACKETS = 512  # each costs the parser far more than other text does
 _EDGE_CHARS = 200
 _SHORTEST_REPLAY = 16
 
@@ -41,7 +45,7 @@ _SHORTEST_REPLAY = 16
 class Hint:
     """A symptom that an answer has shown, and the setting that would cure it."""
 
-    name: str  # a rule's, or BLANK
+    name: str  # a rule's, BLANK or UNKNOWN_TOOL
     symptom: str
     rule: str = ""  # the cure, if a rule is one
     setting: RuleSetting = ON
@@ -112,7 +116,6 @@ class _HintFinder:
         else:
             yield from self._about_markup()
             yield from self._about_repeats()
-            yield from self._about_arguments()
 
     def _about_failure(self, failure: Failure) -> Iterator[Hint]:
         is_clean_end = failure.code == "stream_cut" and failure.message == NO_END_MARKER
@@ -134,6 +137,9 @@ class _HintFinder:
         elif getattr(self._running.get("think_tags"), "starts_inside", False):
             symptom = "has a blank answer, since it never closed the block of starts_inside"
             yield Hint(BLANK, symptom, "think_tags", OFF)
+        elif self._stream.request.json_schema is not None:
+            cure = "turn its thinking off, or the server's parser of reasoning"
+            yield Hint(BLANK, f"was asked for JSON, and wrote only reasoning that is none; {cure}")
         else:
             symptom = "has a blank answer, and all of its text is reasoning"
             yield Hint(BLANK, symptom, "reasoning_field", RuleSetting(options={"name": "content"}))
@@ -153,9 +159,7 @@ class _HintFinder:
         if has_stops and self._would_change_text("stop_strings", content):
             yield _turn_on("stop_strings", "goes on past a stop string")
 
-        if self._has_call_in_text():
-            symptom = "has a tool call in the midst of its text, which was not run"
-            yield _turn_on("text_tool_calls", symptom)
+        yield from self._about_calls()
 
     def _about_reasoning(self) -> Iterator[Hint]:
         start = self._content[:_EDGE_CHARS]
@@ -170,16 +174,34 @@ class _HintFinder:
             symptom = "has its reasoning in the answer, up to a closing tag"
             yield Hint("think_tags", symptom, "think_tags", setting)
 
-    def _has_call_in_text(self) -> bool:
+    def _about_calls(self) -> Iterator[Hint]:
+        content = self._content
+        may_have_call = self._stream.request.tools and not self._answer.has_other_payload
+        if not may_have_call or "text_tool_calls" not in self._running:
+            return
+        has_few_brackets = content.count("<") + content.count("[") <= _MAX_BRACKETS
+        if not has_few_brackets or not _SIGN_OF_CALL.search(content):
+            return
+        names = self._names_called_in(content)
+        unknown = [name for name in names if name not in self._stream.request.tools]
+        if unknown:
+            name = unknown[0][:MAX_SHOWN_NAME]
+            symptom = (
+                f"wrote a call of {name!r}, which the request does not offer, so it stays text"
+            )
+            yield Hint(UNKNOWN_TOOL, symptom)
         # The rule is on by default, but takes more when it is turned on by name.
-        if "text_tool_calls" in self._configured:
-            return False
-        if not self._stream.request.tools or self._answer.call_names:
-            return False
-        openers = _CALL_OPENERS.findall(self._content)
-        if not openers or len(openers) > _MAX_OPENERS:
-            return False
-        return self._changes("text_tool_calls", {"content": self._content})
+        elif names and "text_tool_calls" not in self._configured:
+            symptom = "has a tool call in the midst of its text, which was not run"
+            yield _turn_on("text_tool_calls", symptom)
+
+    def _names_called_in(self, content: str) -> list[str]:
+        rule = CallsOfAnyTool(replace(self._stream), CallsOfAnyTool.Options())
+        names = []
+        for chunk in _run(rule, _chunk_of(content)):
+            for call in as_list(chunk.delta.get("tool_calls")):
+                names.append(call["function"]["name"])
+        return names
 
     def _about_repeats(self) -> Iterator[Hint]:
         if self._is_unset("cumulative_content") and _snowballs(self._content):
@@ -189,37 +211,34 @@ class _HintFinder:
         if self._is_unset("final_replay") and is_replayed:
             yield _turn_on("final_replay", "sends its whole answer again at the end")
 
-    def _about_arguments(self) -> Iterator[Hint]:
-        if not self._is_unset("argument_types"):
-            return
-        calls = []
-        for position, (index, name) in enumerate(self._answer.call_names.items()):
-            arguments = "".join(self._answer.call_arguments[index])
-            if _JSON_IN_A_STRING.search(arguments):
-                function = {"name": name, "arguments": arguments}
-                calls.append({"index": position, "function": function})
-        if calls and self._changes("argument_types", {"tool_calls": calls}):
-            symptom = "sends an array or object in a call's arguments as a string"
-            yield _turn_on("argument_types", symptom)
-
     def _is_unset(self, rule: str) -> bool:
         """A rule that the user has turned on or off gets no hint."""
         return rule not in self._configured and rule not in self._running
 
-    def _would_change_text(self, rule: str, text: str) -> bool:
-        return bool(text) and self._is_unset(rule) and self._changes(rule, {"content": text})
-
-    def _changes(self, name: str, delta: Json) -> bool:
-        """Whether the rule, run alone on this delta, would change it."""
+    def _would_change_text(self, name: str, text: str) -> bool:
+        """Whether the rule would change this text, if it were turned on by name."""
+        if not text or name in self._configured:
+            return False
+        is_on_by_profile = name in self._running and not RULES[name].default
+        if is_on_by_profile:
+            return False
         rule = RULES[name](replace(self._stream), RULES[name].Options())
-        if rule.retired:
-            return False
-        chunk = Chunk({"choices": [{"index": 0, "delta": delta}]})
-        try:
-            result = rule.feed(chunk) + rule.flush("stop")
-        except Failure:  # a limit
-            return False
-        return result != [chunk]
+        chunk = _chunk_of(text)
+        return _run(rule, chunk) != [chunk]
+
+
+def _chunk_of(content: str) -> Chunk:
+    return Chunk({"choices": [{"index": 0, "delta": {"content": content}}]})
+
+
+def _run(rule: Rule, chunk: Chunk) -> list[Chunk]:
+    """What the rule alone makes of an answer that is this one chunk."""
+    if rule.retired:
+        return [chunk]
+    try:
+        return rule.feed(chunk) + rule.flush("stop")
+    except Failure:  # a limit
+        return [chunk]
 
 
 def _turn_on(rule: str, symptom: str) -> Hint:

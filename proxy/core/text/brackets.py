@@ -8,6 +8,8 @@ import re
 _QUOTE_OR_BRACKET = re.compile(r'["{}\[\]]')
 # Plain characters and whole escapes. Each match is bounded, so that other threads run.
 _STRING_BODY = re.compile(r'(?:[^"\\]{1,256}+|\\.){0,4096}+', re.DOTALL)
+# Matches text that has an unescaped quotation mark, or that ends in the middle of an escape.
+MAY_LEAVE_STRING = re.compile(r'\A(?!(?:[^"\\]|\\.)*+\Z)', re.DOTALL)
 
 
 class Brackets:

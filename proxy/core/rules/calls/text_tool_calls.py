@@ -1,21 +1,37 @@
 import functools
+import re
 from collections import defaultdict
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
 from proxy.core.model.chunk import Chunk
+from proxy.core.model.offered_tools import OfferedTools
 from proxy.core.model.stream_state import StreamState
 from proxy.core.rules import base
 from proxy.core.rules.base import RuleExample
-from proxy.core.rules.formats import FORMATS, ORDINARY_OPENERS
-from proxy.core.rules.formats.grammar import BlockReader, Format, ParsedCall
+from proxy.core.rules.formats import FORMATS, NAMED_FORMATS, ORDINARY_OPENERS
+from proxy.core.rules.formats.call_tags import peek_tag
+from proxy.core.rules.formats.grammar import BlockReader, CallFormat, ParsedCall
 from proxy.core.rules.markup.quoting import Quoting
 from proxy.core.rules.markup.text_rule import TextRule
+from proxy.core.rules.markup.think_tags import THINK_TAGS
 from proxy.core.text import jsonio
-from proxy.core.text.jsonio import Json, as_object
-from proxy.core.text.scanner import Markers, Scanner, Step, markers
+from proxy.core.text.jsonio import Json
+from proxy.core.text.scanner import Scanner, Step, markers
+
+MAX_PROSE_BETWEEN_CALLS = 4096  # characters
+_PLAIN_NAME = re.compile(r"[\w.\-]{1,64}")
+_THINK_CLOSERS = tuple(THINK_TAGS.values())
+
+
+@dataclass
+class _Passage:
+    """A piece of the text: prose, or calls with their layout."""
+
+    text: str
+    calls: list[ParsedCall] = field(default_factory=list)
 
 
 class CallOptions(base.Options, frozen=True):
@@ -23,7 +39,7 @@ class CallOptions(base.Options, frozen=True):
         tuple[str, ...],
         Meta(
             description="Those to look for, of the [formats](#formats-of-tool-calls).",
-            extra={"choices": tuple(FORMATS)},
+            extra={"choices": tuple(NAMED_FORMATS)},
         ),
     ] = tuple(FORMATS)
     guarded: Annotated[
@@ -40,25 +56,27 @@ class TextToolCalls(TextRule):
 
     Symptom: The agent prints XML or JSON and stops, and no tool runs.
 
-    A block becomes a call only if it parses, names a tool that the request offers and `tool_choice`
-    allows, and stands outside fenced and inline code. With no config the rule is `guarded`: the
-    model must stop right after the calls, and the server must have sent none of its own.
+    It goes by [shape](#formats-of-tool-calls). A block becomes a call only if it parses, names a
+    tool that the request offers and `tool_choice` allows, and stands outside fenced and inline
+    code. With no config the rule is `guarded`: the reply must end with a call, which only white
+    space and control tokens may follow, and the server must have sent none of its own. Earlier
+    calls then count too, with up to 4,096 characters of prose before the next.
     `rules.text_tool_calls = true` takes calls anywhere in the answer, and so does a table of
     options, unless it has `guarded = true`. A call in reasoning, or in a think block, counts only
     at the very end of a reply that has no answer.
 
     Prose streams on. A chunk that ends in a possible opener waits for the next, and a block waits
-    until it is settled. What was no call leaves in the chunks that it came in. A request without
-    tools is not searched.
+    until it is settled, with the prose that follows it. What was no call leaves in the chunks that
+    it came in. A request without tools is not searched.
 
-    Can be wrong: This rule turns text into an action. A model that ends its answer by quoting a
-    well-formed call has it run, unless that stands in a code fence or backticks; also if the quote
-    is from a web page that it has read. If your tools must never run so, set the rule to `false`.
-    Guarded, a real call that other text follows stays text, while a later one may run. Unguarded,
-    any quoted call runs, and one that the server also sends as `tool_calls` runs twice.
-    `parallel_tool_calls: false` is not enforced. A call whose raw value holds the format's own tags
-    may stay text, or have that value end early; one that lacks a closing tag stays text where that
-    shows, and else the value runs on.
+    Can be wrong: This rule turns text into an action. A model that quotes a well-formed call has it
+    run, if its answer ends with that call or another; also if the quote is from a web page that it
+    has read. A code fence or backticks prevent that, unless the one fenced call is the whole
+    answer. If your tools must never run so, set the rule to `false`. Guarded, a real call that only
+    prose follows stays text. Unguarded, any quoted call runs, and one that the server also sends as
+    `tool_calls` runs twice. `parallel_tool_calls: false` is not enforced. A call whose raw value
+    holds the format's own tags may stay text, or have that value end early; one that lacks a
+    closing tag stays text where that shows, and else the value runs on.
     """
 
     name = "text_tool_calls"
@@ -73,136 +91,189 @@ class TextToolCalls(TextRule):
 
     def __init__(self, stream: StreamState, options: CallOptions) -> None:
         super().__init__(stream, options)
-        self._options = options
-        self._openers = _openers_anywhere(options.formats)
-        self._tools = stream.request.callable_tools
-        self.retired = not self._tools
+        self._is_guarded = options.guarded
+        self._formats = _formats_by_opener(options.formats)
+        self._landmarks_at_start = markers((*self._formats, *_THINK_CLOSERS))
+        anywhere = sorted(self._formats.keys() - ORDINARY_OPENERS)
+        self._landmarks = markers((*anywhere, *_THINK_CLOSERS))
+        self._tools = OfferedTools(stream.request.tools)
+        self._callable_names = set(stream.request.callable_tools)
+        self.retired = not self._callable_names
         self._quoting: defaultdict[str, Quoting] = defaultdict(Quoting)  # by field
         self._has_answered = False
+        self._has_ended_thought = False
+        # From the first call that is not yet known to count, and how much prose may follow.
+        self._held: list[_Passage] = []
+        self._prose_allowed = 0
 
     def feed(self, chunk: Chunk) -> list[Chunk]:
         output = super().feed(chunk)
-        if self._options.guarded and self.saw_call:
+        if self._is_guarded and self.saw_call:
             self.retired = True
         return output
 
     def parse(self, text: Scanner) -> Step[None]:
-        # White space before, between and after calls is only their layout, so it is held.
-        blank = ""
-        opener = None
         if self.field == "content" and not self._has_answered:
-            blank = yield from text.span()
-            opener = yield from text.accept(self._openers_at_start())
+            yield from self._read_start(text)
         while True:
-            if not opener:
-                self.say(blank)
-                blank = ""
-                opener = yield from text.until(self._openers, self.say)
-                if not opener:
-                    return
-            has_called = yield from self._read_calls(text, opener, blank)
-            if has_called:
-                blank = yield from text.span()
-                opener = yield from text.accept(self._openers)
-                if not opener and not (yield from text.peek()):
-                    return
+            landmark = yield from text.until(self._landmarks, self.say)
+            if not landmark:
+                break
+            if landmark in _THINK_CLOSERS:
+                yield from self._read_after_thought(text, landmark)
             else:
-                blank = ""
-                opener = None
+                text.unread(landmark)
+                yield from self._read_calls(text, landmark)
+        ends_with_call = self._held and self._held[-1].calls
+        if ends_with_call and self.has_stopped() and not self.saw_call:
+            self._release_as_calls()
+        else:
+            self._release_as_text()
 
     def say(self, text: str) -> None:
         if not self._has_answered and self.field == "content" and text.strip():
             self._has_answered = True
         self._quoting[self.field].feed(text)
-        super().say(text)
+        if not self._held:
+            super().say(text)
+        elif text:
+            self._held.append(_Passage(text))
+            self._prose_allowed -= len(text)
+            if self._prose_allowed < 0:
+                self._release_as_text()
 
-    def _read_calls(self, text: Scanner, opener: str, blank: str) -> Step[bool]:
-        """Pass on what an opener starts as calls and return True, or else pass it on as prose."""
+    def _read_start(self, text: Scanner) -> Step[None]:
+        """Here the ordinary openers count too, unless the client has asked for JSON."""
+        blank = yield from text.span()
+        wants_json = self.stream.request.json_schema is not None
+        opener = yield from text.accept(self._landmarks if wants_json else self._landmarks_at_start)
+        text.unread(opener or "")
+        if opener and opener not in _THINK_CLOSERS:
+            yield from self._read_calls(text, opener, blank)
+        else:
+            self.say(blank)
+
+    def _read_after_thought(self, text: Scanner, closer: str) -> Step[None]:
+        """The answer starts here, and calls before it were only drafts."""
+        is_quoted = self._quoting[self.field].is_in_code
+        self._release_as_text()
+        self.say(closer)
+        if self.field == "content" and not is_quoted and not self._has_ended_thought:
+            self._has_ended_thought = True
+            yield from self._read_start(text)
+
+    def _read_calls(self, text: Scanner, opener: str, blank: str = "") -> Step[None]:
+        """Read what an opener starts, as calls or else as prose. `blank` stands before it."""
         quoting = self._quoting[self.field]
         in_reasoning = self.field != "content"
         if quoting.is_in_code or (in_reasoning and self._has_answered):
-            self.say(blank + opener)
-            return False
-        is_guarded = self._options.guarded or in_reasoning or quoting.is_thinking
-        text.unread(opener)
-        text.mark()
-        if is_guarded or opener in ORDINARY_OPENERS:
-            calls = yield from self._read_last_blocks(text, opener)
-        else:
-            calls = yield from self._read_block(text, opener)
-        fails_guard = is_guarded and (self.saw_call or not self.has_stopped())
-        if not calls or fails_guard:
-            # What has been read is not searched again. That keeps the time linear, and a call
-            # that is quoted inside it does not run.
-            length = text.rewind()
-            self.say(blank + text.take(length))
-            return False
-        text.unmark()
-        for call in calls:
-            self.call(call.name, jsonio.write_text(call.arguments), call.id)
-        return True
+            self.say(blank + text.take(len(opener)))
+            return
+        must_be_last = in_reasoning or quoting.is_thinking or opener in ORDINARY_OPENERS
+        block = yield from self._read_block(text, opener)
+        if not block.calls:
+            self.say(blank + block.text)
+            return
+        self._prose_allowed = 0 if must_be_last else MAX_PROSE_BETWEEN_CALLS
+        while block.calls:
+            self._held.append(_Passage(blank + block.text, block.calls))
+            if not must_be_last and not self._is_guarded:
+                self._release_as_calls()
+            blank, block = yield from self._read_after_call(text)
+        # White space and control tokens after a call are its layout, unless prose follows.
+        if block.text or (yield from text.peek()):
+            self.say(blank + block.text)
+        elif self._held:
+            self._held[-1].text += blank
 
-    def _read_last_blocks(self, text: Scanner, opener: str) -> Step[list[ParsedCall]]:
-        """Return no calls, unless blocks and white space are all that is left of the text."""
-        calls: list[ParsedCall] = []
+    def _read_after_call(self, text: Scanner) -> Step[tuple[str, _Passage]]:
+        """Return the layout that follows a call, and the block after that, if one opens there."""
+        layout = []
         while True:
-            block = yield from self._read_block(text, opener)
-            if not block:
-                return []
-            calls.extend(block)
-            yield from text.span()
-            next_opener = yield from text.accept(self._openers)
-            if not next_opener:
-                break
-            text.unread(next_opener)
-            opener = next_opener
-        following = yield from text.peek()
-        if following:
-            return []
-        return calls
+            layout.append((yield from text.span()))
+            tag = yield from peek_tag(text)
+            text.mark()
+            block = yield from self._read_block_if_any(text)
+            # A control token may also open a block, and is layout only if no more of one follows.
+            is_only_tag = tag and len(block.text.rstrip()) <= len(tag.text)
+            if not tag or not tag.may_follow_call or not is_only_tag:
+                text.unmark()
+                return "".join(layout), block
+            text.rewind()
+            layout.append(text.take(len(tag.text)))
 
-    def _read_block(self, text: Scanner, opener: str) -> Step[list[ParsedCall]]:
-        """If no format fits, the text is left as far on as any of them has read."""
+    def _read_block_if_any(self, text: Scanner) -> Step[_Passage]:
+        landmark = yield from text.accept(self._landmarks)
+        text.unread(landmark or "")
+        if not landmark or landmark in _THINK_CLOSERS:
+            return _Passage("")
+        return (yield from self._read_block(text, landmark))
+
+    def _read_block(self, text: Scanner, opener: str) -> Step[_Passage]:
+        """If no format fits, the passage is prose, and goes as far as any of them has read.
+
+        That text is not searched again. So the time stays linear, and a call that is quoted inside
+        it does not run.
+        """
         furthest = len(opener)
-        for form in _formats_by_opener(self._options.formats)[opener]:
-            reader = BlockReader(text, self._tools, self._tool_names, self.has_stopped)
+        for form in self._formats[opener]:
+            reader = BlockReader(text, self._tools, self.has_stopped)
             text.mark()
             try:
                 yield from form.read(reader)
             except ValueError:
-                length = text.rewind()
-                furthest = max(furthest, length)
-            else:
-                text.unmark()
-                return reader.calls
-        text.take(furthest)
-        return []
+                furthest = max(furthest, text.rewind())
+                continue
+            written = text.take(text.rewind())
+            if all(self._may_call(call.name) for call in reader.calls):
+                return _Passage(written, reader.calls)
+            return _Passage(written)
+        return _Passage(text.take(furthest))
 
-    def _openers_at_start(self) -> Markers:
-        """The ordinary openers count here too, unless the client has asked for JSON."""
-        response_format = as_object(self.stream.request.body.get("response_format"))
-        wants_json = response_format.get("type") not in (None, "text")
-        if wants_json:
-            return self._openers
-        return markers(tuple(_formats_by_opener(self._options.formats)))
+    def _may_call(self, name: str) -> bool:
+        return name in self._callable_names
 
-    @cached_property
-    def _tool_names(self) -> Markers:
-        return Markers(self._tools)
+    def _release_as_calls(self) -> None:
+        for passage in self._held:
+            if not passage.calls:
+                super().say(passage.text)
+            for call in passage.calls:
+                self.call(call.name, jsonio.write_text(call.arguments), call.id)
+        self._held = []
+
+    def _release_as_text(self) -> None:
+        for passage in self._held:
+            super().say(passage.text)
+        self._held = []
+
+
+class CallsOfAnyTool(TextToolCalls):
+    """For hints alone: it also reads the calls of tools that were not offered."""
+
+    def __init__(self, stream: StreamState, options: CallOptions) -> None:
+        super().__init__(stream, options)
+        self._tools = _AnyTool(self._tools.schemas)
+
+    def _may_call(self, name: str) -> bool:
+        return super()._may_call(name) or name not in self._tools.schemas
+
+
+class _AnyTool(OfferedTools):
+    def find(self, written: str) -> str | None:
+        if _PLAIN_NAME.fullmatch(written):
+            return super().find(written) or written
+        return super().find(written)
 
 
 @functools.lru_cache(maxsize=64)
-def _formats_by_opener(names: tuple[str, ...]) -> dict[str, list[Format]]:
-    by_opener: dict[str, list[Format]] = {}
-    for name in names:
-        form = FORMATS[name]
-        for opener in form.openers:
-            by_opener.setdefault(opener, []).append(form)
-    return by_opener
+def _formats_by_opener(names: tuple[str, ...]) -> dict[str, list[CallFormat]]:
+    """For each opener, the formats that may begin there, in the order in which they are tried."""
+    forms = [NAMED_FORMATS[name] for name in names]
+    openers = {opener for form in forms for opener in form.openers}
+    return {opener: [form for form in forms if _may_begin(form, opener)] for opener in openers}
 
 
-@functools.lru_cache(maxsize=64)
-def _openers_anywhere(names: tuple[str, ...]) -> Markers:
-    """The openers of these formats that count anywhere in the text."""
-    openers = _formats_by_opener(names)
-    return Markers(opener for opener in openers if opener not in ORDINARY_OPENERS)
+def _may_begin(form: CallFormat, opener: str) -> bool:
+    if opener in form.openers:
+        return True
+    return any(opener.startswith(own) for own in form.openers if own not in ORDINARY_OPENERS)

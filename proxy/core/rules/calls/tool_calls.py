@@ -7,6 +7,7 @@ from proxy.core.model.stream_state import StreamState
 from proxy.core.rules.base import ALWAYS, NEVER, Rule, RuleExample
 from proxy.core.rules.calls.call_entries import CallFragment, EntryWriter
 from proxy.core.rules.calls.call_matching import CallDelta, CallMatcher, StreamedCall
+from proxy.core.text.brackets import MAY_LEAVE_STRING
 from proxy.core.text.jsonio import as_object
 
 _NO_ARGUMENTS = "{}"
@@ -15,8 +16,6 @@ _CLEAN_FINISHES = ("stop", "tool_calls")
 _MAX_CALLS = 4096
 # What a waiting chunk counts for against the limit on held text, beside its arguments.
 _CHUNK_WEIGHT = 1000
-# Matches text that has an unescaped quotation mark, or that ends in the middle of an escape.
-_MAY_LEAVE_STRING = re.compile(r'\A(?!(?:[^"\\]|\\.)*+\Z)', re.DOTALL)
 
 
 class ToolCalls(Rule):
@@ -104,7 +103,7 @@ class ToolCalls(Rule):
         if not chunk.delta.get("tool_calls"):
             return NEVER
         if self._continued and self._continued.arguments.is_in_string:
-            return _MAY_LEAVE_STRING
+            return MAY_LEAVE_STRING
         return ALWAYS
 
     def _feed_entries(self, chunk: Chunk, entries: Any) -> list[Chunk]:

@@ -7,17 +7,19 @@ call to a declared tool, so that prose is held no longer than it must be.
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
+from proxy.core.model.offered_tools import OfferedTools
 from proxy.core.rules.formats.schema import Schema
 from proxy.core.text.jsonio import Json
-from proxy.core.text.scanner import Markers, Scanner, Step, markers
+from proxy.core.text.scanner import Scanner, Step, markers
 
 MAX_DEPTH = 64  # of a value that is not JSON
 
+_NAME = re.compile(r"[\w.\-]*")
 _ID = re.compile(r"[\w\-]*")
 _ATTRIBUTES = re.compile(r'[\w\s="]*')
-_SEPARATORS = (",", ";")
+SEPARATORS = (",", ";")
 
 Part: TypeAlias = str | Callable[["BlockReader"], Step[None]]
 
@@ -38,8 +40,7 @@ class BlockReader:
     """One attempt to read a block of calls in one format. It collects the calls."""
 
     text: Scanner
-    tools: Mapping[str, Json]
-    tool_names: Markers
+    tools: OfferedTools
     # Whether it was the model that ended the text, and not a limit or a failure.
     has_stopped: Callable[[], bool]
     calls: list[ParsedCall] = field(default_factory=list)
@@ -47,7 +48,19 @@ class BlockReader:
     @property
     def schema(self) -> Schema:
         """The schema of the latest call's arguments."""
-        return Schema.of(self.tools[self.calls[-1].name])
+        return Schema.of(self.tools.schemas.get(self.calls[-1].name, {}))
+
+    def begin_call(self, written_name: str) -> ParsedCall:
+        name = self.tools.find(written_name)
+        if not name:
+            raise NoCall
+        self.calls.append(ParsedCall(name))
+        return self.calls[-1]
+
+    def next_character(self) -> Step[str]:
+        """Skip white space, and look at what follows: "" at the end of the text."""
+        yield from self.text.span()
+        return (yield from self.text.peek())
 
     def accept(self, *words: str) -> Step[str | None]:
         """Skip white space, and take one of the words if it stands there."""
@@ -92,9 +105,23 @@ class BlockReader:
                 yield from part(self)
 
 
+class CallFormat(Protocol):
+    """How some families of models write a block of calls."""
+
+    @property
+    def families(self) -> str: ...
+
+    @property
+    def openers(self) -> tuple[str, ...]:
+        """All that a block may begin with."""
+
+    def read(self, reader: BlockReader) -> Step[None]:
+        """Read one block, from its opener."""
+
+
 @dataclass(frozen=True)
 class Format:
-    """How some families of models write a block of calls."""
+    """A format that is known by its exact markers."""
 
     families: str
     call: tuple[Part, ...]
@@ -114,13 +141,11 @@ class Format:
 
     @property
     def openers(self) -> tuple[str, ...]:
-        """All that a block may begin with."""
         if self.call_opener and not self.needs_wrapper:
             return (*self.wrappers, self.call_opener)
         return tuple(self.wrappers)
 
     def read(self, reader: BlockReader) -> Step[None]:
-        """Read one block, from its opener."""
         wrapper = yield from reader.accept(*self.wrappers)
         closer = self.wrappers[wrapper] if wrapper else ""
         if self.is_list and (yield from reader.accept("[")):
@@ -142,8 +167,8 @@ class Format:
 
     def _has_another_call(self, reader: BlockReader, end: str) -> Step[bool]:
         may_have_separators = not isinstance(self.call[0], str)
-        if may_have_separators and (yield from reader.sees(*_SEPARATORS)):
-            yield from reader.expect(*_SEPARATORS)
+        if may_have_separators and (yield from reader.sees(*SEPARATORS)):
+            yield from reader.expect(*SEPARATORS)
         if self.call_opener:
             return (yield from reader.sees(self.call_opener))
         if (yield from reader.sees(end, *self.wrappers)):
@@ -166,12 +191,12 @@ class Format:
 
 
 def tool_name(reader: BlockReader) -> Step[None]:
-    """The name of a declared tool. It begins a new call."""
+    """The name of an offered tool. It begins a new call."""
     yield from reader.text.span()
-    name = yield from reader.text.accept(reader.tool_names)
-    if not name:
-        raise NoCall
-    reader.calls.append(ParsedCall(name))
+    # An offered name may have characters that would end another.
+    exact = yield from reader.text.accept(reader.tools.names)
+    rest = yield from reader.text.span(_NAME)
+    reader.begin_call((exact or "") + rest)
 
 
 def call_id(keep_as: str = "") -> Part:

@@ -1,15 +1,20 @@
 """The parts of formats whose calls, or whose arguments, are JSON."""
 
+import re
 from typing import Any
 
-from proxy.core.rules.formats.grammar import BlockReader, NoCall, ParsedCall
+from proxy.core.rules.formats.grammar import BlockReader, NoCall
+from proxy.core.rules.formats.schema import Schema
 from proxy.core.text import jsonio
-from proxy.core.text.jsonio import Json, as_object
+from proxy.core.text.jsonio import Json, as_object, as_text
 from proxy.core.text.scanner import Step
 
-_NAME_KEYS = ("name", "tool_name")
-_ARGUMENT_KEYS = ("arguments", "parameters")
+_NAME_KEYS = ("name", "tool_name", "tool", "function")
+_ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
 _IGNORED_KEYS = {"type", "id", "tool_call_id"}
+_FIRST_KEYS = tuple(f'"{key}"' for key in ("type", *_NAME_KEYS, *_ARGUMENT_KEYS))
+_SCHEMA_KEYS = {"type", "properties", "required", "additionalProperties"}
+_IN_STRING = re.compile(r'[^"\\\n]*')
 
 
 def arguments(reader: BlockReader) -> Step[None]:
@@ -20,9 +25,16 @@ def arguments(reader: BlockReader) -> Step[None]:
 
 def entries(reader: BlockReader) -> Step[None]:
     """`{"name": …, "arguments": {…}}`, or a list of those."""
-    objects = yield from _read_objects(reader)
-    calls = [_as_call(reader, entry) for entry in objects]
-    reader.calls.extend(calls)
+    for entry in (yield from _read_objects(reader)):
+        _add_call(reader, entry)
+
+
+def whole_entries(reader: BlockReader) -> Step[None]:
+    """Like `entries`, where nothing else shows a call: a name alone may only list a tool."""
+    for entry in (yield from _read_objects(reader)):
+        if _unnested(entry).keys().isdisjoint(_ARGUMENT_KEYS):
+            raise NoCall
+        _add_call(reader, entry)
 
 
 def keyed_entries(reader: BlockReader) -> Step[None]:
@@ -32,35 +44,34 @@ def keyed_entries(reader: BlockReader) -> Step[None]:
         if len(entry) != 1:
             raise NoCall
         (name,) = entry
-        reader.calls.append(_as_call(reader, {"name": name, "arguments": entry[name]}))
+        _add_call(reader, {"name": name, "arguments": entry[name]})
 
 
-def bare_entry(reader: BlockReader) -> Step[None]:
-    """An entry with no marker before it."""
+def bare_entries(reader: BlockReader) -> Step[None]:
+    """Entries with no marker before them."""
     # The first member is checked ahead, so that an ordinary JSON answer is not held to its end.
     reader.text.mark()
     try:
+        yield from reader.accept("[")
         yield from _expect_start_of_entry(reader)
     finally:
         reader.text.rewind()
-    value = yield from _read_json(reader)
-    entry = as_object(value)
-    if entry.keys().isdisjoint(_ARGUMENT_KEYS):
-        raise NoCall
-    reader.calls.append(_as_call(reader, entry))
+    yield from whole_entries(reader)
 
 
 def _expect_start_of_entry(reader: BlockReader) -> Step[None]:
     yield from reader.expect("{")
-    key = yield from reader.expect('"name"', '"type"', '"parameters"', '"arguments"')
+    key = yield from reader.expect(*_FIRST_KEYS)
     if key == '"type"':
         yield from reader.read([":", '"function"'])
-    elif key == '"name"':
-        yield from reader.read([":", '"'])
-        name = yield from reader.text.accept(reader.tool_names)
-        if not name:
-            raise NoCall
+    elif key.strip('"') in _NAME_KEYS:
+        yield from reader.expect(":")
+        if key == '"function"' and (yield from reader.sees("{")):
+            return
         yield from reader.expect('"')
+        name = yield from reader.text.span(_IN_STRING)
+        if not reader.tools.find(name):
+            raise NoCall
 
 
 def _read_json(reader: BlockReader) -> Step[Any]:
@@ -77,16 +88,31 @@ def _read_objects(reader: BlockReader) -> Step[list[Json]]:
     return [as_object(value)]
 
 
-def _as_call(reader: BlockReader, entry: Json) -> ParsedCall:
+def _add_call(reader: BlockReader, entry: Json) -> None:
+    entry = _unnested(entry)
     name_key = _first_key(entry, _NAME_KEYS)
-    name = entry.get(name_key)
-    if not isinstance(name, str) or name not in reader.tools:
-        raise NoCall
     arguments_key = _first_key(entry, _ARGUMENT_KEYS)
     unknown_keys = entry.keys() - _IGNORED_KEYS - {name_key, arguments_key}
     if unknown_keys:  # a call has no place for them, so they would be lost
         raise NoCall
-    return ParsedCall(name, _as_arguments(entry.get(arguments_key, {})))
+    call = reader.begin_call(as_text(entry.get(name_key)))
+    call.arguments = _as_arguments(entry.get(arguments_key, {}))
+    if _is_definition(call.arguments, reader.schema):
+        raise NoCall
+
+
+def _unnested(entry: Json) -> Json:
+    """An entry may have the API's own form, `{"type": "function", "function": {…}}`."""
+    if entry.keys() - _IGNORED_KEYS == {"function"}:
+        return as_object(entry["function"]) or entry
+    return entry
+
+
+def _is_definition(arguments: Json, schema: Schema) -> bool:
+    """A tool's definition looks like a call whose arguments are a JSON Schema."""
+    if arguments.get("type") != "object" or not arguments.keys() <= _SCHEMA_KEYS:
+        return False
+    return not all(map(schema.declares, arguments))
 
 
 def _first_key(entry: Json, keys: tuple[str, ...]) -> str:

@@ -4,15 +4,17 @@ The values are parsed, and never evaluated.
 """
 
 import codecs
+import contextlib
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from proxy.core.model.offered_tools import OfferedTools
 from proxy.core.rules.formats.grammar import MAX_DEPTH, BlockReader, NoCall
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json
-from proxy.core.text.scanner import Markers, Scanner, Step, markers
+from proxy.core.text.scanner import Scanner, Step, markers
 
 _SCALAR = re.compile(r"[\w.+\-]*")
 # A key without quotes runs up to the next punctuation or the end of its line.
@@ -29,6 +31,8 @@ _CONSTANTS = {
     "null": None,
     "None": None,
 }
+_ANY_CASE_CONSTANTS = {word.lower(): value for word, value in _CONSTANTS.items()}
+_LONGEST_CONSTANT = max(map(len, _CONSTANTS))
 _PYTHON_ESCAPE = re.compile(
     r"""
     \\(
@@ -125,18 +129,41 @@ def python_arguments(reader: BlockReader) -> Step[None]:
     reader.calls[-1].arguments = yield from _PYTHON.read_members(reader, "=", ")")
 
 
+def read_python(text: Scanner) -> Step[Any]:
+    """Take one literal. Raises ValueError if none stands here."""
+    reader = BlockReader(text, OfferedTools({}), has_stopped=lambda: True)
+    return (yield from _PYTHON.read_value(reader, depth=0))
+
+
 def python_literal(text: str) -> Any:
     """Raises ValueError unless all of the text is one literal."""
     scanner = Scanner.of(text)
-    reader = BlockReader(scanner, tools={}, tool_names=Markers([]), has_stopped=lambda: True)
     try:
         # The scanner is closed, so the parser runs to its end without a pause.
-        next(_PYTHON.read_value(reader, depth=0))
+        next(read_python(scanner))
     except StopIteration as done:
         rest = scanner.take()
         if not rest:
             return done.value
     raise NoCall
+
+
+def spelled_value(text: str) -> Any:
+    """Read the text as JSON, or as Python; else it stays text."""
+    spelled = text.strip()
+    if len(spelled) <= _LONGEST_CONSTANT and spelled.lower() in _ANY_CASE_CONSTANTS:
+        return _ANY_CASE_CONSTANTS[spelled.lower()]
+    if spelled.lstrip("-") in ("NaN", "Infinity"):  # JSON has no such numbers
+        return text
+    with contextlib.suppress(ValueError):
+        return jsonio.read_exactly(spelled)
+    with contextlib.suppress(ValueError):
+        return python_literal(spelled)
+    if spelled.startswith(("[", "{")):
+        # JSON that is escaped as if it stood in a string.
+        with contextlib.suppress(ValueError):
+            return jsonio.read_exactly(_unescape_json(spelled))
+    return text
 
 
 class GemmaArguments:

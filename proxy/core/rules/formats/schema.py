@@ -19,14 +19,15 @@ _TYPE_ALIASES = {
     "list": "array",
     "dict": "object",
 }
-_PYTHON_TYPES = {
-    "boolean": bool,
-    "integer": int,
-    "number": int | float,
-    "object": dict,
-    "array": list,
-    "null": type(None),
+_KINDS = {
+    str: "string",
+    bool: "boolean",
+    dict: "object",
+    list: "array",
+    type(None): "null",
 }
+_COMBINATORS = ("anyOf", "oneOf", "allOf")
+_JSON_TYPES = {"number", "integer", *_KINDS.values()}
 
 
 class Schema:
@@ -46,14 +47,23 @@ class Schema:
 
     @cached_property
     def types(self) -> set[str]:
-        types = set()
+        return set().union(*map(_types_of, self.options))
+
+    @cached_property
+    def _kinds(self) -> set[str]:
+        """Of the values that may fit. Integers count as numbers here."""
+        if not self.options or len(self.options) >= _MAX_OPTIONS or self.types - _JSON_TYPES:
+            return _JSON_TYPES
+        if any(map(_takes_anything, self.options)):
+            return _JSON_TYPES
+        kinds = {"number" if name == "integer" else name for name in self.types}
         for option in self.options:
-            types.update(_stated_types(option))
-            if "items" in option:
-                types.add("array")
-            if "properties" in option:
-                types.add("object")
-        return types
+            kinds.update(map(_kind_of, _listed_values(option)))
+        return kinds
+
+    def takes(self, kind: str) -> bool:
+        """Whether some value of a JSON type, such as "string", may fit."""
+        return kind in self._kinds
 
     @property
     def wants_container(self) -> bool:
@@ -63,13 +73,28 @@ class Schema:
 
     def allows(self, value: Any) -> bool:
         """Judges by the value's outermost type alone."""
-        is_whole_float = isinstance(value, float) and value.is_integer()
-        if is_whole_float and "integer" in self.types:
+        if _has_type(value, self.types):
             return True
-        for name in self.types:
-            if name in _PYTHON_TYPES and isinstance(value, _PYTHON_TYPES[name]):
+        return any(_is_listed(value, option) for option in self.options)
+
+    def fits(self, value: Any) -> bool:
+        """Like `allows`, but where the schema lists the values, it must be one of them."""
+        for option in self.options:
+            if _listed_values(option):
+                if _is_listed(value, option):
+                    return True
+            elif _has_type(value, _types_of(option)):
                 return True
-        return any(value in _listed_values(option) for option in self.options)
+        return False
+
+    @property
+    def lists_its_members(self) -> bool:
+        """Whether it names an object's members, and invites no others."""
+        for option in self.options:
+            has_others = option.get("additionalProperties", False) is not False
+            if has_others or "patternProperties" in option:
+                return False
+        return any("properties" in option for option in self.options)
 
     def declares(self, key: str) -> bool:
         return any(key in as_object(option.get("properties")) for option in self.options)
@@ -79,7 +104,12 @@ class Schema:
         candidates = []
         for option in self.options:
             properties = as_object(option.get("properties"))
-            candidates.append(properties.get(key, option.get("additionalProperties")))
+            if key in properties:
+                candidates.append(properties[key])
+            elif "patternProperties" in option:
+                candidates.append(True)  # a client's patterns are not run, so any value may fit
+            else:
+                candidates.append(option.get("additionalProperties"))
         return self._child(candidates)
 
     @cached_property
@@ -93,10 +123,11 @@ class Schema:
         return self._child(candidates)
 
     def _child(self, candidates: list[Any]) -> "Schema":
-        schemas = [each for each in candidates if as_object(each)][:_MAX_OPTIONS]
+        schemas = [each for each in candidates if each is True or isinstance(each, dict)]
+        del schemas[_MAX_OPTIONS:]
         key = tuple(map(id, schemas))
         if key not in self._children:
-            self._children[key] = Schema(schemas, self._root)
+            self._children[key] = Schema(list(map(as_object, schemas)), self._root)
         return self._children[key]
 
     def _with_alternatives(self, schemas: list[Json]) -> list[Json]:
@@ -106,7 +137,7 @@ class Schema:
         for option in options:
             if len(options) >= _MAX_OPTIONS:
                 break
-            for key in ("anyOf", "oneOf", "allOf"):
+            for key in _COMBINATORS:
                 alternatives = as_list(option.get(key))[:_MAX_OPTIONS]
                 options.extend(map(as_object, alternatives))
             reference = as_text(option.get("$ref"))
@@ -123,6 +154,39 @@ class Schema:
         if not target:
             return {"type": ["object", "array"]}
         return target
+
+
+def _kind_of(value: Any) -> str:
+    return _KINDS.get(type(value), "number")
+
+
+def _has_type(value: Any, types: set[str]) -> bool:
+    kind = _kind_of(value)
+    if kind in types:
+        return True
+    is_whole_number = kind == "number" and (isinstance(value, int) or value.is_integer())
+    return is_whole_number and "integer" in types
+
+
+def _is_listed(value: Any, option: Json) -> bool:
+    # To Python, True is 1.
+    kind = _kind_of(value)
+    return any(each == value and _kind_of(each) == kind for each in _listed_values(option))
+
+
+def _takes_anything(option: Json) -> bool:
+    if _types_of(option) or _listed_values(option):
+        return False
+    return option.keys().isdisjoint((*_COMBINATORS, "$ref"))
+
+
+def _types_of(option: Json) -> set[str]:
+    types = set(_stated_types(option))
+    if "items" in option:
+        types.add("array")
+    if "properties" in option:
+        types.add("object")
+    return types
 
 
 def _stated_types(option: Json) -> list[str]:

@@ -3,14 +3,14 @@
 Such a value is only text, so its type must come from its tag or from the tool's schema.
 """
 
-import contextlib
 import html
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from proxy.core.rules.formats.grammar import MAX_DEPTH, BlockReader, NoCall
-from proxy.core.rules.formats.literals import python_literal
+from proxy.core.rules.formats.literals import spelled_value
 from proxy.core.rules.formats.schema import Schema
 from proxy.core.text import jsonio
 from proxy.core.text.scanner import Step, markers
@@ -20,8 +20,7 @@ _CALL_TAGS = ("<tool_call>", "</tool_call>", "<function=", "<invoke ")
 _KEY = re.compile(r"[^<>\n]*")
 # A constant, or a number with at most 100 digits before its point.
 _JSON_SCALAR = re.compile(r"true|false|null|-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][+-]?[0-9]+)?")
-_CONSTANTS = {"true": True, "false": False, "null": None, "none": None}
-_LONGEST_CONSTANT = max(map(len, _CONSTANTS))
+_CDATA = re.compile(r"\s*<!\[CDATA\[(?P<text>.*)\]\]>\s*", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class TaggedParameters:
     end: str
     # A pattern for HEADER. A group named `string` or `json` states the type; else the schema does.
     header: str = r"(?P<key>[^<>\n]*)"
-    has_newlines: bool = False  # one on each side of a value is layout
+    bare_value: Callable[[str], str] = str  # takes away what stands around a value
     has_escaped_keys: bool = False
     may_be_unclosed: bool = False  # these models forget `closer`
 
@@ -44,12 +43,13 @@ class TaggedParameters:
         while (yield from reader.accept(self.opener)):
             header = yield from self._read_header(reader)
             key = self._key_of(header)
+            if key in arguments:  # one of its values would be lost
+                raise NoCall
             arguments[key] = None  # so that it counts as given while its value is read
-            text = yield from self._read_value(reader)
-            if self.has_newlines:
-                text = _without_layout(text)
+            written = yield from self._read_value(reader)
+            text = self.bare_value(written)
             if header.get("json"):
-                arguments[key] = _parsed(text)
+                arguments[key] = spelled_value(text)
             elif header.get("string"):
                 arguments[key] = text
             else:
@@ -191,12 +191,26 @@ def _is_missing(key: str, reader: BlockReader) -> bool:
     return reader.schema.declares(key) and key not in reader.calls[-1].arguments
 
 
-def _without_layout(text: str) -> str:
+def without_layout(text: str) -> str:
     """Remove one newline from each end."""
     first_line = _BLANK_LINE.match(text)
     if not first_line:
         return text.removesuffix("\n")
     return text[first_line.end() :].removesuffix(first_line["newline"])
+
+
+def without_paired_layout(text: str) -> str:
+    """For models that mostly write no layout: a newline counts as such only at both ends."""
+    if text.startswith("\n") and text.endswith("\n") and len(text) > 1:
+        return text[1:-1]
+    return text
+
+
+def without_cdata(text: str) -> str:
+    section = _CDATA.fullmatch(text)
+    if section and "]]>" not in section["text"]:
+        return section["text"]
+    return text
 
 
 def _typed(text: str, schema: Schema) -> Any:
@@ -207,21 +221,7 @@ def _typed(text: str, schema: Schema) -> Any:
         return text
     if not schema.options:
         return text
-    value = _parsed(text)
+    value = spelled_value(text)
     if schema.allows(value):
         return value
-    return text
-
-
-def _parsed(text: str) -> Any:
-    """Read the text as JSON, or as Python; else it stays text."""
-    spelled = text.strip()
-    if len(spelled) <= _LONGEST_CONSTANT and spelled.lower() in _CONSTANTS:
-        return _CONSTANTS[spelled.lower()]
-    if spelled.lstrip("-") in ("NaN", "Infinity"):  # JSON has no such numbers
-        return text
-    with contextlib.suppress(ValueError):
-        return jsonio.read_exactly(spelled)
-    with contextlib.suppress(ValueError):
-        return python_literal(spelled)
     return text

@@ -162,9 +162,9 @@ class Harmony(TextRule):
 
     def _add_call(self, call: _PendingCall) -> None:
         """A valid call that is guarded stays pending until the reply ends."""
-        self._pending.append(call)
         request = self.stream.request
-        call.name = OfferedTools(request.tools).find(call.name) or call.name
+        call = call._replace(name=OfferedTools(request.tools).find(call.name) or call.name)
+        self._pending.append(call)
         is_allowed = call.name in request.callable_tools
         is_valid = is_allowed and jsonio.read_object(call.arguments) is not None
         if not is_valid or self._mode == "never":
