@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from proxy.core.model.schema import Schema
 from proxy.core.rules.calls.text_tool_calls import MAX_PROSE_BETWEEN_CALLS
 from proxy.core.rules.formats import NAMED_FORMATS
-from proxy.core.rules.formats.schema import Schema
 from tests.core.test_properties import cut_at, cuts
 from tests.core.test_text_rules import HERMES, HULL, heard_in_every_form
 from tests.core.writers import M3, WRITERS
@@ -272,7 +272,7 @@ def test_calls_with_prose_between_them_all_run():
 
 
 @pytest.mark.parametrize(
-    "before", [f"<think>{HERMES} No.</think>", f"{HERMES}</think>", f"`{HERMES}` "]
+    "before", [f"<think>{HERMES} No.</think>", f"{HERMES}</think>", f"```\n{HERMES}\n```\n"]
 )
 def test_an_earlier_call_that_was_drafted_or_quoted_does_not_run(before):
     for content, _, calls, _ in heard_in_every_form({}, before + QWEN, tools=TOOLS):

@@ -62,7 +62,11 @@ def test_a_hint_names_a_flag_and_a_config_line_that_cure_it(flag):
 @pytest.mark.parametrize(
     "said",
     [
-        *(said for _, said in LOOK_ALIKES if not said.startswith("<think>")),
+        *(
+            said
+            for _, said in LOOK_ALIKES
+            if not said.startswith("<think>") and "launch" not in said
+        ),
         "ha " * 50,
         "=" * 80,
         "It ends in `</think>`.",

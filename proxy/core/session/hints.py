@@ -1,9 +1,6 @@
 """Notices, once an answer is over, that a setting would have helped.
 
 A rule that is off is tried on the answer's text. `replay` and the doctor take their settings to try
-from proxy.core.rules.base import Rule
-from proxy.core.rules.calls.text_tool_calls import CallsOfAnyTool
-from proxy.core.text.jsonio import as_list
 from here too.
 """
 
@@ -15,13 +12,15 @@ from proxy.core.model.answer import Answer
 from proxy.core.model.chunk import Chunk
 from proxy.core.model.failure import Ending, Failure
 from proxy.core.rules import RULES
+from proxy.core.rules.base import Rule
+from proxy.core.rules.calls.text_tool_calls import CallsOfAnyTool
 from proxy.core.rules.markup.quoting import Quoting
 from proxy.core.rules.selection import OFF, ON, RuleSetting
 from proxy.core.rules.structure.finish_reason import NO_END_MARKER
 from proxy.core.session.attempts import ChatAttempt
 from proxy.core.session.config_scope import MAX_SHOWN_NAME, ConfigScope
 from proxy.core.text import jsonio
-from proxy.core.text.jsonio import as_object
+from proxy.core.text.jsonio import as_list, as_object
 
 BLANK = "blank_answer"
 UNKNOWN_TOOL = "unknown_tool"

@@ -122,6 +122,13 @@ def read_exactly(text: str) -> Any:
     return _decode(_LENIENT, text)
 
 
+def read_strictly(text: str) -> Any:
+    """None unless the text is strictly valid JSON."""
+    if not is_valid(text.encode(errors="surrogatepass")):
+        return None
+    return read_exactly(text)
+
+
 def read_object(text: str) -> Json | None:
     try:
         value = read_exactly(text)

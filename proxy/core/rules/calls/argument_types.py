@@ -2,10 +2,10 @@ import re
 from typing import Any, NamedTuple
 
 from proxy.core.model.chunk import Chunk
+from proxy.core.model.schema import Schema
 from proxy.core.model.stream_state import StreamState
 from proxy.core.rules.base import ALWAYS, NEVER, Rule, RuleExample
 from proxy.core.rules.calls.retyping import Retyper
-from proxy.core.rules.formats.schema import Schema
 from proxy.core.rules.markup.text_rule import MAX_WAITING_CHUNKS
 from proxy.core.text.brackets import MAY_LEAVE_STRING
 from proxy.core.text.jsonio import as_list, as_object, as_text
@@ -15,7 +15,7 @@ _EXAMPLE_TYPES = {"ports": {"type": "array"}, "days": {"type": "integer"}}
 _EXAMPLE_TOOL = {"name": "route", "parameters": {"properties": _EXAMPLE_TYPES}}
 
 
-class _Waiting(NamedTuple):
+class _InDoubt(NamedTuple):
     as_it_came: Chunk
     retyped: Chunk
 
@@ -48,7 +48,7 @@ class ArgumentTypes(Rule):
         self.retired = not self._tools
         self._retypers: dict[int, Retyper] = {}  # by the call's index
         self._holding: set[Retyper] = set()
-        self._waiting: list[_Waiting] = []
+        self._waiting: list[_InDoubt] = []
         self._may_pass = True  # whether the waiting chunks may yet leave as they came
         self._latest: Chunk | None = None  # with `tool_calls`
         self._continued: Retyper | None = None  # the one that was fed last
@@ -63,7 +63,7 @@ class ArgumentTypes(Rule):
             new_entries = list(map(self._retyped, entries))
             if new_entries != entries:
                 retyped = chunk.with_delta(tool_calls=new_entries)
-        self._waiting.append(_Waiting(chunk, retyped))
+        self._waiting.append(_InDoubt(chunk, retyped))
         if not self._holding:
             return self._release()
         self.check_held(sum(retyper.held_chars for retyper in self._holding))

@@ -3,11 +3,11 @@
 import enum
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from proxy.core.model.schema import Schema
 from proxy.core.rules.formats.grammar import MAX_DEPTH
 from proxy.core.rules.formats.literals import read_python, spelled_value
-from proxy.core.rules.formats.schema import Schema
 from proxy.core.rules.formats.unwrapping import unwrapped
 from proxy.core.text import jsonio
 from proxy.core.text.brackets import Brackets
@@ -139,20 +139,20 @@ class Retyper:
     def _read_quoted(self, wanted: Schema) -> Step[str]:
         pieces: list[str] = []
         yield from self._text.copy_json(pieces.append)
-        text = as_text(_decoded("".join(pieces)))
+        text = as_text(jsonio.read_strictly("".join(pieces)))
         value = spelled_value(text)
         if isinstance(value, str) or not wanted.fits(value):
             return ""
         if not isinstance(value, dict | list):
             return jsonio.write_text(value)
-        if _decoded(text) is None:
+        if jsonio.read_strictly(text) is None:
             text = jsonio.write_text(value)
         return self._retyped(text.strip(), wanted)
 
     def _read_unquoted(self, wanted: Schema) -> Step[str]:
         word = yield from self._text.span(_SCALAR)
         is_cut = not self._depth and not (yield from self._text.peek())
-        if is_cut or _decoded(word) is None or not wanted.fits(word):
+        if is_cut or jsonio.read_strictly(word) is None or not wanted.fits(word):
             return ""
         return jsonio.write_text(word)
 
@@ -168,7 +168,7 @@ class Retyper:
         if opening is _Opening.PYTHON:
             arguments = yield from read_python(self._text)
         elif opening is _Opening.WRAPPER:
-            arguments = _decoded((yield from self._text.json()) or "")
+            arguments = jsonio.read_strictly((yield from self._text.json()) or "")
         else:
             return ""
         if not isinstance(arguments, dict):
@@ -214,11 +214,4 @@ def _read_opening(text: Scanner, schema: Schema) -> Step[_Opening]:
 def _read_key(text: Scanner, *sinks: Sink) -> Step[str]:
     pieces: list[str] = []
     yield from text.copy_json(pieces.append, *sinks)
-    return as_text(_decoded("".join(pieces)))
-
-
-def _decoded(text: str) -> Any:
-    """None unless the text is strictly valid JSON."""
-    if not jsonio.is_valid(text.encode(errors="surrogatepass")):
-        return None
-    return jsonio.read_exactly(text)
+    return as_text(jsonio.read_strictly("".join(pieces)))

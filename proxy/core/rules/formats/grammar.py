@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Protocol, TypeAlias
 
 from proxy.core.model.offered_tools import OfferedTools
-from proxy.core.rules.formats.schema import Schema
+from proxy.core.model.schema import Schema
 from proxy.core.text.jsonio import Json
 from proxy.core.text.scanner import Scanner, Step, markers
 

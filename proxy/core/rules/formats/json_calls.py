@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
+from proxy.core.model.schema import Schema
 from proxy.core.rules.formats.grammar import BlockReader, NoCall
-from proxy.core.rules.formats.schema import Schema
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_object, as_text
 from proxy.core.text.scanner import Step

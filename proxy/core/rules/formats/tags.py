@@ -9,9 +9,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from proxy.core.model.schema import Schema
 from proxy.core.rules.formats.grammar import MAX_DEPTH, BlockReader, NoCall
 from proxy.core.rules.formats.literals import spelled_value
-from proxy.core.rules.formats.schema import Schema
 from proxy.core.text import jsonio
 from proxy.core.text.scanner import Step, markers
 

@@ -1,7 +1,7 @@
 """Takes a call's arguments out of a wrapper that the tool's schema lacks."""
 
+from proxy.core.model.schema import Schema
 from proxy.core.rules.formats.literals import spelled_value
-from proxy.core.rules.formats.schema import Schema
 from proxy.core.text.jsonio import Json
 
 _USUAL_WRAPPERS = ("arguments", "parameters", "args", "params", "input", "properties")

@@ -1,4 +1,4 @@
-"""What a tool's JSON Schema says of the type of a value."""
+"""What a JSON Schema says of the type of a value."""
 
 from functools import cached_property
 from typing import Any
