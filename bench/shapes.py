@@ -39,6 +39,11 @@ SHAPES = {
     "ollama": Shape(b'{"role":"assistant","content":"%b"}'),
     "openai": Shape(is_padded=True),
     "reasoning": Shape(b'{"reasoning_content":"%b"}'),
+    "json": Shape(
+        request=json.dumps(_CHAT | {"response_format": {"type": "json_object"}}),
+        opening=rb'{"content":"{\"text\":\""}',
+        closing=rb'{"content":"\"}"}',
+    ),
     "agent-text": Shape(request=json.dumps(_AGENT)),
     "agent-call": Shape(
         _ARGUMENTS, json.dumps(_AGENT), opening=_CALL, closing=_ARGUMENTS % rb"\"}"

@@ -16,7 +16,7 @@ from proxy.core.model.request import ChatRequest
 from proxy.core.rules import RULES
 from proxy.core.rules.base import Rule, RuleExample
 from proxy.core.rules.formats import FAMILY_SHAPES, FORMATS, NAMED_FORMATS, ORDINARY_OPENERS
-from proxy.core.rules.selection import ON
+from proxy.core.rules.selection import RuleSetting
 from proxy.core.servers.policy import Policy
 from proxy.core.servers.profiles import PROFILES
 from proxy.core.text import jsonio
@@ -48,6 +48,8 @@ def page() -> str:
 def _symptom_row(rule: type[Rule]) -> str:
     if rule.default:
         setting = f"Nothing: [`{rule.name}`](#{rule.name}) is on"
+    elif rule.example.options:
+        setting = f"[`rules.{rule.name}`](#{rule.name}), with your own texts"
     else:
         setting = f"[`rules.{rule.name} = true`](#{rule.name})"
     return _row(rule.paragraph("Symptom:"), setting)
@@ -89,7 +91,13 @@ def _options_table(rule: type[Rule]) -> str:
     rows = [_row("Option", "Default", "Meaning"), _row("---", "---", "---")]
     for option in msgspec.structs.fields(rule.Options):
         meta = get_args(option.type)[1]  # of Annotated[type, msgspec.Meta(...)]
-        rows.append(_row(f"`{option.name}`", _option_default(option.default), meta.description))
+        rows.append(
+            _row(
+                f"`{option.name}`",
+                _option_default(getattr(rule.Options(), option.name)),
+                meta.description,
+            )
+        )
     return "\n".join(rows)
 
 
@@ -104,11 +112,13 @@ def _example(rule: type[Rule]) -> str:
     request = ChatRequest({"model": "m", "stream": True, **example.request})
     reply = Capture(200, reads=[(0, _stream(example))])
     exchange = Exchange(request, [reply, _IF_ASKED_AGAIN])
-    outcome = replay(exchange, Policy(rules={rule.name: ON}))
+    outcome = replay(exchange, Policy(rules={rule.name: RuleSetting(options=example.options)}))
     if not outcome.repairs[rule.name] or outcome.after.failure:
         raise SystemExit(f"the example of {rule.name} does not show it at work")
 
     lines = ["```"]
+    if example.options:
+        lines.append(f"options  {toml_value(example.options)}")
     if example.request:
         lines.append(f"request  {jsonio.write_text(example.request)}")
     lines.extend(_chunk_lines("before", exchange.as_received(), example))

@@ -16,7 +16,7 @@ from proxy.core.model.failure import Failure
 from proxy.core.model.request import ChatRequest
 from proxy.core.model.upstream_call import CHAT_PATH
 from proxy.core.rules import RULES
-from proxy.core.rules.selection import OFF, RuleSetting, Selection
+from proxy.core.rules.selection import OFF, RuleSetting, Selection, select_rules
 from proxy.core.servers.policy import Policy
 from proxy.core.servers.target import Target
 from proxy.core.session import hints
@@ -133,10 +133,12 @@ def _client_request(exchange: Exchange) -> ClientRequest:
 
 
 def _fully_on(selection: Selection) -> list[str]:
-    """A rule that is guarded, or only acts on what it has learnt, may do more when turned on."""
+    """A rule with its cautious defaults, or that waits to learn, may do more when turned on."""
+    by_default = select_rules({})
     names = []
     for name, options in selection.items():
-        if not getattr(options, "learn", False) and not getattr(options, "guarded", False):
+        is_cautious = RULES[name].default_options and options == by_default[name]
+        if not is_cautious and not getattr(options, "learn", False):
             names.append(name)
     return names
 

@@ -126,7 +126,7 @@ def test_each_stand_ins_faults_are_found_and_its_config_cures_them(
         (model(as_streamed=with_first_token_twice), "first_token_echo"),
         (model(as_streamed=itertools.accumulate), "cumulative_content"),
         (model(lambda: ["<think>", "Hm", "</think>", *TOKENS]), "think_tags"),
-        (model(lambda: [*TOKENS, "<|im_end|>"]), "special_tokens"),
+        (model(lambda: [*TOKENS, "</s>"]), "special_tokens"),
     ],
 )
 def test_a_server_of_unknown_make_gets_just_the_rule_that_it_needs(upstream, doctor, script, rule):

@@ -5,7 +5,9 @@ from proxy.core.rules.calls.argument_types import ArgumentTypes
 from proxy.core.rules.calls.text_tool_calls import TextToolCalls
 from proxy.core.rules.calls.tool_calls import ToolCalls
 from proxy.core.rules.markup.harmony import Harmony
+from proxy.core.rules.markup.json_answer import JsonAnswer
 from proxy.core.rules.markup.reasoning_field import ReasoningField
+from proxy.core.rules.markup.replace_text import ReplaceText
 from proxy.core.rules.markup.special_tokens import SpecialTokens
 from proxy.core.rules.markup.stop_strings import StopStrings
 from proxy.core.rules.markup.tag_fragment import TagFragment
@@ -35,6 +37,7 @@ _ORDER: list[type[Rule]] = [
     FinalReplay,
     FirstTokenEcho,
     # Markup in the text. Reasoning is taken out before anything looks for stop strings or calls.
+    ReplaceText,
     TagFragment,
     SpecialTokens,
     Harmony,
@@ -42,6 +45,7 @@ _ORDER: list[type[Rule]] = [
     ThinkTags,
     StopStrings,
     TextToolCalls,
+    JsonAnswer,
     ReasoningField,
     # What goes out, including all that the rules above have made.
     ToolCalls,

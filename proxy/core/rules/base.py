@@ -6,9 +6,9 @@ and "Can be wrong:". Its `example` is run to make the before and after on that p
 
 import re
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar, TypeAlias
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from proxy.core.model.chunk import Chunk
 from proxy.core.model.documented import Documented
@@ -19,6 +19,9 @@ from proxy.core.text.jsonio import Json
 # The triggers of a rule that must see every text, and of one that needs to see none.
 ALWAYS = re.compile("")
 NEVER = re.compile("(?!)")
+
+# A marker or a key that the config adds.
+ShortText: TypeAlias = Annotated[str, Meta(min_length=1, max_length=200)]
 
 
 class Options(Struct, frozen=True):
@@ -32,6 +35,7 @@ class RuleExample:
     chunks: list[str | Json]
     request: Json = field(default_factory=dict)
     finish: str | None = "stop"
+    options: Json = field(default_factory=dict)
 
 
 class Rule(Documented):

@@ -5,7 +5,7 @@ from msgspec import Meta
 from proxy.core.model.chunk import REASONING_KEYS, Chunk
 from proxy.core.model.stream_state import StreamState
 from proxy.core.rules import base
-from proxy.core.rules.base import Rule, RuleExample
+from proxy.core.rules.base import Rule, RuleExample, ShortText
 from proxy.core.text.jsonio import as_text
 
 _KNOWN_KEYS = (*REASONING_KEYS, "reasoning_text", "thinking")
@@ -21,6 +21,9 @@ class ReasoningOptions(base.Options, frozen=True):
             "or `content`."
         ),
     ] = "reasoning_content"
+    extra_keys: Annotated[
+        tuple[ShortText, ...], Meta(description="Other keys in which the server sends reasoning.")
+    ] = ()
 
 
 class ReasoningField(Rule):
@@ -47,11 +50,12 @@ class ReasoningField(Rule):
     def __init__(self, stream: StreamState, options: ReasoningOptions) -> None:
         super().__init__(stream, options)
         self._key: str = options.name
+        self._sources = (*_KNOWN_KEYS, *options.extra_keys)
         self._latest_in_block: Chunk | None = None  # None unless a think block is open
 
     def feed(self, chunk: Chunk) -> list[Chunk]:
         texts = {}
-        for key in _KNOWN_KEYS:
+        for key in self._sources:
             text = as_text(chunk.delta.get(key))
             if text:
                 texts[key] = text

@@ -1,11 +1,12 @@
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
 from proxy.core.model.stream_state import StreamState
 from proxy.core.rules import base
-from proxy.core.rules.base import RuleExample
+from proxy.core.rules.base import RuleExample, ShortText
 from proxy.core.rules.markup.text_rule import TextRule
+from proxy.core.text.jsonio import Json
 from proxy.core.text.scanner import Scanner, Step, markers
 
 _END_OF_TURN = (
@@ -32,9 +33,12 @@ _TAIL_LENGTH = len(_STRIKETHROUGH) - 1
 
 class SpecialOptions(base.Options, frozen=True):
     tokens: Annotated[
-        tuple[Annotated[str, Meta(min_length=1, max_length=200)], ...],
+        tuple[ShortText, ...],
         Meta(description="The tokens to drop, in place of the built-in ones."),
     ] = _END_OF_TURN
+    extra_tokens: Annotated[
+        tuple[ShortText, ...], Meta(description="More tokens to drop, beside those.")
+    ] = ()
 
 
 class SpecialTokens(TextRule):
@@ -42,19 +46,24 @@ class SpecialTokens(TextRule):
 
     Symptom: The answer ends in `<|im_end|>` or `</s>`, and JSON output no longer parses.
 
-    A token that more text follows is left alone, and so is a `</s>` that closes an HTML `<s>`.
+    A token that more text follows is left alone. `</s>` is also HTML, so it goes only if you turn
+    the rule on by name, and even then not where it closes an `<s>`.
 
-    Can be wrong: An answer about chat templates that really ends with such a token.
+    Can be wrong: An answer about chat templates that really ends with such a token, outside
+    backticks.
     """
 
     name = "special_tokens"
-    default = False
+    default = True
+    default_options: ClassVar[Json] = {
+        "tokens": [token for token in _END_OF_TURN if token != _STRIKETHROUGH_END]
+    }
     Options = SpecialOptions
     example = RuleExample(["Noon.", "<|im_", "end|>"])
 
     def __init__(self, stream: StreamState, options: SpecialOptions) -> None:
         super().__init__(stream, options)
-        self._tokens = markers(options.tokens)
+        self._tokens = markers(options.tokens + options.extra_tokens)
         self._tail = ""  # of the text so far, since a `<s>` may be cut in two
         self._in_strikethrough = False
 

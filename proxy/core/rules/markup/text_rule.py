@@ -74,6 +74,10 @@ class TextRule(Rule):
         """Whether it was the model that ended the text, and not a limit or a failure."""
         return self.finish in ("stop", "tool_calls") and not self.stream.out_of_budget
 
+    @property
+    def is_holding(self) -> bool:
+        return bool(self._waiting)
+
     def feed(self, chunk: Chunk) -> list[Chunk]:
         if not self.saw_reasoning and chunk.reasoning:
             self.saw_reasoning = True

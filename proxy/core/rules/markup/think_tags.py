@@ -1,11 +1,11 @@
 from collections.abc import Mapping
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from proxy.core.model.stream_state import StreamState
 from proxy.core.rules import base
-from proxy.core.rules.base import RuleExample
+from proxy.core.rules.base import RuleExample, ShortText
 from proxy.core.rules.markup.text_rule import TextRule
 from proxy.core.text.scanner import NEWLINES, Scanner, Step, markers
 
@@ -21,7 +21,6 @@ THINK_TAGS = {
 _BEDROCK_OPENER = "<reasoning>"
 _BEDROCK_CLOSER = "</reasoning>"
 _NO_REASONING = "</mm:think>"  # a reply that opens with this closer has no block
-_OPENERS = (*THINK_TAGS, _BEDROCK_OPENER, _NO_REASONING)
 _APRIEL_ANSWER = "[BEGIN FINAL RESPONSE]"
 _APRIEL_ANSWER_END = "[END FINAL RESPONSE]"
 _K3_ANSWER_END = "<|close|>response<|sep|>"
@@ -79,6 +78,10 @@ class ThinkOptions(base.Options, frozen=True):
     keep: Annotated[
         bool, Meta(description="The block stays in the content, and only a wrapper after it goes.")
     ] = False
+    extra_tags: Annotated[
+        dict[ShortText, ShortText],
+        Meta(description="More opening tags, each with its closing tag."),
+    ] = field(default_factory=dict)
 
 
 class ThinkTags(ThinkBlock):
@@ -107,18 +110,19 @@ class ThinkTags(ThinkBlock):
         super().__init__(stream, options)
         self._starts_inside = options.starts_inside
         self._keeps_block = options.keep
+        self._tags = THINK_TAGS | options.extra_tags
 
     def parse(self, text: Scanner) -> Step[None]:
         is_inside = self._starts_inside and not self.saw_reasoning
         self._starts_inside = False  # it does not hold for text that is parsed anew after a call
         blank = yield from text.span()
-        opener = yield from text.accept(markers(_OPENERS))
+        opener = yield from text.accept(markers((*self._tags, _BEDROCK_OPENER, _NO_REASONING)))
         if self._keeps_block:
             self.say(blank + (opener or ""))
-            if opener in THINK_TAGS or is_inside:
+            if opener in self._tags or is_inside:
                 yield from self._keep_block(text, opener)
                 yield from self._unwrap(text, _WRAPPERS)
-        elif opener == _BEDROCK_OPENER:
+        elif opener == _BEDROCK_OPENER and opener not in self._tags:
             yield from self._read_bedrock_deltas(text)
         elif opener == _NO_REASONING:
             yield from text.span(NEWLINES)
@@ -127,7 +131,7 @@ class ThinkTags(ThinkBlock):
                 yield from text.span(NEWLINES)
             else:
                 self.think(blank.lstrip("\r\n"))
-            closer = yield from self.read_reasoning(text, *_closers_of(opener))
+            closer = yield from self.read_reasoning(text, *self._closers_of(opener))
             if closer == _APRIEL_ANSWER:
                 yield from self.read_answer(text, _APRIEL_ANSWER_END)
             yield from self._unwrap(text, _WRAPPERS)
@@ -135,7 +139,7 @@ class ThinkTags(ThinkBlock):
             yield from self._unwrap(text, _CONTROL_WRAPPERS, blank)
 
     def _keep_block(self, text: Scanner, opener: str | None) -> Step[None]:
-        closer = yield from text.until(markers(_closers_of(opener)), self.say)
+        closer = yield from text.until(markers(self._closers_of(opener)), self.say)
         if closer:
             self.say(closer)
 
@@ -160,9 +164,8 @@ class ThinkTags(ThinkBlock):
         else:
             self.say(blank)
 
-
-def _closers_of(opener: str | None) -> tuple[str, ...]:
-    """A block that the prompt has opened may end with any closer."""
-    if opener in THINK_TAGS:
-        return (THINK_TAGS[opener],)
-    return (*THINK_TAGS.values(), _APRIEL_ANSWER)
+    def _closers_of(self, opener: str | None) -> tuple[str, ...]:
+        """A block that the prompt has opened may end with any closer."""
+        if opener in self._tags:
+            return (self._tags[opener],)
+        return (*self._tags.values(), _APRIEL_ANSWER)
