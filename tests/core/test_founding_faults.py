@@ -178,8 +178,14 @@ def test_ovai_is_asked_again_at_once_with_think_null():
     assert json.loads(script.calls[1].body)["think"] is None
 
 
-@pytest.mark.parametrize("settings", [{"tools": TOOLS}, {"api": "openai"}])
-def test_ovai_is_left_alone_with_tools_or_a_set_api(settings):
+def test_ovai_is_asked_again_with_tools_before_it_loses_the_text_around_a_call():
     opening = chunk({"role": "assistant", "content": ""}, system_fingerprint="fp_gemini")
-    script = begun(**settings).feed(opening)
+    script = begun(tools=TOOLS).feed(opening)
+    assert not script.body
+    assert json.loads(script.calls[1].body)["stream"] is False
+
+
+def test_ovai_is_left_alone_with_a_set_api():
+    opening = chunk({"role": "assistant", "content": ""}, system_fingerprint="fp_gemini")
+    script = begun(api="openai").feed(opening)
     assert len(script.calls) == 1 and script.body

@@ -197,15 +197,15 @@ class ChatPlanner:
     def _would_be_lost(self, first: FirstChunk, settings: Settings) -> bool:
         """Whether this reply is sure to be wrong, and the server's profile has a better route.
 
-        That is so on OVAI, whose /v1 loses streamed text, and drops the conversation's calls.
+        That is so on OVAI, whose /v1 loses streamed text, also beside a call, and drops
+        the conversation's calls.
         """
         request = self._stream.request
         if settings.api == self._policy.settings(request).api:
             return False
-        if request.has_calls:
+        if request.has_calls or (request.stream and request.tools):
             return self._can_ask(settings)
-        opens_empty = request.stream and not first.chunk.has_payload and not first.chunk.finish
-        return opens_empty and not request.tools  # with tools, a healthy stream opens so too
+        return request.stream and not first.chunk.has_payload and not first.chunk.finish
 
     def _recover(self, routes: list[Settings]) -> ChatAttempt:
         self._has_recovered = True
