@@ -10,6 +10,7 @@ from tests.support.events import (
     ENVELOPE,
     NOON,
     ROLE,
+    TOOLS,
     WITH_USAGE,
     call,
     chunk,
@@ -166,6 +167,7 @@ def test_filler_goes_and_mixed_payloads_are_parted():
         (finish("MAX_TOKENS") + DONE, "length"),
         (finish("SAFETY") + DONE, "content_filter"),
         (finish("length") + finish() + DONE, "length"),
+        (finish("length") + finish("content_filter") + DONE, "content_filter"),
         (finish("tool_calls") + DONE, "stop"),
         (trailer(5, 9) + DONE, "length"),
     ],
@@ -325,3 +327,27 @@ def test_each_of_several_results_after_the_finish_survives():
 def test_a_choice_that_never_came_gets_no_finish():
     body = "".join(chunk({"content": "a"}, "stop", index=index) for index in (0, 2))
     assert repaired(body + DONE, n=3).error["code"] == "missing_choice"
+
+
+def test_logprobs_without_any_value_become_null():
+    hollow = {"logprobs": {"tokens": None, "token_logprobs": None}}
+    assert (
+        b"token_logprobs" not in repaired(ROLE + chunk({"content": "Hi"}, choice=hollow) + END).body
+    )
+    filled = {"logprobs": {"tokens": ["Hi"], "token_logprobs": [-0.1]}}
+    assert is_untouched(ROLE + chunk({"content": "Hi"}, choice=filled) + END)
+
+
+@pytest.mark.parametrize(("asked", "count"), [({}, 1), ({"n": 2}, 2)])
+def test_a_call_in_a_second_choice_joins_the_first_unless_two_were_asked_for(asked, count):
+    entry = {"id": "c1", "type": "function", "function": {"name": "clock", "arguments": "{}"}}
+    messages = [{"content": "Let me look."}, {"content": None, "tool_calls": [entry]}]
+    choices = [
+        {"index": index, "message": {"role": "assistant", **message}, "finish_reason": "tool_calls"}
+        for index, message in enumerate(messages)
+    ]
+    body = json.dumps({**ENVELOPE, "object": "chat.completion", "choices": choices})
+    got = json.loads(outcome(body, stream=False, tools=TOOLS, **asked).body)["choices"]
+    assert len(got) == count
+    assert got[0]["message"]["content"] == "Let me look."
+    assert got[-1]["message"]["tool_calls"] == [entry]

@@ -21,12 +21,20 @@ def as_chunks(completion: Json, stream: StreamState) -> list[Json]:
     else:
         envelope.pop("object", None)
 
+    later_choices = completion["choices"][1:]
+    stream.has_calls_apart = bool(later_choices) and all(map(_has_only_calls, later_choices))
+
     bodies = []
     for position, choice in enumerate(completion["choices"]):
         for part in _streamed_choice(as_object(choice), position):
             bodies.append({**envelope, "choices": [part]})
     last_finish = bodies.pop()
     return bodies + stream.closing_bodies(last_finish, totals)
+
+
+def _has_only_calls(choice: Any) -> bool:
+    message = as_object(as_object(choice).get("message"))
+    return bool(message.get("tool_calls")) and not message.get("content")
 
 
 def _streamed_choice(choice: Json, position: int) -> list[Json]:

@@ -23,6 +23,7 @@ class StreamState:
     learnt: Learnt = field(default_factory=Learnt)  # from earlier requests and this first token
     server: ServerKind = ServerKind.UNKNOWN  # by the first chunk of the present reply
     first_token: FirstToken | None = None
+    has_calls_apart: bool = False  # a whole reply's later choices hold nothing but calls
     all_finished: bool = False
     usage: Json | None = None
     most_held: int = 0  # the most characters that one rule has held, and may parse in one go

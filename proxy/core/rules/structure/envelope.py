@@ -16,7 +16,8 @@ class Envelope(Rule):
 
     The first id that is not empty stands for the whole stream. `"error": null` goes. A chunk
     without a choice gets an empty one, or hands its fields to the next chunk if it opens the stream
-    without an id.
+    without an id. `logprobs` that has neither `content` nor any value becomes null. Where one
+    choice was asked for, calls that come in further choices join the first.
 
     Can be wrong: Unless the request asks for several choices, every choice counts as number 0. A
     server that sends several unasked, in separate chunks, has them joined.
@@ -48,7 +49,7 @@ class Envelope(Rule):
         is_later_choice_of_reply = (
             chunk.index > 0 and not self.stream.request.stream and chunk.raw is None
         )
-        if chunk.part_of or is_later_choice_of_reply:
+        if (chunk.part_of or is_later_choice_of_reply) and not self.stream.has_calls_apart:
             self._has_one_choice = False
 
         if not self._pinned:
@@ -85,6 +86,8 @@ class Envelope(Rule):
             return False
         if index > 0 and self._has_one_choice:
             return False
+        if _has_hollow_logprobs(choice):
+            return False
         return type(choice.get("delta")) is dict and "finish_reason" in choice
 
     def _pin(self, body: Json) -> None:
@@ -120,5 +123,15 @@ class Envelope(Rule):
             choice["index"] = 0 if self._has_one_choice else max(chunk.index, 0)
             choice["delta"] = chunk.delta
             choice["finish_reason"] = chunk.finish
+            if _has_hollow_logprobs(choice):
+                choice["logprobs"] = None
             body["choices"] = [choice]
         return chunk.with_body(body)
+
+
+def _has_hollow_logprobs(choice: Json) -> bool:
+    """Typed clients want `content` there, and some servers send the old API's members, all null."""
+    logprobs = choice.get("logprobs")
+    if not logprobs or not isinstance(logprobs, dict):
+        return False
+    return "content" not in logprobs and not any(logprobs.values())

@@ -204,7 +204,8 @@ class FinishReason(Rule):
         ahead.changed_envelope_keys = tuple(replaced_extras)
 
         reason = held.finish
-        if late.finish and (held.finish == "stop" or late.finish not in _STANDARD_REASONS):
+        is_verdict = late.finish == "content_filter" or late.finish not in _STANDARD_REASONS
+        if late.finish and (held.finish == "stop" or is_verdict):
             reason = late.finish
         if late.extras or late_members or reason != held.finish:
             merged = held.with_body(held.body | late.extras)
