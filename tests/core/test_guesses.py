@@ -55,7 +55,7 @@ def test_each_later_guess_adds_one_mend_the_least_harmful_first():
     assert [(roles(body), "stream_options" in body) for body in script.asked] == [
         (["system", "user", "system"], True),
         (["system", "user"], True),
-        (["user"], True),
+        (["system", "user"], False),
         (["user"], False),
     ]
 
@@ -79,6 +79,8 @@ def test_the_guesses_have_an_end_and_leave_no_trace(body):
         (404, "model 'm' not found"),
         (400, "Invalid model name passed in model=m"),
         (404, "404 page not found"),
+        (400, "Model Not Exist"),
+        (400, "Prompt contains 40000 tokens and 0 draft tokens, too large for model with 32768"),
         (500, "error loading model: out of memory"),
         (500, "model runner has unexpectedly stopped"),
         (400, "the request exceeds the available context size"),
@@ -168,3 +170,52 @@ def test_what_is_learnt_does_not_trip_over_a_malformed_request():
     memory = Memory()
     tries(memory, refusing("developer"))
     assert talk(lambda body: None, memory=memory, messages=["Hi"]).report.outcome == "ok"
+
+
+def test_a_limit_is_restored_when_the_refusal_only_seemed_to_be_about_it():
+    def check(body):
+        return "developer" in roles(body) and "A role exceeds the maximum of 1024."
+
+    script = talk(check, messages=DEVELOPER, max_tokens=1024)
+    assert script.status == 200
+    assert script.asked[-1]["max_tokens"] == 1024
+
+
+def test_labels_are_guessed_before_the_system_role_goes():
+    script = talk(lambda body: "user" in body and NO, messages=[BRIEF, ASK], user="ann")
+    assert script.asked[-1]["messages"] == [BRIEF, ASK]
+
+
+@pytest.mark.parametrize("said", [NO, "messages.0 : property 'timestamp' is unsupported"])
+def test_a_chat_uis_own_members_leave_the_messages(said):
+    def check(body):
+        return "timestamp" in body["messages"][0] and said
+
+    script = talk(check, messages=[ASK | {"timestamp": 1}])
+    assert (script.status, script.asked[-1]["messages"]) == (200, [ASK])
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "status", "said"),
+    [
+        ("top_p", 1.0, 422, "Input validation error: `top_p` must be > 0.0 and < 1.0"),
+        ("max_tokens", 32000, 400, "max_tokens参数非法"),
+        ("tools", [tool("tide")], 404, "No endpoints found that support tool use."),
+    ],
+)
+def test_a_refusal_is_mended_by_its_subject(field, value, status, said):
+    script = talk(
+        lambda body: field in body and said, status=status, messages=[ASK], **{field: value}
+    )
+    assert script.status == 200
+
+
+def test_the_users_words_in_an_error_are_not_its_cause():
+    said = "[{'msg': 'Bad role', 'input': {'content': 'My prompt is too long; model not found'}}]"
+    script = talk(lambda body: "developer" in roles(body) and said, messages=DEVELOPER)
+    assert script.status == 200
+
+
+def test_ollamas_500_for_an_image_becomes_a_400():
+    said = "this model is missing data required for image input"
+    assert talk(lambda _: said, status=500, messages=[ASK]).status == 400

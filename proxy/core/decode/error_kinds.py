@@ -29,6 +29,7 @@ _OVERFLOW = _any_of(
     r"context (the )?overflow",
     _PROMPT + r"\b[^.]{0,40}too (long|large) for (the |this )?(model|context)",
     _PROMPT + r" (is |are )?too long",
+    r"too (long|large) for (the |this )?model with \d",
     r"too many (input |prompt )?tokens",
     r"(input|prompt) (token count|tokens?|length)[^.]{0,60}exceed",
     r"model token limit",
@@ -81,9 +82,12 @@ _STATUS_SIGNS = {
 # Servers refuse a request's shape with any of these. mlx-lm uses 404.
 _SHAPE_STATUSES = (400, 404, 406, 409, 415, 417, 422, 424, 500)
 _NOT_FOUND = _any_of(r"not.?found|does.?n.?t.exist|no (route|endpoint|such)")
+_LACKS_FEATURE = _any_of(r"that support")  # a router's 404 for a model without tools
+# pydantic quotes what it has refused, and the user's words there say nothing of the cause.
+_QUOTED_INPUT = re.compile(r"""["']input\\*["']: |input_value=""")
 # Gateways pass these on under a status of their own, so the words must show them.
 _OTHER_CAUSES = _any_of(
-    r"model\W[^.]{0,80}(not.found|does.not.exist|not loaded|not available)",
+    r"model\W[^.]{0,80}(not.found|not.exist|not loaded|not available)",
     r"(unknown|no.such|invalid|not.a.valid).model|no models? (is |are )?loaded",
     r"rate.?limit|too.many.requests|quota|insufficient.(credit|balance|fund)|credit balance",
     r"unauthenticated|unauthorized|api.?key",
@@ -97,6 +101,7 @@ _NO_MEDIA = _any_of(
     _MEDIA + r"( inputs?)? (is|are) not supported",
     r"(not|n.t) support " + _MEDIA,
     r"not a multi.?modal model",
+    r"missing data required for " + _MEDIA,
 )
 _LASTING_REFUSAL = _any_of(
     r"jinja exception|template.?error|at row \d+, column \d+",  # a chat template has raised
@@ -149,8 +154,8 @@ def has_known_cause(failure: Failure) -> bool:
         return True
     if failure.status not in _SHAPE_STATUSES and not failure.is_unexplained:
         return True
-    words = f"{failure.code} {failure.type} {failure.message[:_MAX_SEARCHED_CHARS]}"
-    if failure.status == 404 and _NOT_FOUND.search(words):
+    words = f"{failure.code} {failure.type} {_own_words(failure.message)}"
+    if failure.status == 404 and _NOT_FOUND.search(words) and not _LACKS_FEATURE.search(words):
         return True
     if _NO_MEDIA.search(words) and not _ABOUT_A_ROLE.search(words):
         return True
@@ -192,7 +197,11 @@ def _is_specific(code: str | int | None, error: Json) -> bool:
 def _searched_texts(error: Json, message: str) -> list[str]:
     """The error's labels come first, since they are surer than its message."""
     labels = [error.get(key) for key in ("code", "status", "error_type", "type")]
-    return [text[:_MAX_SEARCHED_CHARS] for text in (*labels, message) if isinstance(text, str)]
+    return [_own_words(text) for text in (*labels, message) if isinstance(text, str)]
+
+
+def _own_words(text: str) -> str:
+    return _QUOTED_INPUT.split(text[:_MAX_SEARCHED_CHARS], maxsplit=1)[0]
 
 
 def _stated_status(error: Json) -> int | None:

@@ -17,7 +17,9 @@ class LimitTooLarge(Mend):
     `max_tokens=32000 cannot be greater than max_model_len=8192`
 
     The room that is left is below the limit anyway. If the prompt alone is too long, or the limit
-    is called too small, the error stands. With `true`, every limit is dropped.
+    is called too small, the error stands, unless it is one such as -1, which
+    means none. If the same refusal comes back, the limit is restored. With `true`, every limit is
+    dropped.
 
     Gives up: Nothing, on a server whose default limit is the room that is left, such as vLLM.
     Another may stop sooner or later than the client asked.

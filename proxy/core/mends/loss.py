@@ -10,8 +10,8 @@ class Loss(enum.IntEnum):
     SPELLING = enum.auto()
     PLACE = enum.auto()
     FILLER = enum.auto()
-    SYSTEM_ROLE = enum.auto()
     EXTRAS = enum.auto()
+    SYSTEM_ROLE = enum.auto()
     THOUGHTS_FORM = enum.auto()
     TURNS_FORM = enum.auto()
     THOUGHTS = enum.auto()
@@ -45,8 +45,8 @@ _SUMMARIES = {
     Loss.SPELLING: "A boundary or a label",
     Loss.PLACE: "A message's role or place",
     Loss.FILLER: "Fixed words are added",
-    Loss.SYSTEM_ROLE: "The system role",
     Loss.EXTRAS: "A check or a report by the server",
+    Loss.SYSTEM_ROLE: "The system role",
     Loss.THOUGHTS_FORM: "The form of earlier thoughts",
     Loss.TURNS_FORM: "The form of earlier turns",
     Loss.THOUGHTS: "Earlier thoughts",

@@ -12,7 +12,7 @@ class MaxCompletionTokens(Mend):
 
     Some servers ignore the newer name without a word; for those, set this mend to `true`.
 
-    Gives up: Nothing.
+    Gives up: Nothing, unless the request has both names with different values.
     """
 
     name = "max_completion_tokens"

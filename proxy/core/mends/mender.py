@@ -13,8 +13,9 @@ from functools import cached_property
 from typing import TypeAlias
 
 from proxy.core.mends import MENDS, tool_names
-from proxy.core.mends.base import Details, is_well_formed
+from proxy.core.mends.base import Details, is_well_formed, without
 from proxy.core.mends.guesses import Guesses
+from proxy.core.mends.loss import Loss
 from proxy.core.mends.mended import (
     ChosenMend,
     ChosenMends,
@@ -55,9 +56,10 @@ class Mender:
         self.request = request
         self.mended = Mended(request.body, chosen={}, applied={})
         self._original = request
-        self._allowed = modes
+        self._allowed = dict(modes)
         self._refused: list[Json] = []
         self._waiting: dict[str, Details] = {}  # remembered, but not in use until a refusal
+        self._words_against_setting: dict[str, str] = {}  # by mend
 
         chosen = self._configured()
         for name in learnt.keys() & modes.keys():
@@ -87,8 +89,12 @@ class Mender:
         """Mend what the refusal's words ask for."""
         if not self._note_refusal():
             return False
+        self._restore_settings(failure.message)
         for mends in _mends_asked_for(Refusal(failure), self._allowed, self.request.body):
             used = self._add_each(mends, MendSource.PHRASE)
+            for name in used:
+                if MENDS[name].loss is Loss.SETTING:
+                    self._words_against_setting[name] = failure.message
             # An earlier request was refused in the same way, so this one is likely to need the
             # other mends that followed then.
             if used & self._waiting.keys():
@@ -146,6 +152,14 @@ class Mender:
         if self._is_untried:
             self._refused.append(self.request.body)
         return self._tries_left > 0 and self._is_well_formed
+
+    def _restore_settings(self, words: str) -> None:
+        """If the same words come back, they only seemed to be about the client's setting."""
+        for name, earlier_words in list(self._words_against_setting.items()):
+            if words == earlier_words:
+                del self._words_against_setting[name]
+                del self._allowed[name]
+                self._use(without(dict(self.mended.chosen), name))
 
     def _withdraw_memory(self) -> bool:
         """What ran ahead may be the very thing that the server refuses, if that has changed."""

@@ -11,7 +11,7 @@ from proxy.core.mends.refusal import Refusal
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_object, as_text
 
-_SUBJECT = r"json_schema|json_object|response.format|structured.outputs?|json mode"
+_SUBJECT = r"json_schema|json_object|response.(format|mime.type)|structured.outputs?|json mode"
 _JSON_TYPES = ("json_schema", "json_object")
 
 # The detail for a server that refuses `json_object` too.

@@ -69,7 +69,7 @@ class Refusal:
 
     def names(self, regex: str) -> bool:
         """Whether it is about something, in any wording. `regex` stands for whole words."""
-        return re.search(rf"\b(?:{regex})\b", self.complaint) is not None
+        return re.search(rf"\b(?:{regex})\b", self.complaint, re.ASCII) is not None
 
     def quotes(self, word: str) -> bool:
         """Whether it is about a value. Many are ordinary words, so it must stand in quotes."""

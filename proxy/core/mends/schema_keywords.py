@@ -13,6 +13,7 @@ from proxy.core.text.jsonio import Json, as_object
 _LABELS = ("$schema", "$id", "$comment")
 _CHECKS = (
     "additionalProperties",
+    "const",
     "default",
     "examples",
     "exclusiveMaximum",

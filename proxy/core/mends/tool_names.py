@@ -25,8 +25,8 @@ class ToolNames(Mend):
 
     Refusal: `with a maximum length of 64`, `must be a-z, A-Z, 0-9`
 
-    A name of more than 64 characters is shortened. A sign such as a dot becomes an underscore,
-    though not by `true` alone.
+    A name of more than 64 characters is shortened. A sign such as a dot becomes an underscore, and
+    a first digit gets one before it, though not by `true` alone.
 
     Gives up: The name's signs, or its end, which becomes a hash.
     """
@@ -85,6 +85,8 @@ def _plain_name(name: str, details: Details) -> str:
     plain = name
     if _ALSO_SIGNS in details:
         plain = _SIGN.sub("_", name)
+        if plain[:1].isdigit():
+            plain = f"_{plain}"
     if len(plain) > _MAX_LENGTH:
         return _with_hash(plain, name)
     return plain

@@ -18,13 +18,8 @@ _INERT_FIELDS = (
     "prompt_cache_retention",
     "cache_prompt",
 )
-_OPENAI_DEFAULTS = {
-    "frequency_penalty": 0,
-    "presence_penalty": 0,
-    "n": 1,
-    "logprobs": False,
-    "parallel_tool_calls": True,
-}
+_SAMPLING_DEFAULTS = {"frequency_penalty": 0, "presence_penalty": 0, "top_p": 1}
+_OPENAI_DEFAULTS = _SAMPLING_DEFAULTS | {"n": 1, "logprobs": False, "parallel_tool_calls": True}
 
 # The other defaults differ from server to server.
 _UNIVERSAL_DEFAULTS = {"store": False, "n": 1, "logprobs": False}
@@ -39,6 +34,8 @@ _SDK_MEMBERS = (
     "tool_calls",
     "provider_specific_fields",
 )
+# Chat UIs keep these on a message for themselves.
+_BOOKKEEPING = ("id", "timestamp", "created_at", "metadata", "status", "model")
 _EMPTY: tuple[object, ...] = (None, [], {})
 _MAX_NAME_LENGTH = 64
 
@@ -52,10 +49,11 @@ class UnknownFields(Mend):
 
     Refusal: `extra_forbidden`, `Unknown name "store"`, `property 'stream_options' is unsupported`
 
-    Those are `store`, `stream_options`, `metadata`, `user`, `service_tier`, the keys for caching
-    and safety, and `cache_control`; any field that is null, empty or at OpenAI's default; and the
-    empty members that SDKs leave on a message. A guess drops only those of the first kind, and so
-    does `true`, which leaves `cache_control`.
+    Those are the labels: `store`, `stream_options`, `metadata`, `user`, `service_tier`, the keys
+    for caching and safety, `cache_control`, and a message's `id`, `timestamp` and the like. If the
+    server names them, it also drops a field that is null or empty; a penalty, `top_p`, `n`,
+    `logprobs` or `parallel_tool_calls` at OpenAI's default; and the empty members that SDKs leave
+    on a message. `true` drops the request's own labels, and leaves the messages alone.
 
     Gives up: Without `stream_options`, the server may send no usage. If it does, the client gets it
     where it asked. Of a null, `store: false`, `n: 1`, `logprobs: false` and the empty members,
@@ -66,7 +64,7 @@ class UnknownFields(Mend):
     loss = Loss.EXTRAS
     reads_fields = True
     configured_details = _INERT_FIELDS
-    guessed_details = (*_INERT_FIELDS, _CACHE_MARK)
+    guessed_details = (*_INERT_FIELDS, _CACHE_MARK, *(f"messages.{key}" for key in _BOOKKEEPING))
     effect_when_always_on = "drops stream_options, user and the like from every request"
     example = MendExample('Unknown name "store": Cannot find field.', {"store": False, "seed": 7})
 
@@ -74,10 +72,11 @@ class UnknownFields(Mend):
         """The details are the fields to drop. A member of a message is "messages.NAME"."""
         fields = []
         for key, value in body.items():
-            if key in refusal.fields and len(key) <= _MAX_NAME_LENGTH and _is_inert(key, value):
+            is_named = key in refusal.fields or (key in _SAMPLING_DEFAULTS and refusal.names(key))
+            if is_named and len(key) <= _MAX_NAME_LENGTH and _is_inert(key, value):
                 fields.append(key)
-        for key in _SDK_MEMBERS:
-            if key in refusal.fields or f"messages.{key}" in refusal.fields:
+        for key in _SDK_MEMBERS + _BOOKKEEPING:
+            if key in refusal.fields - body.keys() or f"messages.{key}" in refusal.fields:
                 fields.append(f"messages.{key}")
         if refusal.names(_CACHE_MARK):
             fields.append(_CACHE_MARK)
@@ -95,6 +94,8 @@ class UnknownFields(Mend):
     def loss_for(self, body: Json, details: Details) -> Loss:
         if _CACHE_MARK in details and _without_cache_marks(body) != body:
             return self.loss
+        if _without_bookkeeping(body, details) != body:
+            return self.loss
         for key in details:
             if body.get(key) not in (None, _UNIVERSAL_DEFAULTS.get(key)):
                 return self.loss
@@ -105,6 +106,7 @@ class UnknownFields(Mend):
         body = without(body, *inert_fields)
         if _CACHE_MARK in details:
             body = _without_cache_marks(body)
+        body = _without_bookkeeping(body, details)
 
         members = [key for key in _SDK_MEMBERS if f"messages.{key}" in details]
         if not members:
@@ -114,6 +116,13 @@ class UnknownFields(Mend):
 
 def _is_inert(key: str, value: object) -> bool:
     return key in _INERT_FIELDS or value in _EMPTY or value == _OPENAI_DEFAULTS.get(key)
+
+
+def _without_bookkeeping(body: Json, details: Details) -> Json:
+    keys = [key for key in _BOOKKEEPING if f"messages.{key}" in details]
+    if not keys:
+        return body
+    return map_messages(body, lambda message: without(message, *keys))
 
 
 def _without_empty(message: Json, keys: list[str]) -> Json:
