@@ -1,5 +1,6 @@
 """Usage and logprobs in the form of the Responses API."""
 
+from proxy.core.model.usage import TokenUsage, count_in
 from proxy.core.text.jsonio import Json, as_list, as_object
 
 
@@ -7,21 +8,17 @@ def usage_from_chat(usage: Json) -> Json | None:
     """Clients need the details, so a count that the server does not report stands as 0."""
     if not usage:
         return None
-    prompt_tokens = _count(usage, "prompt_tokens")
-    completion_tokens = _count(usage, "completion_tokens")
+    tokens = TokenUsage.read(usage)
     prompt_details = as_object(usage.get("prompt_tokens_details"))
-    completion_details = as_object(usage.get("completion_tokens_details"))
     return {
-        "input_tokens": prompt_tokens,
+        "input_tokens": tokens.prompt,
         "input_tokens_details": {
-            "cached_tokens": _count(prompt_details, "cached_tokens"),
-            "cache_write_tokens": _count(prompt_details, "cache_write_tokens"),
+            "cached_tokens": tokens.cached,
+            "cache_write_tokens": count_in(prompt_details, "cache_write_tokens"),
         },
-        "output_tokens": completion_tokens,
-        "output_tokens_details": {
-            "reasoning_tokens": _count(completion_details, "reasoning_tokens"),
-        },
-        "total_tokens": _count(usage, "total_tokens") or prompt_tokens + completion_tokens,
+        "output_tokens": tokens.completion,
+        "output_tokens_details": {"reasoning_tokens": tokens.reasoning},
+        "total_tokens": count_in(usage, "total_tokens") or tokens.prompt + tokens.completion,
     }
 
 
@@ -39,8 +36,3 @@ def _token(entry: Json) -> Json:
         "logprob": entry.get("logprob"),
         "bytes": entry.get("bytes") or [],
     }
-
-
-def _count(counts: Json, key: str) -> int:
-    value = counts.get(key)
-    return value if type(value) is int else 0

@@ -3,11 +3,11 @@
 Each chunk's events leave with it. Only the end knows whether a call is whole.
 """
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
+from proxy.core.clients.bridging import call_entries_in, chunks_in, cut_in_a_call, thought_in
 from proxy.core.clients.encoder import Encoder, Output
 from proxy.core.clients.responses.counts import logprobs_from_chat, usage_from_chat
 from proxy.core.clients.responses.events import EventBuffer
@@ -19,8 +19,10 @@ from proxy.core.clients.responses.items import (
     Reasoning,
     RefusalMessage,
     ReturnableReasoning,
+    ToolSearchCall,
 )
 from proxy.core.clients.responses.request import ResponsesRequest
+from proxy.core.clients.responses.tools import TOOL_SEARCH
 from proxy.core.decode.error_kinds import CONTEXT_OVERFLOW
 from proxy.core.model.chunk import Chunk
 from proxy.core.model.failure import End, Ending, Failure, over_limit
@@ -33,8 +35,11 @@ T = TypeVar("T", bound=OutputItem)
 
 Keep: TypeAlias = Callable[[Json, float], None]  # stores a response that has ended at this time
 
-_PAYLOAD = re.compile(rb"\{.*\}")
-_THOUGHT_KEYS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
+_CALL_ITEMS: dict[str, type[FunctionCall]] = {
+    "function": FunctionCall,
+    "custom": CustomCall,
+    TOOL_SEARCH: ToolSearchCall,
+}
 _INCOMPLETE_REASONS = {"length": "max_output_tokens", "content_filter": "content_filter"}
 _ERROR_CODES = {400: "invalid_prompt", 429: "rate_limit_exceeded"}
 _MAX_LEADING_SPACE = 16
@@ -77,21 +82,18 @@ class ResponsesEncoder(Encoder):
         return self._size
 
     def encode(self, output: Sequence[Output]) -> bytes:
-        # Comments are dropped: they would put off the heartbeat, and no client counts them.
-        for item in output:
-            if isinstance(item, bytes):
-                self._add_events(item)
-            elif isinstance(item, Chunk):
-                self._add(item)
+        for chunk in chunks_in(output):
+            self._add(chunk)
         if self.is_full:
             raise over_limit("the whole answer", self._limits, "max_event_bytes")
         if self._has_finished_in_a_call():
             self._finish = ""
-            raise Failure("the upstream's answer ended in the middle of a tool call", "stream_cut")
+            raise cut_in_a_call()
         return self._events.take()
 
     def recode(self, events: bytes) -> bytes:
-        self._add_events(events)
+        for chunk in chunks_in([events]):
+            self._add(chunk)
         return self._events.take()
 
     def heartbeat(self) -> bytes:
@@ -138,27 +140,21 @@ class ResponsesEncoder(Encoder):
             for name in ("response.created", "response.in_progress"):
                 self._events.emit(name, {"response": self._response("in_progress")})
 
-    def _add_events(self, events: bytes) -> None:
-        for payload in _PAYLOAD.findall(events):
-            body, _ = jsonio.read(payload)
-            self._add(Chunk(body))
-
     def _add(self, chunk: Chunk) -> None:
         self._begin()
         delta = chunk.delta
         self._usage = as_object(chunk.body.get("usage")) or self._usage
-        for key in _THOUGHT_KEYS:
-            if key in delta and as_text(delta[key]):
-                self._text_item(self._reasoning_type, delta[key]).add(delta[key])
-                break
+        thought = thought_in(delta)
+        if thought:
+            self._text_item(self._reasoning_type, thought).add(thought)
         self._add_content(chunk)
         refusal = as_text(delta.get("refusal"))
         if refusal:
             self._text_item(RefusalMessage, refusal).add(refusal)
         if "annotations" in delta:
             self._add_citations(as_list(delta["annotations"]))
-        for entry in as_list(delta.get("tool_calls")):
-            self._add_to_call(as_object(entry))
+        for entry in call_entries_in(delta):
+            self._add_to_call(entry)
         self._finish = as_text(chunk.finish) or self._finish
 
     def _add_content(self, chunk: Chunk) -> None:
@@ -215,7 +211,7 @@ class ResponsesEncoder(Encoder):
         name = as_text(as_object(entry.get("function")).get("name"))
         tool = self._toolbox.tool_for(name)
         call_id = as_text(entry.get("id")) or f"call_{self._seed}{len(self._calls)}"
-        kind = CustomCall if tool.is_custom else FunctionCall
+        kind = _CALL_ITEMS[tool.type]
         call = kind(self._events.emit, self._seed, len(self._items), call_id, tool)
         self._open(call)
         return call
@@ -241,7 +237,7 @@ class ResponsesEncoder(Encoder):
 
     def _emit_error(self, failure: Failure) -> None:
         code = str(failure.code or failure.type)  # a number would hide the message from Codex
-        error = failure.body()["error"] | {"code": code}
+        error = {"param": None} | failure.body()["error"] | {"code": code}
         members = {"code": code, "message": failure.message, "param": None, "error": error}
         self._events.emit("error", members)
 

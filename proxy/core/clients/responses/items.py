@@ -200,6 +200,27 @@ class FunctionCall(OutputItem):
         self._event("function_call_arguments.done", arguments=self.text, name=self._header["name"])
 
 
+class ToolSearchCall(FunctionCall):
+    """A search for tools that the client runs. Its arguments are an object, and come at the end."""
+
+    id_prefix = "tsc"
+
+    def add(self, text: str) -> None:
+        self._pieces.append(text)
+
+    def _members(self) -> Json:
+        arguments = jsonio.read_object(self.text or "{}")
+        return {
+            "type": "tool_search_call",
+            "call_id": self._header["call_id"],
+            "execution": "client",
+            "arguments": self.text if arguments is None else arguments,
+        }
+
+    def _end(self) -> None:
+        pass
+
+
 class CustomCall(FunctionCall):
     """A call of a custom tool.
 

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from proxy.core.clients.bridging import check_types, quote_type, stream_members, without_nulls
 from proxy.core.clients.responses.history import MessageBuilder
-from proxy.core.clients.responses.tools import Toolbox, cannot_bridge, quote_type
+from proxy.core.clients.responses.tools import Toolbox, cannot_bridge
 from proxy.core.model.failure import bad_request
 from proxy.core.model.request import ChatRequest
 from proxy.core.text.jsonio import Json, as_list, as_object, as_text
@@ -48,7 +49,6 @@ _MEMBER_TYPES: dict[str, type] = {
     "store": bool,
     "tools": list,
 }
-_TYPE_NAMES: dict[type, str] = {str: "a string", bool: "true or false", list: "a list"}
 
 # What a response repeats of its request, with the API's defaults.
 _ECHOED: Json = {
@@ -57,11 +57,11 @@ _ECHOED: Json = {
     "max_output_tokens": None,
     "max_tool_calls": None,
     "reasoning": None,
-    "temperature": None,
-    "top_p": None,
+    "temperature": 1.0,
+    "top_p": 1.0,
     "safety_identifier": None,
     "prompt_cache_key": None,
-    "service_tier": None,
+    "service_tier": "default",
     "tool_choice": "auto",
     "parallel_tool_calls": True,
     "store": True,
@@ -71,6 +71,7 @@ _ECHOED: Json = {
     "presence_penalty": 0,
     "frequency_penalty": 0,
 }
+_SCHEMA_DEFAULTS: Json = {"name": "response", "description": None, "strict": False}
 
 
 class ResponsesRequest:
@@ -92,7 +93,9 @@ class ResponsesRequest:
                 echoed[key] = self.body[key]
         echoed["model"] = self.chat.model
         echoed["tools"] = self.toolbox.echoed_tools
-        echoed["text"] = {"format": {"type": "text"}} | as_object(self.body.get("text"))
+        echoed["text"] = _echoed_text(as_object(self.body.get("text")))
+        if echoed["reasoning"] is not None:
+            echoed["reasoning"] = {"effort": None, "summary": None} | as_object(echoed["reasoning"])
         echoed["truncation"] = "disabled"
         return echoed
 
@@ -103,11 +106,11 @@ class ResponsesRequest:
         chat = {key: value for key, value in self.body.items() if key not in _NOT_PASSED_ON}
         chat.update(self._chat_settings())
         chat["messages"] = builder.messages()
-        return ChatRequest(_without_nulls(chat))
+        return ChatRequest(without_nulls(chat))
 
     def _chat_settings(self) -> Json:
         body = self.body
-        settings: Json = {"stream": False}
+        settings = stream_members(bool(body.get("stream")))
         tool_members = self.toolbox.chat_members(body.get("tool_choice"))
         if tool_members:
             settings.update(tool_members)
@@ -115,14 +118,11 @@ class ResponsesRequest:
         if body.get("top_logprobs") or "message.output_text.logprobs" in self.included:
             settings["logprobs"] = True
             settings["top_logprobs"] = body.get("top_logprobs")
-        if body.get("stream"):
-            settings["stream"] = True
-            settings["stream_options"] = {"include_usage": True}
         settings["max_tokens"] = body.get("max_output_tokens")
         settings["reasoning_effort"] = as_object(body.get("reasoning")).get("effort")
         text_format = as_object(body.get("text")).get("format")
         settings["response_format"] = _response_format(as_object(text_format))
-        return _without_nulls(settings)
+        return without_nulls(settings)
 
 
 def input_items(body: Json) -> list[Json]:
@@ -139,10 +139,7 @@ def input_items(body: Json) -> list[Json]:
 
 
 def _check_members(body: Json) -> None:
-    for key, expected in _MEMBER_TYPES.items():
-        value = body.get(key)
-        if value is not None and not isinstance(value, expected):
-            raise bad_request(f"'{key}' must be {_TYPE_NAMES[expected]}", param=key)
+    check_types(body, _MEMBER_TYPES)
     for key in _REFUSED:
         if body.get(key):
             raise cannot_bridge(key)
@@ -151,9 +148,16 @@ def _check_members(body: Json) -> None:
 def _offered_tools(body: Json, items: list[Json]) -> list[Any]:
     tools = list(as_list(body.get("tools")))
     for item in items:
-        if item.get("type") == "additional_tools":
+        if item.get("type") in ("additional_tools", "tool_search_output"):
             tools.extend(as_list(item.get("tools")))
     return tools
+
+
+def _echoed_text(text: Json) -> Json:
+    text_format = {"type": "text"} | without_nulls(as_object(text.get("format")))
+    if text_format["type"] == "json_schema":
+        text_format = _SCHEMA_DEFAULTS | text_format
+    return without_nulls(text) | {"format": text_format}
 
 
 def _response_format(text_format: Json) -> Json | None:
@@ -167,7 +171,3 @@ def _response_format(text_format: Json) -> Json | None:
             return {"type": "json_schema", "json_schema": schema}
         case kind:
             raise cannot_bridge("text.format", f"a 'text.format' of type {quote_type(kind)}")
-
-
-def _without_nulls(members: Json) -> Json:
-    return {key: value for key, value in members.items() if value is not None}

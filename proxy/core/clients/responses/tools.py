@@ -2,17 +2,17 @@
 
 from typing import Any, NamedTuple
 
+from proxy.core.clients.bridging import cannot_express, quote_type
 from proxy.core.model.failure import Failure, bad_request
 from proxy.core.text.jsonio import Json, as_list, as_object, as_text
 
 INPUT = "input"  # the one argument of a custom tool
+TOOL_SEARCH = "tool_search"  # the type of that tool, and its name as a function
 
 _FUNCTION_TYPES = ("function", "custom")  # these become chat functions
-_KEPT_TYPES = (*_FUNCTION_TYPES, "namespace")
 _RUN_BY_CLIENT = ("local_shell", "shell", "apply_patch", "computer", "computer_use_preview")
 _FUNCTION_KEYS = ("description", "parameters", "strict")
 _CUSTOM_SCHEMA = {"type": "object", "properties": {INPUT: {"type": "string"}}, "required": [INPUT]}
-_MAX_QUOTED_TYPE = 60
 
 
 class Tool(NamedTuple):
@@ -20,7 +20,7 @@ class Tool(NamedTuple):
 
     name: str
     namespace: str = ""
-    is_custom: bool = False
+    type: str = "function"
 
 
 class Toolbox:
@@ -28,26 +28,35 @@ class Toolbox:
 
     def __init__(self, tools: list[Any]) -> None:
         self.hosted_types: list[str] = []  # the types that were left out
-        self.echoed_tools = [tool for tool in tools if as_object(tool).get("type") in _KEPT_TYPES]
+        self.echoed_tools: list[Json] = []
         self._functions: list[Json] = []
         self._by_chat_name: dict[str, Tool] = {}
         self._chat_names: dict[tuple[str, str], str] = {}  # by namespace and name
-        self._top_level_names = {
-            as_text(tool.get("name"))
-            for tool in self.echoed_tools
-            if tool["type"] in _FUNCTION_TYPES
-        }
-        for tool in map(as_object, tools):
+        tools = [as_object(tool) for tool in tools]
+        self._top_level_names = {_name_of(tool) for tool in tools if _becomes_function(tool)}
+        for tool in tools:
             if tool.get("type") == "namespace":
                 self._add_namespace(tool)
             else:
                 self._add(tool)
+            if tool["type"] == "namespace" or _becomes_function(tool):
+                self.echoed_tools.append(_echoed(tool))
 
     def chat_name(self, members: Json) -> str:
         """The flat name for a tool, a call or a choice. A past call's tool may not be on offer."""
         namespace = as_text(members.get("namespace"))
-        name = as_text(members.get("name"))
+        name = _name_of(members)
         return self._chat_names.get((namespace, name), _flat_name(namespace, name))
+
+    def chat_names_of(self, tools: list[Any]) -> list[str]:
+        """The flat names of these tools, and of those in these namespaces."""
+        names = []
+        for tool in map(as_object, tools):
+            if tool.get("type") != "namespace":
+                names.append(self.chat_name(tool))
+            for inner in as_list(tool.get("tools")):
+                names.append(self.chat_name(as_object(inner) | {"namespace": tool.get("name")}))
+        return names
 
     def tool_for(self, chat_name: str) -> Tool:
         """The tool that the model means by this name."""
@@ -100,15 +109,15 @@ class Toolbox:
     def _add(self, tool: Json, namespace: str = "", introduction: str = "") -> None:
         _check_tool(tool)
         kind = tool["type"]
-        if kind not in _FUNCTION_TYPES:
+        if not _becomes_function(tool):
             self.hosted_types.append(kind)
             return
-        name = tool["name"]
+        name = _name_of(tool)
         if (namespace, name) in self._chat_names:
             return
         chat_name = self._unused_name(namespace, name)
         self._functions.append(_chat_function(tool, chat_name, introduction))
-        self._by_chat_name[chat_name] = Tool(name, namespace, is_custom=kind == "custom")
+        self._by_chat_name[chat_name] = Tool(name, namespace, kind)
         self._chat_names[namespace, name] = chat_name
 
     def _unused_name(self, namespace: str, name: str) -> str:
@@ -121,18 +130,25 @@ class Toolbox:
 
 
 def cannot_bridge(field: str, what: str = "") -> Failure:
-    if not what:
-        what = repr(field)
-    message = (
-        "ssefix serves this upstream's /v1/responses from chat completions,"
-        f" which cannot express {what}"
-    )
-    return bad_request(message, "unsupported_parameter", param=field)
+    return cannot_express("/v1/responses", field, what)
 
 
-def quote_type(kind: object) -> str:
-    """A `type` that the client sent, cut short for an error message."""
-    return repr(str(kind)[:_MAX_QUOTED_TYPE])
+def _becomes_function(tool: Json) -> bool:
+    if tool.get("type") == TOOL_SEARCH:
+        return tool.get("execution") == "client"
+    return tool.get("type") in _FUNCTION_TYPES
+
+
+def _name_of(tool: Json) -> str:
+    if tool.get("type") == TOOL_SEARCH:
+        return TOOL_SEARCH
+    return as_text(tool.get("name"))
+
+
+def _echoed(tool: Json) -> Json:
+    if tool["type"] == "function":
+        return dict.fromkeys(_FUNCTION_KEYS) | tool
+    return tool
 
 
 def _flat_name(namespace: str, name: str) -> str:

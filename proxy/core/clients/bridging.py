@@ -1,0 +1,89 @@
+"""What every bridge from another API to chat completions needs."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from proxy.core.clients.encoder import Output
+from proxy.core.model.chunk import Chunk
+from proxy.core.model.failure import Failure, bad_request
+from proxy.core.text import jsonio
+from proxy.core.text.jsonio import Json, as_list, as_object, as_text
+
+_PAYLOAD = re.compile(rb"\{.*\}")
+_THOUGHT_KEYS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
+_MAX_QUOTED_TYPE = 60
+_TYPE_NAMES: dict[type, str] = {
+    str: "a string",
+    bool: "true or false",
+    list: "a list",
+    dict: "an object",
+}
+
+# The request
+
+
+def check_types(body: Json, types: Mapping[str, type]) -> None:
+    for key, expected in types.items():
+        value = body.get(key)
+        if value is not None and not isinstance(value, expected):
+            raise bad_request(f"'{key}' must be {_TYPE_NAMES[expected]}", param=key)
+
+
+def cannot_express(route: str, field: str, what: str = "") -> Failure:
+    message = (
+        f"ssefix serves this upstream's {route} from chat completions,"
+        f" which cannot express {what or repr(field)}"
+    )
+    return bad_request(message, "unsupported_parameter", param=field)
+
+
+def quote_type(kind: object) -> str:
+    """A `type` that the client sent, cut short for an error message."""
+    return repr(str(kind)[:_MAX_QUOTED_TYPE])
+
+
+def stream_members(is_streamed: bool) -> Json:
+    """The bridged APIs always report usage."""
+    if is_streamed:
+        return {"stream": True, "stream_options": {"include_usage": True}}
+    return {"stream": False}
+
+
+def without_nulls(members: Json) -> Json:
+    return {key: value for key, value in members.items() if value is not None}
+
+
+# The reply
+
+
+def chunks_in(output: Sequence[Output]) -> Iterator[Chunk]:
+    """Comments are dropped: they would put off the heartbeat, and not every client counts them."""
+    for item in output:
+        if isinstance(item, Chunk):
+            yield item
+        elif isinstance(item, bytes):
+            for payload in _PAYLOAD.findall(item):
+                body, _ = jsonio.read(payload)
+                yield Chunk(body)
+
+
+def thought_in(delta: Json) -> str:
+    for key in _THOUGHT_KEYS:
+        if key in delta and as_text(delta[key]):
+            return as_text(delta[key])
+    return ""
+
+
+def call_entries_in(delta: Json) -> list[Json]:
+    """A `function_call` of the old form counts as one more."""
+    if "tool_calls" not in delta and "function_call" not in delta:
+        return []
+    entries = [as_object(entry) for entry in as_list(delta.get("tool_calls"))]
+    function = as_object(delta.get("function_call"))
+    if any(function.values()):
+        entries.append({"index": "function_call", "function": function})
+    return entries
+
+
+def cut_in_a_call() -> Failure:
+    return Failure("the upstream's answer ended in the middle of a tool call", "stream_cut")
