@@ -198,14 +198,14 @@ def _routes_of(api: ClientApi) -> list[BaseRoute]:
     # Servers have chat below many bases. An API with a route of its own has just that one.
     base = "/v1" if api.own_route else "/{base:path}"
     endpoint = _Endpoint(functools.partial(serve_client_api, api))
-    paths = (api.endpoint, base + api.endpoint)
+    paths = (api.endpoint, base + api.endpoint, *api.other_paths)
     return [Route(path, endpoint, methods=["POST"]) for path in paths]
 
 
 def _api_at(path: str) -> ClientApi:
     """Whose form of error the client expects."""
     for api in CLIENT_APIS:
-        if path.endswith(api.endpoint):
+        if f"{api.endpoint}/" in f"{path}/" or path in api.other_paths:
             return api
     return OTHER_API
 

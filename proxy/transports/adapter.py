@@ -28,11 +28,12 @@ from proxy.transports.settings import TransportState
 _SHORTEST_TIMEOUT_SECONDS = 0.001  # to a socket, zero would mean something else
 
 
+def is_from_httpx2(request: object) -> bool:
+    return not isinstance(request, httpx.Request)
+
+
 def api_of(request: httpx.Request) -> ClientApi | None:
     """None for a request that is to pass through."""
-    if not isinstance(request, httpx.Request):
-        library, _, _ = type(request).__module__.partition(".")
-        raise TypeError(f"ssefix's transports need a client from httpx, and this is from {library}")
     if request.method != "POST":
         return None
     path = request.url.path.rstrip("/")
@@ -94,9 +95,11 @@ class HttpxAdapter:
         own_headers = header_lists.own(self._upstream, json_body=not is_forwarded)
         dropped = [name for name, _ in own_headers]
         dropped += [b"content-length", b"transfer-encoding"]
+        headers = header_lists.lowered(original.headers.raw)
         if not is_forwarded:
             dropped += header_lists.OF_THE_BODY
-        headers = header_lists.without(header_lists.lowered(original.headers.raw), *dropped)
+            headers = self._request.api.chat_headers(headers)
+        headers = header_lists.without(headers, *dropped)
 
         timeouts = dict(original.extensions.get("timeout", {}))
         timeouts["read"] = min(timeouts.get("read") or seconds, seconds)

@@ -6,7 +6,7 @@ import functools
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 import httpx
 
@@ -20,12 +20,12 @@ from proxy.core.session.states import AFTER_THE_REPLY, SessionState
 from proxy.serving.http import workers
 from proxy.serving.http.alarm import Alarm
 from proxy.serving.http.body import IteratedBody
-from proxy.transports.adapter import HttpxAdapter, api_of, refusal
+from proxy.transports.adapter import HttpxAdapter, api_of, is_from_httpx2, refusal
 from proxy.transports.settings import DEFAULT_LIMITS, TransportSettings, TransportState
 
 
 class AsyncTransport(httpx.AsyncBaseTransport):
-    """Repairs the chat and Responses requests of an `httpx.AsyncClient`. Others pass through.
+    """Repairs the requests for answers of an `httpx.AsyncClient`. Others pass through.
 
     `transport` makes the calls; the default is httpx's own. The keywords are those of an upstream's
     table in the config. A wrong one raises `ConfigError`. It runs on asyncio.
@@ -45,6 +45,10 @@ class AsyncTransport(httpx.AsyncBaseTransport):
         )
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        if is_from_httpx2(request):
+            from proxy.transports import for_httpx2
+
+            return cast(httpx.Response, await for_httpx2.handle_async(self, request))
         api = api_of(request)
         if api is None:
             return await self._inner.handle_async_request(request)

@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections import deque
 from collections.abc import Iterator
-from typing import Unpack
+from typing import Unpack, cast
 
 import httpx
 
@@ -13,13 +13,13 @@ from proxy.core.model.upstream_call import UpstreamCall
 from proxy.core.servers import tokenize
 from proxy.core.session.events import Ask, BreakOff, Event, Finish, Respond, Send, Tokenize
 from proxy.core.session.states import AFTER_THE_REPLY, SessionState
-from proxy.transports.adapter import HttpxAdapter, api_of, refusal
+from proxy.transports.adapter import HttpxAdapter, api_of, is_from_httpx2, refusal
 from proxy.transports.read_ahead import ReadAhead
 from proxy.transports.settings import DEFAULT_LIMITS, TransportSettings, TransportState
 
 
 class Transport(httpx.BaseTransport):
-    """Repairs the chat and Responses requests of an `httpx.Client`. Others pass through.
+    """Repairs the requests for answers of an `httpx.Client`. Others pass through.
 
     `transport` makes the calls; the default is httpx's own. The keywords are those of an upstream's
     table in the config. A wrong one raises `ConfigError`.
@@ -37,6 +37,10 @@ class Transport(httpx.BaseTransport):
         )
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
+        if is_from_httpx2(request):
+            from proxy.transports import for_httpx2
+
+            return cast(httpx.Response, for_httpx2.handle(self, request))
         api = api_of(request)
         if api is None:
             return self._inner.handle_request(request)

@@ -33,6 +33,7 @@ class TransportSettings(TypedDict, total=False):
     profile: str
     api: ServerApi
     responses: BridgeMode
+    messages: BridgeMode
     rules: Mapping[str, bool | Mapping[str, Any]]
     mends: bool | Mapping[str, bool]
     request: Mapping[str, Any]

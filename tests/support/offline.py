@@ -70,7 +70,7 @@ class Script:
     """Drives a session by hand, and keeps what it asks for and sends.
 
     Time stands still unless `now` is set. `responses` is a request in that API, whose route the
-    session chooses, and `bridged` is one that is bridged in any case.
+    session chooses, and `bridged` is one that is bridged in any case. `api` names another API.
     """
 
     def __init__(
@@ -84,6 +84,7 @@ class Script:
         responses=None,
         bridged=None,
         keys=(),
+        api="responses",
         **members,
     ):
         targets = [
@@ -92,7 +93,7 @@ class Script:
         ]
         limits = limits or Limits()
         if responses or bridged:
-            request = _responses_request(responses or bridged, limits)
+            request = _bridged_request(BRIDGED_APIS[api], responses or bridged, limits)
         else:
             request = _chat_client_request(members, limits)
         if bridged:
@@ -160,9 +161,9 @@ def _chat_client_request(members, limits):
     return ClientRequest(ChatApi(), CHAT_PATH, b"", limits, "seed", 1, translation=translation)
 
 
-def _responses_request(members, limits):
+def _bridged_request(api, members, limits):
     body = json.dumps({"model": "m", "stream": True, **members}).encode()
-    request = ClientRequest(BRIDGED_APIS["responses"], "/v1/responses", body, limits, "seed", 1)
+    request = ClientRequest(api, api.own_route, body, limits, "seed", 1)
     request.read(now=0)
     return request
 

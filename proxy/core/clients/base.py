@@ -1,18 +1,20 @@
 """What a client API is. The rest of ssefix knows a client's request only through these types."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, TypeAlias
 
 from proxy.core.clients.encoder import Encoder
 from proxy.core.clients.model_name import model_in
 from proxy.core.clients.store import Store
-from proxy.core.model.failure import Failure
+from proxy.core.model.failure import Failure, over_limit
 from proxy.core.model.limits import Limits
 from proxy.core.model.request import ChatRequest
 from proxy.core.model.upstream_call import CHAT_PATH
 from proxy.core.servers.policy import BridgeMode, Policy
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json
+
+HeaderList: TypeAlias = list[tuple[bytes, bytes]]  # with the names in lower case
 
 
 @dataclass
@@ -39,6 +41,7 @@ class ClientRequest:
     compressed_body: bytes | None = None  # as the client sent it, if that differs from `body`
     store: Store | None = None
     owner: bytes = b""  # stands for the client's keys in the store
+    is_upload: bool = False  # its body is passed on as it arrives, and is not in `body`
     model: str = ""
     translation: Translation | None = None  # set if no other route can take the request
 
@@ -61,8 +64,13 @@ class ClientRequest:
             # The server's own route may take what the bridge cannot, so nothing is checked yet.
             self.model = model_in(self.body)
             return
-        self.translation = self.api.translate(self, now)
+        self.translation = self.translate(now)
         self.model = self.translation.chat.model
+
+    def translate(self, now: float) -> Translation:
+        if self.is_upload:
+            raise over_limit("the request body", self.limits, "max_request_bytes", 413)
+        return self.api.translate(self, now)
 
 
 class ClientApi:
@@ -70,6 +78,7 @@ class ClientApi:
 
     name: ClassVar[str]  # in the config, in flags and in recordings
     endpoint: ClassVar[str]  # its path below a base URL
+    other_paths: ClassVar[tuple[str, ...]] = ()  # at which a client with a wrong base URL asks
     # The server's own route for this API. Where that will not do, ssefix is a bridge to chat.
     own_route: ClassVar[str | None] = None
     generates: ClassVar[bool] = True  # its replies are a model's answers
@@ -81,6 +90,10 @@ class ClientApi:
     def error_body(self, failure: Failure) -> bytes:
         """For a response whose status is the failure's."""
         return failure.raw or jsonio.write(failure.body())
+
+    def chat_headers(self, headers: HeaderList) -> HeaderList:
+        """The client's headers, for any call that is not its own request."""
+        return headers
 
     def bridge_mode(self, policy: Policy) -> BridgeMode:
         return policy.bridge_mode(self.name)
@@ -99,6 +112,13 @@ class OtherApi(ClientApi):
 
     name = "other"
     generates = False
+
+    def __init__(self, neighbour: ClientApi | None = None) -> None:
+        """A route below a known API's, such as for counting tokens, has errors in that form."""
+        self._neighbour = neighbour or ClientApi()
+
+    def error_body(self, failure: Failure) -> bytes:
+        return self._neighbour.error_body(failure)
 
     def bridge_mode(self, policy: Policy) -> BridgeMode:
         return "native"

@@ -148,6 +148,14 @@ def classify(error: Json, message: str, status: int | None) -> ErrorKind:
     return ErrorKind(stated or implied, code)
 
 
+def says_overflow(failure: Failure) -> bool:
+    """Also if the server has given it a code of its own, which `classify` keeps."""
+    if failure.code == CONTEXT_OVERFLOW:
+        return True
+    words = _own_words(failure.message)
+    return failure.status == 400 and _is_overflow([words]) and not _is_about_the_limit(words)
+
+
 def has_known_cause(failure: Failure) -> bool:
     """Whether it is about something other than the request's shape, such as a key or the load."""
     if failure.code in (CONTEXT_OVERFLOW, INTERNAL):

@@ -184,13 +184,13 @@ class Planner:
         return Attempt(self.target, UpstreamCall(path, body, Purpose.FORWARD))
 
     def _bridge(self, now: float) -> Attempt:
-        translation = self._translation or self._request.api.translate(self._request, now)
+        translation = self._translation or self._request.translate(now)
         return self._begin_chat(translation, now)
 
     def _bridge_after_refusal(self, reply: BufferedReply, now: float) -> Attempt | None:
         """Only if nothing is lost that way. Else the server's own words help the client more."""
         try:
-            translation = self._request.api.translate(self._request, now)
+            translation = self._request.translate(now)
             if not translation.is_complete:
                 return None
             attempt = self._begin_chat(translation, now)

@@ -45,5 +45,5 @@ class Caller:
             query = ""  # what it shows holds for all clients
 
         url = upstream.endpoint.url_for(call.path or self._request.chat_path, query)
-        body = self.upload or call.body
+        body = self.upload if is_forwarded and self.upload else call.body
         return await context.services.client.send(upstream, method, url, request_headers, body)

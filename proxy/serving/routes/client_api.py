@@ -4,7 +4,7 @@ import functools
 import math
 import time
 
-from proxy.config.schema import Config, Upstream
+from proxy.config.schema import Upstream
 from proxy.core.clients.base import ClientApi, ClientRequest
 from proxy.core.model.failure import Failure
 from proxy.core.session.cost import cost_of_json
@@ -24,7 +24,7 @@ _MAX_CLIENT_SECRETS = 512  # each is sought in all of a recording; a cookie coun
 
 async def serve_client_api(api: ClientApi, context: RequestContext) -> None:
     config = context.config
-    if _is_always_forwarded(api, config):
+    if _can_only_be_forwarded(api, context):
         await pass_through(context, api)
         return
 
@@ -46,11 +46,14 @@ async def serve_client_api(api: ClientApi, context: RequestContext) -> None:
         await _trim_store(context)
 
 
-def _is_always_forwarded(api: ClientApi, config: Config) -> bool:
+def _can_only_be_forwarded(api: ClientApi, context: RequestContext) -> bool:
     """Then the body need not be read first, and so has no limit."""
+    config = context.config
     if config.routes_by_model or config.first.variants:
         return False
-    return api.bridge_mode(config.first.policy) == "native"
+    mode = api.bridge_mode(config.first.policy)
+    is_too_large = context.declared_length > config.limits.max_request_bytes
+    return mode == "native" or (mode == "auto" and is_too_large)
 
 
 async def _read_request(api: ClientApi, context: RequestContext) -> ClientRequest:

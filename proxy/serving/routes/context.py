@@ -107,7 +107,7 @@ class RequestContext:
         return int(self.headers.get("content-length", 0))
 
     def client_request(self, api: ClientApi, body: bytes) -> ClientRequest:
-        path = self.path if api is OTHER_API else self.path.rstrip("/")
+        path = self.path.rstrip("/") if api.generates else self.path
         return ClientRequest(api, path, body, self.config.limits, self.seed, int(time.time()))
 
     async def body_parts(self) -> AsyncIterator[bytes]:

@@ -19,6 +19,8 @@ def to_upstream(
 ) -> Headers:
     """`with_credentials` is for the upstream that the request routes to. `new_body` is our JSON."""
     given = context.request.headers.raw
+    if new_body:
+        given = context.api.chat_headers(given)
     dropped = hop_by_hop(given) | {b"host", b"expect"}
     dropped.update(name.encode() for name in upstream.headers)
     if new_body:

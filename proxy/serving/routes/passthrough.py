@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from urllib.parse import quote, unquote
 
 from proxy.config.schema import Upstream
-from proxy.core.clients.base import OTHER_API, ClientApi
+from proxy.core.clients.base import ClientApi, OtherApi
 from proxy.core.clients.model_name import model_in
 from proxy.core.model.failure import Failure
 from proxy.core.session.cost import cost_of_json
@@ -19,11 +19,11 @@ from proxy.serving.routes.relay import Relay
 _MODEL_PATH = "/v1/models/"
 # Up to here a body is read whole, so that it can be sent again on a stale connection.
 _SMALL_BODY_BYTES = 2**16
-_CHAT_LIKE_PATHS = ("/v1/messages", "/api/chat")
-_GENERATING_PATHS = (*_CHAT_LIKE_PATHS, "/v1/completions", "/api/generate", "/completion")
+_OLLAMA_CHAT = "/api/chat"
+_GENERATING_PATHS = (_OLLAMA_CHAT, "/v1/completions", "/api/generate", "/completion")
 
 
-async def pass_through(context: RequestContext, api: ClientApi = OTHER_API) -> None:
+async def pass_through(context: RequestContext, api: ClientApi | None = None) -> None:
     """The request is unchanged, but for the name of an alias."""
     parts = context.body_parts()
     first_part = await anext(parts, b"")
@@ -31,7 +31,8 @@ async def pass_through(context: RequestContext, api: ClientApi = OTHER_API) -> N
     is_upload = _is_upload(context, first_part)
     body = b"" if is_upload else await context.read_body(parts)
 
-    request = context.client_request(api, body)
+    request = context.client_request(api or OtherApi(context.api), body)
+    request.is_upload = is_upload
     request.model = await workers.run(cost_of_json(len(body)), model_in, body)
     model = request.model or context.request.query_params.get("model") or _model_in_path(context)
     context.report.model = model
@@ -107,7 +108,7 @@ def _note_generation(context: RequestContext, upstream: Upstream) -> None:
     if status is None or status >= 300:
         return
     context.report.is_unrepaired = True
-    if path not in _CHAT_LIKE_PATHS or upstream.policy.profile == "off":
+    if path != _OLLAMA_CHAT or upstream.policy.profile == "off":
         return
     if context.state.memory.is_first_advice(upstream.name, path):
         context.advise(

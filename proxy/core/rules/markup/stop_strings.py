@@ -17,8 +17,8 @@ class StopStrings(TextRule):
     Symptom: The request's `stop` text, and what follows it, is in the answer.
 
     Only a whole stop string counts: an answer that ends with the start of one keeps it. The finish
-    becomes `stop`. Reasoning is not searched. The first 64 stop strings of up to 256 characters are
-    watched.
+    becomes `stop`, with the string as its `stop_reason`, as in vLLM. Reasoning is not searched. The
+    first 64 stop strings of up to 256 characters are watched.
 
     Can be wrong: A client that asks the server to include the stop string in another way than
     vLLM's `include_stop_str_in_output`, which turns the rule off. The server goes on generating
@@ -34,18 +34,17 @@ class StopStrings(TextRule):
         request = stream.request
         stops = [stop for stop in request.stop_strings if len(stop) <= _MAX_LENGTH]
         self._stops = Markers(stops[:_MAX_STRINGS])
-        self._saw_stop = False
+        self._stop: str | None = None  # that has been seen
         if not self._stops.all or request.body.get("include_stop_str_in_output"):
             self.retired = True
 
     def feed(self, chunk: Chunk) -> list[Chunk]:
-        if self._saw_stop and chunk.finish == "length":
-            chunk = chunk.with_choice(finish_reason="stop")
+        if self._stop and chunk.finish in ("stop", "length"):
+            chunk = chunk.with_choice(finish_reason="stop", stop_reason=self._stop)
         return super().feed(chunk)
 
     def parse(self, text: Scanner) -> Step[None]:
         # Text after a tool call is parsed anew, and an earlier stop string still holds for it.
-        if not self._saw_stop:
-            stop = yield from text.until(self._stops, self.say)
-            self._saw_stop = stop is not None
+        if not self._stop:
+            self._stop = yield from text.until(self._stops, self.say)
         yield from text.until(_END_OF_TEXT, self.discard)

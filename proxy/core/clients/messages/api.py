@@ -1,0 +1,42 @@
+"""Anthropic's Messages API, as a bridge to chat completions."""
+
+from proxy.core.clients.base import ClientApi, ClientRequest, HeaderList, Translation
+from proxy.core.clients.messages import errors
+from proxy.core.clients.messages.encoder import MessagesEncoder
+from proxy.core.clients.messages.request import MessagesRequest
+from proxy.core.model.failure import Failure
+from proxy.core.model.request import parse_body
+
+_OWN_HEADERS = (b"anthropic-version", b"anthropic-beta")
+
+
+class MessagesApi(ClientApi):
+    name = "messages"
+    endpoint = "/v1/messages"  # its clients' base URL has no /v1, and other APIs have /messages too
+    other_paths = ("/messages",)
+    own_route = "/v1/messages"
+
+    def translate(self, request: ClientRequest, now: float) -> Translation:
+        body = parse_body(request.body, request.limits)
+        translated = MessagesRequest(body)
+        translated.chat.size = len(request.body)
+        return Translation(
+            translated.chat,
+            MessagesEncoder(translated, request.limits, request.seed),
+            original=body,
+            hosted_tools=translated.hosted_tools,
+            is_complete=not translated.hosted_tools,
+        )
+
+    def error_body(self, failure: Failure) -> bytes:
+        return errors.response_body(failure)
+
+    def chat_headers(self, headers: HeaderList) -> HeaderList:
+        has_token = any(name == b"authorization" for name, _ in headers)
+        converted = []
+        for name, value in headers:
+            if name == b"x-api-key" and value and not has_token:
+                converted.append((b"authorization", b"Bearer " + value))
+            elif name not in _OWN_HEADERS:
+                converted.append((name, value))
+        return converted
