@@ -14,6 +14,7 @@ from proxy.core.rules.base import RuleExample
 from proxy.core.rules.formats import FORMATS, NAMED_FORMATS, ORDINARY_OPENERS
 from proxy.core.rules.formats.call_tags import peek_tag
 from proxy.core.rules.formats.grammar import BlockReader, CallFormat, ParsedCall
+from proxy.core.rules.formats.shape import FENCE
 from proxy.core.rules.markup.quoting import Quoting
 from proxy.core.rules.markup.text_rule import TextRule
 from proxy.core.rules.markup.think_tags import THINK_TAGS
@@ -180,6 +181,11 @@ class TextToolCalls(TextRule):
             if not must_be_last and not self._is_guarded:
                 self._release_as_calls()
             blank, block = yield from self._read_after_call(text)
+            if block.calls and opener == FENCE:  # a fence quotes, unless it is the whole answer
+                self._release_as_text()
+                self.say(blank)
+                text.unread(block.text)
+                return
         # White space and control tokens after a call are its layout, unless prose follows.
         if block.text or (yield from text.peek()):
             self.say(blank + block.text)
