@@ -15,7 +15,7 @@ import click
 
 from bench import contenders, disconnects, growth, heavy_inputs, load, stalls
 from bench.contenders import Contender
-from bench.shapes import RESPONSES, SHAPES
+from bench.shapes import MESSAGES, PLAIN, RESPONSES, SHAPES
 from bench.wire import Rig, warmed_up
 
 _PARTS = ["shapes", "responses", "compare", "crowd", "leaving", "stalls", "scaling"]
@@ -70,11 +70,10 @@ async def shapes(field: Field) -> None:
         )
 
 
-async def responses() -> None:
-    shapes = {"/v1/chat/completions": SHAPES["plain"], RESPONSES.path: RESPONSES}
+async def apis() -> None:
     trials = {
-        path: functools.partial(load.measure, streams=100, shape=shape)
-        for path, shape in shapes.items()
+        shape.path: functools.partial(load.measure, streams=100, shape=shape)
+        for shape in (PLAIN, RESPONSES, MESSAGES)
     }
     loads = await in_turns({"ssefix": contenders.ssefix()}, {**trials})
     table("Route", "CPU per chunk", "Times chat's", "Whole streams, at worst")
@@ -184,7 +183,7 @@ def main(parts: tuple[str, ...], litellm: str | None, against: str | None) -> No
         others["LiteLLM"] = contenders.litellm(litellm)
     runs = {
         "shapes": lambda: asyncio.run(shapes(field)),
-        "responses": lambda: asyncio.run(responses()),
+        "responses": lambda: asyncio.run(apis()),
         "compare": lambda: asyncio.run(compare(field | others)),
         "crowd": lambda: asyncio.run(crowd()),
         "leaving": lambda: asyncio.run(leaving()),

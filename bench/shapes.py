@@ -30,6 +30,7 @@ class Shape(NamedTuple):
     opening: bytes = b""  # the delta before the tokens
     closing: bytes = b""
     path: str = "/v1/chat/completions"
+    end_marker: bytes = b"[DONE]"
 
 
 PLAIN = Shape()
@@ -51,4 +52,7 @@ SHAPES = {
 }
 RESPONSES = Shape(
     request=json.dumps({"model": "m", "stream": True, "input": "Go"}), path="/v1/responses"
+)
+MESSAGES = Shape(
+    request=json.dumps(_CHAT | {"max_tokens": 999}), path="/v1/messages", end_marker=b"message_stop"
 )

@@ -93,7 +93,7 @@ class Rig:
                 lines, _, rest = (rest + data).rpartition(b"\n")
                 tokens = _DONE_EVENT.sub(b"", lines) if shape is RESPONSES else lines
                 delays += [(now - int(sent)) % _STAMP_RANGE for sent in _STAMP.findall(tokens)]
-                if b"[DONE]" in lines:
+                if shape.end_marker in lines:
                     return delays
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
