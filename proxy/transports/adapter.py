@@ -166,7 +166,8 @@ class HttpxAdapter:
         if is_same_route or call.purpose is Purpose.FORWARD:
             return url
         path = call.path or self._request.chat_path
-        return httpx.URL(self._upstream.endpoint.url_for(path, url.query.decode("ascii")))
+        query = self._request.api.chat_query(url.query.decode("ascii"))
+        return httpx.URL(self._upstream.endpoint.url_for(path, query))
 
     def _failure_for(self, error: httpx.RequestError) -> Failure:
         if isinstance(error, httpx.DecodingError):
@@ -225,5 +226,6 @@ def _keys_of(request: httpx.Request) -> bytes:
 def _base_url(url: httpx.URL, api: ClientApi) -> httpx.URL:
     """Without the parts that may hold a key."""
     path, _, _ = url.raw_path.partition(b"?")
-    base_path = path.rstrip(b"/").removesuffix(api.endpoint.encode())
+    below_version = api.endpoint.removeprefix("/v1")
+    base_path = path.rstrip(b"/").removesuffix(below_version.encode())
     return httpx.URL(scheme=url.scheme, host=url.host, port=url.port, raw_path=base_path or b"/")

@@ -95,6 +95,10 @@ class ClientApi:
         """The client's headers, for any call that is not its own request."""
         return headers
 
+    def chat_query(self, query: str) -> str:
+        """The same for its query."""
+        return query
+
     def bridge_mode(self, policy: Policy) -> BridgeMode:
         return policy.bridge_mode(self.name)
 

@@ -43,6 +43,8 @@ class Caller:
         elif call.purpose is Purpose.LOOKUP:
             method = "GET"
             query = ""  # what it shows holds for all clients
+        else:
+            query = self._request.api.chat_query(query)
 
         url = upstream.endpoint.url_for(call.path or self._request.chat_path, query)
         body = self.upload if is_forwarded and self.upload else call.body

@@ -8,6 +8,7 @@ from proxy.core.model.failure import Failure
 from proxy.core.model.request import parse_body
 
 _OWN_HEADERS = (b"anthropic-version", b"anthropic-beta")
+_BETA_PARAMETER = "beta=true"
 
 
 class MessagesApi(ClientApi):
@@ -40,3 +41,7 @@ class MessagesApi(ClientApi):
             elif name not in _OWN_HEADERS:
                 converted.append((name, value))
         return converted
+
+    def chat_query(self, query: str) -> str:
+        """Some chat routes refuse a parameter that they do not know."""
+        return "&".join(pair for pair in query.split("&") if pair != _BETA_PARAMETER)
