@@ -389,3 +389,34 @@ def test_any_request_is_translated_or_refused(body):
         assert isinstance(chat(**body)["messages"], list)
     except Failure as refusal:
         assert refusal.status == 400
+
+
+def test_the_apis_defaults_are_echoed():
+    response = response_to(ROLE, text("Noon"), END)
+    echoed = [response[key] for key in ("temperature", "top_p", "service_tier")]
+    assert echoed == [1, 1, "default"]
+
+
+def test_a_tool_search_that_the_client_runs_is_a_function():
+    search = {"type": "tool_search", "execution": "client", "parameters": {"type": "object"}}
+    found = call(0, "a", "tool_search", '{"query":"sea"}')
+    (item,) = response_to(found, END_CALLS, tools=[search])["output"]
+    assert (item["type"], item["arguments"]) == ("tool_search_call", {"query": "sea"})
+
+    result = {"type": "tool_search_output", "call_id": "a", "tools": FUNCTIONS[:1]}
+    request = chat(input=[item, result], tools=[search])
+    assert [tool["function"]["name"] for tool in request["tools"]] == ["tool_search", "tide"]
+    assert [message["role"] for message in request["messages"]] == ["assistant", "tool"]
+
+
+def test_reasoning_comes_back_from_its_encrypted_content_alone():
+    bridged = {"input": "When?", "include": ["reasoning.encrypted_content"]}
+    script = Script(bridged=bridged).head().feed_while_open([text("Hm", key="reasoning"), END])
+    (item,) = read_events(script.body)["output"]
+    (message,) = chat(input=[item | {"summary": []}])["messages"]
+    assert message["reasoning_content"] == "Hm"
+
+
+def test_the_refusal_of_a_compaction_names_the_working_set_up():
+    with pytest.raises(Failure, match="model_provider"):
+        chat(input=[{"type": "compaction_trigger"}])

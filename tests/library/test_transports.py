@@ -8,7 +8,9 @@ import json
 import threading
 import time
 
+import anthropic
 import httpx
+import httpx2
 import openai
 import pytest
 
@@ -268,10 +270,44 @@ def test_a_wrong_setting_names_its_cause(caller, settings, cause):
         caller(**settings)
 
 
-def test_the_sdks_own_kind_of_client_is_refused_by_name():
-    client = openai.DefaultHttpxClient(transport=ssefix.Transport())
-    with pytest.raises(TypeError, match="need a client from httpx"):
-        client.get("http://llama.invalid")
+def test_the_sdks_own_kind_of_client_works(upstream):
+    http_client = openai.DefaultHttpxClient(transport=ssefix.Transport())
+    with openai.OpenAI(
+        base_url=upstream(ROLELESS).url, api_key="k", http_client=http_client
+    ) as sdk:
+        first, *_ = sdk.chat.completions.create(**chat_body())
+    assert first.choices[0].delta.role == "assistant"
+
+
+def test_anthropics_sdk_gets_messages_from_a_chat_server(upstream):
+    server = upstream(ROLELESS)
+    settings = {"base_url": server.url, "api_key": "k"}
+    request = {"model": "m", "max_tokens": 9, "messages": chat_body()["messages"]}
+
+    def ask():
+        http_client = httpx2.Client(transport=ssefix.Transport(messages="bridge"))
+        sdk = anthropic.Anthropic(http_client=http_client, **settings)
+        with sdk, sdk.messages.stream(**request) as stream:
+            return stream.get_final_text()
+
+    async def ask_async():
+        transport = ssefix.AsyncTransport(messages="bridge")
+        http_client = httpx2.AsyncClient(transport=transport)
+        sdk = anthropic.AsyncAnthropic(http_client=http_client, **settings)
+        async with sdk, sdk.messages.stream(**request) as stream:
+            return await stream.get_final_text()
+
+    assert [ask(), asyncio.run(ask_async())] == ["Noon", "Noon"]
+    asked = [(seen.path, seen.headers["authorization"]) for seen in server.requests]
+    assert asked == [(CHAT, "Bearer k")] * 2
+
+
+def test_anthropics_sdk_gets_its_own_error_for_a_dead_server():
+    http_client = httpx2.Client(transport=ssefix.Transport())
+    url = f"http://127.0.0.1:{free_port()}"
+    sdk = anthropic.Anthropic(base_url=url, api_key="k", http_client=http_client, max_retries=0)
+    with sdk, pytest.raises(anthropic.APIConnectionError):
+        sdk.models.list()
 
 
 def test_a_response_that_is_dropped_unread_leaves_nothing_behind(upstream):

@@ -5,6 +5,14 @@ import json
 from anthropic.types import Message, RawMessageStreamEvent
 from pydantic import TypeAdapter
 
+from tests.support.events import TOOLS
+
+QUESTION = {"role": "user", "content": "When?"}
+MESSAGES_TOOLS = [
+    {"name": tool["function"]["name"], "input_schema": tool["function"]["parameters"]}
+    for tool in TOOLS
+]
+
 _EVENT = TypeAdapter(RawMessageStreamEvent)
 _DELTAS = {
     "text": {"text_delta": "text"},
