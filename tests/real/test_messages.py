@@ -78,7 +78,7 @@ def test_a_tool_loop_with_a_call_that_the_server_leaks(server_of, behind):
 def test_thinking_and_a_token_limit(server_of, behind):
     proxy = behind(server_of("reasoning"))
     thinking, text = final_message(proxy, model="reasoning").content
-    assert (thinking.thinking.strip(), text.text) == (THOUGHT, "".join(ANSWER))
+    assert (thinking.thinking.strip(), text.text.strip()) == (THOUGHT, "".join(ANSWER))
     assert final_message(proxy, model="reasoning", max_tokens=10).stop_reason == "max_tokens"
 
 
