@@ -38,6 +38,7 @@ class Outcome:
     output: list[Output]
     changes: list[Change]
     repairs: Counter[str]
+    tidy_rules: set[str]  # those of `repairs` that only tidied
     profile: str
     rules_on: list[str]
     mends: MendSources
@@ -92,6 +93,7 @@ def replay(exchange: Exchange, policy: Policy | None = None) -> Outcome:
         output=[item for _, item in listener.output],
         changes=listener.changes(report.repairs),
         repairs=report.repairs,
+        tidy_rules=report.tidy_rules,
         profile=report.profile,
         rules_on=_fully_on(player.attempt.settings.selection),
         mends=report.mends,

@@ -400,7 +400,8 @@ def test_the_apis_defaults_are_echoed():
 def test_a_tool_search_that_the_client_runs_is_a_function():
     search = {"type": "tool_search", "execution": "client", "parameters": {"type": "object"}}
     found = call(0, "a", "tool_search", '{"query":"sea"}')
-    (item,) = response_to(found, END_CALLS, tools=[search])["output"]
+    body = begun(tools=[search]).feed_while_open([found, END_CALLS]).body
+    (item,) = events_of(body)[-1]["response"]["output"]
     assert (item["type"], item["arguments"]) == ("tool_search_call", {"query": "sea"})
 
     result = {"type": "tool_search_output", "call_id": "a", "tools": FUNCTIONS[:1]}

@@ -54,6 +54,8 @@ class Rule(Documented):
     reads_text: ClassVar[bool] = True
     # If True, it keeps its state when the upstream is asked again.
     outlives_attempt: ClassVar[bool] = False
+    # If True, its edits are mere tidying as long as the text, the calls and the finish stay.
+    tidies: ClassVar[bool] = False
 
     def __init__(self, stream: StreamState, options: Any) -> None:
         self.stream = stream

@@ -20,6 +20,7 @@ from proxy.core.rules import RULES
 from proxy.core.rules.base import ALWAYS, NEVER, Options, Rule
 from proxy.core.rules.structure.envelope import Envelope
 from proxy.core.rules.structure.finish_reason import standard_reason
+from proxy.core.rules.tidying import TidyingLedger
 from proxy.core.text.jsonio import Json, as_object
 
 _CHANGEABLE_ENVELOPE_KEYS = ("model", "system_fingerprint", "service_tier")
@@ -72,6 +73,7 @@ class Pipeline:
         # For the count of repairs.
         self._withheld: dict[str, int] = {}  # by rule: chunks that went in and have not come out
         self._makers: set[str] = set()  # the rules that have made a chunk
+        self.ledger = TidyingLedger()
 
         # For the fast path: what became of the latest chunk.
         self._edits: list[_Edit] = []
@@ -273,6 +275,7 @@ class Pipeline:
         for observer in self._observers:
             observer.changed(rule.name, fed, result)
         self._edits.append((rule, result))
+        self.ledger.note_edit(rule, fed, result)
 
         withheld = self._withheld.get(rule.name, 0)
         if fed is not None:

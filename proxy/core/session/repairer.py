@@ -90,6 +90,11 @@ class Repairer:
         return repairs
 
     @property
+    def tidy_rules(self) -> set[str]:
+        """Those of `repairs` that have changed nothing that a client reads."""
+        return self._pipeline.ledger.tidy_rules & self.repairs.keys()
+
+    @property
     def is_untouched(self) -> bool:
         """Whether the reply was one whole completion that needed no repair."""
         if self._reader.form != "completion":

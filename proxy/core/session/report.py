@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from proxy.core.mends.mended import MendSources
 from proxy.core.model.chunk import Chunk
 from proxy.core.model.failure import Ending, Failure
+from proxy.core.model.usage import TokenUsage
 from proxy.core.session.hints import Hint
 
 _OUTCOMES = {
@@ -25,6 +26,21 @@ class Disconnect(enum.Enum):
     BY_SHUTDOWN = "shutdown"
 
 
+class Condition(enum.StrEnum):
+    """How well a request has gone, from best to worst."""
+
+    UNCHECKED = "unchecked"  # it passed through, and no rule saw it
+    CLEAN = "clean"
+    TIDIED = "tidied"  # rules changed its form, and nothing that a client reads
+    REPAIRED = "repaired"  # by a rule or a mend
+    FELL_BACK = "fell_back"
+    NEEDS_SETTING = "needs_setting"  # it has a hint
+    FAILED = "failed"
+
+
+_ROUTINE = (Condition.UNCHECKED, Condition.CLEAN, Condition.TIDIED)
+
+
 @dataclass
 class Report:
     """It is filled in as the request goes on."""
@@ -33,6 +49,7 @@ class Report:
     method: str = ""
     path: str = ""
     started: float = 0
+    ended: float | None = None  # if there was more to do for the report after the response
     upstream: str = ""
     model: str = ""
     profile: str = ""
@@ -43,6 +60,8 @@ class Report:
     ending: Ending | None = None
     disconnect: Disconnect | None = None
     repairs: Counter[str] = field(default_factory=Counter)
+    tidy_rules: set[str] = field(default_factory=set)  # those of `repairs` that only tidied
+    usage: TokenUsage = field(default_factory=TokenUsage)
     mends: MendSources = field(default_factory=dict)
     hints: tuple[Hint, ...] = ()
     failed_upstreams: tuple[str, ...] = ()  # that handed the request to their fallback
@@ -73,9 +92,24 @@ class Report:
         return self.has_answered or bool(self.finish)
 
     @property
+    def condition(self) -> Condition:
+        if self.outcome not in ("ok", "client_left"):
+            return Condition.FAILED
+        if self.hints:
+            return Condition.NEEDS_SETTING
+        if self.failed_upstreams:
+            return Condition.FELL_BACK
+        if self.mends or self.repairs.keys() - self.tidy_rules:
+            return Condition.REPAIRED
+        if self.repairs:
+            return Condition.TIDIED
+        if self.api and not self.is_unrepaired:
+            return Condition.CLEAN
+        return Condition.UNCHECKED
+
+    @property
     def is_fault(self) -> bool:
-        has_failed = self.outcome not in ("ok", "client_left")
-        return has_failed or bool(self.repairs or self.mends or self.hints or self.failed_upstreams)
+        return self.condition not in _ROUTINE
 
     @property
     def error(self) -> str:

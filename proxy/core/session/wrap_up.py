@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from proxy.core.model.usage import TokenUsage
 from proxy.core.session.advice import advise
 from proxy.core.session.attempts import ChatSummary, Summary
 from proxy.core.session.hints import find_hints
@@ -19,6 +20,8 @@ def report_repairs(report: Report, chat: ChatSummary, repairer: Repairer, unspli
     report.api = chat.last.settings.api
     report.mends = chat.last.mends
     report.repairs = repairer.repairs - Counter(split_content=unsplit)
+    report.tidy_rules = repairer.tidy_rules
+    report.usage = TokenUsage.read(repairer.stream.usage or {})
     if chat.has_recovered:
         report.repairs["empty_stream"] += 1
     if report.ending and repairer.first_chunk:

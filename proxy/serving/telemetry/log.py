@@ -58,6 +58,7 @@ class RequestLog(Observer):
         first_token_ms = None
         if report.first_token_seconds is not None:
             first_token_ms = round(report.first_token_seconds * 1000)
+        ended = report.ended or time.monotonic()
         line = LogLine(
             "request",
             id=report.id,
@@ -69,9 +70,13 @@ class RequestLog(Observer):
             api=report.api,
             status=report.status,
             first_token_ms=first_token_ms,
-            total_ms=round((time.monotonic() - report.started) * 1000),
+            total_ms=round((ended - report.started) * 1000),
             outcome=report.outcome,
             finish=report.finish[:_MAX_NAME_CHARS],
+            condition=report.condition.value,
+            prompt_tokens=report.usage.prompt or None,
+            cached_tokens=report.usage.cached or None,
+            completion_tokens=report.usage.completion or None,
             repairs=dict(report.repairs),
             mends=list(report.mends),
             mends_from={name: source.value for name, source in report.mends.items()},

@@ -28,6 +28,12 @@ class Metrics:
         self.requests = self._counter(
             "ssefix_requests", "Requests, by how they ended.", ["upstream", "outcome"]
         )
+        self.conditions = self._counter(
+            "ssefix_conditions", "Requests, by how well they went.", ["upstream", "condition"]
+        )
+        self.tokens = self._counter(
+            "ssefix_tokens", "Tokens, as the servers counted them.", ["upstream", "kind"]
+        )
         self.repairs = self._counter(
             "ssefix_repairs", "Chunks that a rule changed, made or dropped.", ["upstream", "rule"]
         )
@@ -77,6 +83,10 @@ class RequestMetrics(Observer):
         if self._is_open_stream:
             metrics.open_streams.dec()
         metrics.requests.labels(report.upstream, report.outcome).inc()
+        metrics.conditions.labels(report.upstream, report.condition).inc()
+        for kind, count in report.usage._asdict().items():
+            if count:
+                metrics.tokens.labels(report.upstream, kind).inc(count)
         if report.first_token_seconds is not None:
             metrics.first_token.labels(report.upstream).observe(report.first_token_seconds)
         for rule, count in report.repairs.items():

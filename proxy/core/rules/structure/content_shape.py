@@ -47,6 +47,7 @@ class ContentShape(Rule):
 
     name = "content_shape"
     default = True
+    tidies = True
     reads_text = False
     example = RuleExample(
         [

@@ -25,6 +25,7 @@ class Envelope(Rule):
 
     name = "envelope"
     default = True
+    tidies = True
     per_choice = False
     outlives_attempt = True
     reads_text = False

@@ -72,6 +72,7 @@ class FinishReason(Rule):
 
     name = "finish_reason"
     default = True
+    tidies = True
     per_choice = False
     reads_text = False
     example = RuleExample(

@@ -15,6 +15,7 @@ class Role(Rule):
 
     name = "role"
     default = True
+    tidies = True
     per_choice = False
     outlives_attempt = True
     reads_text = False

@@ -26,6 +26,7 @@ class Usage(Rule):
 
     name = "usage"
     default = True
+    tidies = True
     per_choice = False
     reads_text = False
     example = RuleExample(
