@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.core.test_formats import keys, schema_of, values
 from tests.core.test_properties import cut_at, cuts
-from tests.support.events import DONE, END_CALLS, ROLE, call, cut_into, finish, tool
+from tests.support.events import DONE, END_CALLS, ROLE, TOOLS, call, cut_into, finish, tool
 from tests.support.offline import is_untouched, released_after, repaired, reply
 
 ROUTE = [
@@ -130,3 +130,8 @@ def test_calls_that_take_turns_keep_their_own_arguments():
     events += call(0, arguments='"}') + call(1, arguments='two"}')
     heard = repaired(ROLE + events + END_CALLS, tools=ROUTE)
     assert heard.calls == [("route", {"days": 1}), ("route", {"days": "two"})]
+
+
+def test_an_unknown_key_that_may_mean_something_is_no_wrapper():
+    body = ROLE + call(0, "a", "tide", '{"exclude": {"port": "Hull"}}') + END_CALLS
+    assert is_untouched(body, tools=TOOLS)

@@ -399,3 +399,19 @@ def test_a_ring_of_references_is_followed_once_and_a_members_schema_is_made_once
     schema = Schema.of(ring | {"$defs": definitions})
     assert (len(schema.options), schema.types) == (4, {"array"})
     assert schema.member("one") is schema.member("another")
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        '<function name="tide" port="Hull" />',
+        """<tool_call name="tide" arguments='{"port": "Hull"}'/>""",
+        '<tools>\n<tool name="clock" description="The time"></tool>\n</tools>',
+        '<tools>\n<tool name="clock"/>\n</tools>',
+        '<tool_error name="clock"></tool_error>',
+        '<tool_response>{"name": "clock", "arguments": {}}</tool_response>',
+        '<example_tool_call>{"name": "clock", "arguments": {}}</example_tool_call>',
+    ],
+)
+def test_markup_that_only_speaks_of_a_tool_or_would_lose_arguments_stays_text(written):
+    assert is_untouched(ROLE + text("So:\n", *cut_into(written, 4)) + END, tools=TOOLS)

@@ -39,8 +39,8 @@ class ToolCalls(Rule):
     sent twice. Under two indexes, or with other arguments, they count as two even if they share an
     id. A call without arguments, followed at its index by one with the same name and its arguments,
     counts as one whose id drifts. Arguments that restate themselves in every fragment are not
-    repaired, since healthy ones can look the same. A call of `gitlab.search` runs `search`, if that
-    is offered and `gitlab.search` is not.
+    repaired, since healthy ones can look the same. A call of `gitlab.search`, `gitlab:search` or
+    `gitlab/search` runs `search`, if only that is offered.
     """
 
     name = "tool_calls"

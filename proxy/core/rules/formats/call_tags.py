@@ -14,6 +14,8 @@ _ATTRIBUTES = re.compile(r"[^<>\n]*")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _ABOUT_CALLS = re.compile(r"(tool|function|func|call|action|invoke)+s?")
 _A_CALL_IS_MADE = re.compile(r"\w*(call|action|invoke)s?")
+# A tag with one of these speaks of a call, and makes none.
+_NO_CALL = re.compile(r"(response|result|output|error|example|rejected|definition|schema)s?")
 _PARTS_OF_A_CALL = {"name", "arguments", "args", "parameters", "input"}
 _ENDINGS = {"end", "suffix"}
 # Such as `<|eot_id|>`, `<turn|>`, `<SPECIAL_12>`, `<end_of_turn>` and `</s>`.
@@ -36,6 +38,8 @@ class Tag:
 
     @property
     def is_about_calls(self) -> bool:
+        if any(map(_NO_CALL.fullmatch, self._words)):
+            return False
         return any(map(_ABOUT_CALLS.fullmatch, self._words))
 
     @property

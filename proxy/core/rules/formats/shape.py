@@ -21,6 +21,9 @@ _TAG_NAME = re.compile(r"[\w|｜:.\-]*")
 _NAME_IN_TAG = re.compile(
     r"""(?:^|\sname\s?)=\s?(?:"(?P<double>[^"]*)"|'(?P<single>[^']*)'|(?P<bare>.*?)\s?/?$)"""
 )
+_ATTRIBUTE = re.compile(r"""\s([\w\-]+)\s?=\s?["']""")
+# With one of these an element describes its tool, or has arguments that would be lost.
+_UNREAD_ATTRIBUTES = ("description", "arguments", "args", "parameters", "input")
 _PARAMETER_TAG = re.compile(r"(.*\W)?(parameter|param|argument|arg)")
 _NAMED_PARAMETER = (
     r"""\s+name=["']?(?P<key>[^"']*)["']?"""
@@ -152,6 +155,9 @@ def _read_element(reader: BlockReader, tag: Tag) -> Step[None]:
     """An element whose tag has the tool's name, and which holds JSON or parameters."""
     reader.text.take(len(tag.text))
     reader.begin_call(_name_in(tag))
+    for key in _ATTRIBUTE.findall(tag.attributes):
+        if key in _UNREAD_ATTRIBUTES or (key != "name" and reader.schema.declares(key)):
+            raise NoCall
     if tag.attributes.endswith("/"):
         return
     closer = f"</{tag.name}>"
@@ -166,6 +172,8 @@ def _read_element(reader: BlockReader, tag: Tag) -> Step[None]:
 
 def _check_parameters(reader: BlockReader, tag: Tag) -> None:
     """`<function name="…">` is also ordinary XML, so its parameters must be the tool's."""
+    if tag.attributes.endswith("/"):  # as in a list of tools
+        raise NoCall
     if tag.attributes.startswith("=") or not reader.schema.lists_its_members:
         return
     call = reader.calls[-1]

@@ -5,6 +5,8 @@ from proxy.core.rules.formats.literals import spelled_value
 from proxy.core.text.jsonio import Json
 
 _USUAL_WRAPPERS = ("arguments", "parameters", "args", "params", "input", "properties")
+# Any other key may mean something, as "exclude" does.
+_RARER_WRAPPERS = ("kwargs", "inputs", "tool_input", "request", "payload", "body", "data", "value")
 
 
 def unwrapped(arguments: Json, tool: str, schema: Schema) -> Json:
@@ -20,6 +22,7 @@ def unwrapped(arguments: Json, tool: str, schema: Schema) -> Json:
     if schema.declares(key) or not isinstance(inner, dict):
         return arguments
     are_parameters = inner and all(map(schema.declares, inner))
-    if are_parameters or key in _USUAL_WRAPPERS:
+    may_wrap = key == tool or key in _RARER_WRAPPERS
+    if key in _USUAL_WRAPPERS or (may_wrap and are_parameters):
         return inner
     return arguments
