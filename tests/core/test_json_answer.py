@@ -52,6 +52,8 @@ def test_only_the_json_is_left(said, reasoning):
         "I cannot, and {} would be a lie.",
         'I cannot. The server said {"error": 1}.',
         "[1] says so.",
+        '{"tide": "if (x) { print("}") }", "ok": true}',
+        '{"tide": {"b": 1}} "c": 2}',
         '```python\n{"a", "b"}\n```',
     ],
 )
@@ -102,3 +104,14 @@ def test_the_responses_api_gets_it_too():
     script = Script(bridged=request).head().feed_while_open([ROLE + text(FENCED) + END])
     last = json.loads(script.body.split(b"data: ")[-2])
     assert last["response"]["output"][0]["content"][0]["text"] == ANSWER
+
+
+def test_a_citation_is_no_list_of_strings():
+    body = ROLE + text("I found none, see [1].") + END
+    assert is_untouched(body, **asking(type="array", items={"type": "string"}))
+
+
+def test_prose_joins_the_reasoning_under_the_servers_own_key():
+    body = ROLE + text("Hm.", key="reasoning") + text(f"Sure: {ANSWER}") + END
+    sent = Script(**OBJECT).head().feed_while_open([body]).body
+    assert b'"reasoning":"Sure:"' in sent

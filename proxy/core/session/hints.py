@@ -138,7 +138,9 @@ class _HintFinder:
             yield Hint(BLANK, symptom, "think_tags", OFF)
         elif self._stream.request.json_schema is not None:
             cure = "turn its thinking off, or the server's parser of reasoning"
-            yield Hint(BLANK, f"was asked for JSON, and wrote only reasoning that is none; {cure}")
+            yield Hint(
+                BLANK, f"was asked for JSON, and wrote only reasoning, which does not fit; {cure}"
+            )
         else:
             symptom = "has a blank answer, and all of its text is reasoning"
             yield Hint(BLANK, symptom, "reasoning_field", RuleSetting(options={"name": "content"}))

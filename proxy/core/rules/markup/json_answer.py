@@ -60,6 +60,8 @@ class JsonAnswer(ThinkBlock):
         if self._thoughts is not None:
             self._latest = chunk
             self._note_thought(chunk.reasoning)
+        if chunk.delta.get("reasoning") and not chunk.delta.get("reasoning_content"):
+            self.thought_key = "reasoning"
         return super().feed(chunk)
 
     def flush(self, finish: str | None) -> list[Chunk]:
@@ -136,7 +138,7 @@ class JsonAnswer(ThinkBlock):
         prose = rest.strip().removeprefix(_FENCE).strip()
         others = embedded_values(prose)
         has_another_value = any(each.value is None or self._may_answer(each) for each in others)
-        if has_another_value or (prose and self.saw_call):
+        if has_another_value or _is_rest_of_json(prose) or (prose and self.saw_call):
             self.say(rest)
         elif rest:
             self.discard(rest)
@@ -175,7 +177,9 @@ class JsonAnswer(ThinkBlock):
             return bool(value) and has_required and self._schema.takes("object")
         if not self._schema.types:
             return any(isinstance(item, dict) for item in as_list(value))
-        return "array" in self._schema.types
+        item = self._schema.item
+        has_right_items = not item.types or all(map(item.allows, as_list(value)))
+        return "array" in self._schema.types and has_right_items
 
     def _may_be_scalar(self) -> bool:
         return bool(self._schema.types - {"object", "array", "null"})
@@ -197,6 +201,12 @@ def _read_rest(text: Scanner) -> Step[str]:
     pieces: list[str] = []
     yield from text.until(_END_OF_TEXT, pieces.append)
     return "".join(pieces)
+
+
+def _is_rest_of_json(text: str) -> bool:
+    """A stray quotation mark or bracket makes a value seem to end early."""
+    has_spare_closer = text.count("}") > text.count("{") or text.count("]") > text.count("[")
+    return has_spare_closer or text.startswith('"')
 
 
 def _prose_around(found: EmbeddedValue, text: str) -> str:

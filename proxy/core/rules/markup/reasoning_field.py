@@ -25,6 +25,10 @@ class ReasoningOptions(base.Options, frozen=True):
         tuple[ShortText, ...], Meta(description="Other keys in which the server sends reasoning.")
     ] = ()
 
+    def __post_init__(self) -> None:
+        if "content" in self.extra_keys:
+            raise ValueError("extra_keys cannot have 'content', which is the answer")
+
 
 class ReasoningField(Rule):
     """Puts reasoning under the one key that the client reads.
@@ -36,7 +40,7 @@ class ReasoningField(Rule):
     `<think>` block.
 
     Can be wrong: All clients of an upstream get the same key. Clients that differ need an upstream
-    each.
+    each. The other rules run first, so they do not see what comes under `extra_keys`.
     """
 
     name = "reasoning_field"

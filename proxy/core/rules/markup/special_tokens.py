@@ -44,7 +44,7 @@ class SpecialOptions(base.Options, frozen=True):
 class SpecialTokens(TextRule):
     """Drops an end-of-turn token at the very end of the answer.
 
-    Symptom: The answer ends in `<|im_end|>` or `</s>`, and JSON output no longer parses.
+    Symptom: The answer ends in a token such as `<|im_end|>`, and JSON output no longer parses.
 
     A token that more text follows is left alone. `</s>` is also HTML, so it goes only if you turn
     the rule on by name, and even then not where it closes an `<s>`.

@@ -30,6 +30,7 @@ class TextRule(Rule):
         super().__init__(stream, options)
         self.finish: str | None = None  # why the text ended, once it has
         self.field = "content"  # where the text comes from
+        self.thought_key = "reasoning_content"  # where `think` puts it
         self.saw_reasoning = False
         self.saw_call = False
         self._scanner: Scanner | None = None  # None until a text begins
@@ -56,7 +57,7 @@ class TextRule(Rule):
 
     def think(self, text: str) -> None:
         """Pass text on as reasoning."""
-        self._add_output("reasoning_content", text)
+        self._add_output(self.thought_key, text)
 
     def call(self, name: str, arguments: str, call_id: str | None = None) -> None:
         """Pass on a whole tool call."""
