@@ -193,9 +193,9 @@ def test_a_stop_sequence_that_the_proxy_enforces_is_named():
 @pytest.mark.parametrize(
     ("reply", "answer"),
     [
-        (completion({"content": "It is noon."}), " noon."),
+        (completion({"content": "It is noon."}, timings={"prompt_n": 9}), " noon."),
         (completion({"content": " noon."}), " noon."),
-        (completion({"content": "It is, yes."}, system_fingerprint="fp_ollama"), "It is, yes."),
+        (completion({"content": "It is, yes."}), "It is, yes."),
     ],
 )
 def test_the_answer_does_not_repeat_a_prefill(reply, answer):
@@ -258,3 +258,8 @@ def test_an_error_has_anthropics_form(status, kind):
 )
 def test_an_overflow_opens_with_the_words_that_clients_know(error, opening):
     assert refused(400, error)["message"].startswith(opening)
+
+
+def test_a_raw_line_break_in_a_string_is_escaped():
+    message = message_for(ROLE, call(0, "a", "tide", '{\n"port":"Hu\nll"}'), END_CALLS)
+    assert calls(message) == [("tide", {"port": "Hu\nll"})]

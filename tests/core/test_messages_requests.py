@@ -144,6 +144,7 @@ def test_a_hosted_tool_beside_others_is_left_out():
     ("members", "named"),
     [
         ({"mcp_servers": [{"url": "u"}]}, "mcp_servers"),
+        ({"tool_choice": {"type": "any"}}, "tool_choice"),
         ({"container": "c"}, "container"),
         ({"tools": [WEB_SEARCH]}, "web_search_20250305"),
         ({"tools": [{"type": "bash_20250124", "name": "bash"}]}, "bash_20250124"),

@@ -116,3 +116,14 @@ def test_a_request_is_logged_counted_and_recorded_and_replays_alike(upstream, se
     assert 'outcome="ok"' in metrics
     (recording,) = wait_for(lambda: list(folder.glob("*.jsonl")))
     assert ssefix("replay", "--raw", recording).stdout == live
+
+
+def test_a_server_that_reads_only_a_bearer_token_is_bridged(upstream, proxy):
+    def script(asked):
+        if asked.headers["authorization"] != "Bearer sk-1":
+            return asked.answer({"error": "Unauthorized"}, 401)
+        return chat_only(asked)
+
+    client = proxy(upstream(script))
+    assert answer(client.request("POST", PATH, ASK, {"x-api-key": "sk-1"})) == "Noon"
+    assert client.request("POST", PATH, ASK, {"x-api-key": "sk-2"}).status == 401

@@ -82,6 +82,7 @@ class ClientApi:
     # The server's own route for this API. Where that will not do, ssefix is a bridge to chat.
     own_route: ClassVar[str | None] = None
     generates: ClassVar[bool] = True  # its replies are a model's answers
+    has_own_key_header: ClassVar[bool] = False  # which a server without this API does not read
 
     def translate(self, request: ClientRequest, now: float) -> Translation:
         """Raises a `Failure` for a request that is not well formed, or that chat cannot express."""

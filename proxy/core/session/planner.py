@@ -10,6 +10,7 @@ from dataclasses import replace
 from proxy.core.clients.base import ClientRequest, Translation
 from proxy.core.clients.model_name import with_model
 from proxy.core.decode import errors
+from proxy.core.decode.error_kinds import CONTEXT_OVERFLOW
 from proxy.core.model.failure import Ending, Failure
 from proxy.core.model.server_kind import ServerKind
 from proxy.core.model.upstream_call import Purpose, UpstreamCall
@@ -101,6 +102,8 @@ class Planner:
         if self._mode != "auto":
             return None
         self._own_route = own_route.judge(reply)
+        if reply.status == 401 and self._request.api.has_own_key_header:
+            self._own_route = OwnRoute.REFUSES
         if self._own_route in (OwnRoute.IS_MISSING, OwnRoute.SEEMS_MISSING):
             return self._bridge(now)
         if self._own_route is OwnRoute.REFUSES:
@@ -133,7 +136,9 @@ class Planner:
             ending = self._chat.final_ending(result)
         if self._own_refusal is None or not isinstance(ending, Failure):
             return ending
-        if own_route.is_refusal(ending) or ending.status in own_route.NO_ROUTE_STATUSES:
+        same_statuses = (self._own_refusal.status, *own_route.NO_ROUTE_STATUSES)
+        is_overflow = ending.code == CONTEXT_OVERFLOW
+        if own_route.is_refusal(ending) or (ending.status in same_statuses and not is_overflow):
             return self._own_refusal
         return ending
 

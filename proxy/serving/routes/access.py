@@ -80,7 +80,10 @@ def check_key(context: RequestContext) -> None:
     if not server.api_keys or is_preflight(context):
         return
     if not any(is_own_key(value, server) for value in offered_keys(context)):
-        message = "a valid key is required: send one of the proxy's api_keys as a bearer token"
+        message = (
+            "a valid key is required: send one of the proxy's api_keys as a bearer token"
+            " or as x-api-key"
+        )
         raise Failure(message, "invalid_api_key", 401, "invalid_request_error")
 
 

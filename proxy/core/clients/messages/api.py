@@ -16,6 +16,7 @@ class MessagesApi(ClientApi):
     endpoint = "/v1/messages"  # its clients' base URL has no /v1, and other APIs have /messages too
     other_paths = ("/messages",)
     own_route = "/v1/messages"
+    has_own_key_header = True
 
     def translate(self, request: ClientRequest, now: float) -> Translation:
         body = parse_body(request.body, request.limits)

@@ -1,5 +1,6 @@
 """The content blocks of an answer. Each keeps its text until that is taken."""
 
+import re
 from typing import ClassVar
 
 from proxy.core.text import jsonio
@@ -8,6 +9,7 @@ from proxy.core.text.jsonio import Json
 
 # Clients drop thinking that has no signature, or show it as text. Nothing ever checks this one.
 _SIGNATURE = "ssefix"
+_CONTROL_CHARACTER = re.compile(r"([\x00-\x1f])")
 
 
 class Block:
@@ -83,6 +85,15 @@ class ToolUseBlock(Block):
         return self._brackets is not None
 
     def add(self, text: str) -> None:
+        """A raw line break in a string is escaped, since the SDKs raise on one."""
+        for piece in _CONTROL_CHARACTER.split(text):
+            is_in_string = self._brackets is not None and self._brackets.is_in_string
+            if is_in_string and _CONTROL_CHARACTER.fullmatch(piece):
+                self._add_piece(jsonio.write_text(piece).strip('"'))
+            else:
+                self._add_piece(piece)
+
+    def _add_piece(self, text: str) -> None:
         """White space around the object is no part of it, and some clients trip over it."""
         if self._has_ended:
             self.is_damaged = self.is_damaged or bool(text.strip())
@@ -97,7 +108,7 @@ class ToolUseBlock(Block):
         super().add(text[:end])
         if end is not None:
             self._has_ended = True
-            self.add(text[end:])
+            self._add_piece(text[end:])
 
     def opening(self) -> Json:
         return self._header | {"input": {}}

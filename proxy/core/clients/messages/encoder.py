@@ -40,6 +40,7 @@ class MessagesEncoder(Encoder):
         self._closed_count = 0
         self._calls: dict[str, ToolUseBlock] = {}
         self._size = 0
+        self._repeated_text = ""
         self._finish = ""
         self._stop_string: str | None = None
         self._usage = TokenUsage()
@@ -106,8 +107,8 @@ class MessagesEncoder(Encoder):
         delta = chunk.delta
         if chunk.body.get("usage"):
             self._usage = TokenUsage.read(as_object(chunk.body["usage"]))
-        if self._prefill and chunk.body.get("system_fingerprint") == "fp_ollama":
-            self._prefill = ""  # Ollama goes on from it, so what looks like a repeat is none
+        if self._prefill and "timings" in chunk.body:  # unstreamed, llama.cpp repeats it
+            self._repeated_text = self._prefill
         self._begin()
         self._add_text(ThinkingBlock, thought_in(delta))
         self._add_text(TextBlock, chunk.content)
@@ -211,10 +212,9 @@ class MessagesEncoder(Encoder):
 
     def _content(self) -> list[Json]:
         content = [body for block in self._blocks if (body := block.body())]
-        # Unstreamed, llama.cpp repeats a prefill.
         texts = [block for block in content if block["type"] == "text"]
         if texts:
-            texts[0]["text"] = texts[0]["text"].removeprefix(self._prefill)
+            texts[0]["text"] = texts[0]["text"].removeprefix(self._repeated_text)
         return [block for block in content if block.get("text") != ""]
 
     def _message(self, content: list[Json]) -> Json:

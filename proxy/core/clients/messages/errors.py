@@ -44,6 +44,6 @@ def _message(failure: Failure) -> str:
     if not says_overflow(failure) or failure.message.startswith(_TOO_LONG):
         return failure.message
     counts = TokenCounts.read(f"{failure.message} {jsonio.write_text(failure.members)}")
-    if not counts.prompt or not counts.window:
+    if not counts.prompt or not counts.window or counts.prompt < counts.window:
         return f"{_TOO_LONG}: {failure.message}"
     return f"{_TOO_LONG}: {counts.prompt} tokens > {counts.window} maximum ({failure.message})"

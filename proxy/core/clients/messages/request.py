@@ -24,6 +24,8 @@ _EXTRAS = (
     "repeat_penalty",
     "repetition_penalty",
     "chat_template_kwargs",
+    "logit_bias",
+    "grammar",
 )
 _MEMBER_TYPES: dict[str, type] = {
     "model": str,

@@ -28,6 +28,8 @@ class ToolList:
             if self.hosted_types and choice.get("type") != "none":
                 kind = quote_type(self.hosted_types[0])
                 raise cannot_bridge("tools", f"a request whose only tools are the server's: {kind}")
+            if choice.get("type") in ("any", "tool"):
+                raise bad_request("this 'tool_choice' needs 'tools'", param="tool_choice")
             return {}
         members: Json = {"tools": list(self._functions.values())}
         if choice:
