@@ -176,11 +176,15 @@ def check(file: Path, rules: Json, profile: str | None) -> None:
 
 
 @main.command()
-def rules() -> None:
-    """List the rules, mends and profiles."""
-    from proxy.commands.listing import print_rules
+@click.argument("name", required=False)
+def rules(name: str | None) -> None:
+    """List the rules, mends and profiles, or print the page of one rule or mend."""
+    from proxy.commands.listing import page_of, print_rules
 
-    print_rules()
+    if name:
+        click.echo(page_of(name))
+    else:
+        print_rules()
 
 
 @main.command()

@@ -6,7 +6,9 @@ import msgspec
 from rich.table import Table
 
 from proxy.commands import display
-from proxy.config.schema import Config, Upstream
+from proxy.commands.manual import mend_page, rule_page
+from proxy.config.checking import unknown
+from proxy.config.schema import Config, ServerTable, Upstream
 from proxy.core.clients import BRIDGED_APIS
 from proxy.core.mends import MENDS
 from proxy.core.mends.modes import MendMode
@@ -23,6 +25,7 @@ from proxy.serving.routes.access import warnings
 _Facts: TypeAlias = dict[str, list[str]]  # the lines that describe an upstream, by their label
 
 _NO_RULES = "none"
+_ONLY_IN_OLLAMAS_API = ("options", "num_ctx", "truncate")
 _TOOLS = [{"type": "function", "function": {"name": "any"}}]
 _STREAMED = ChatRequest({"stream": True})
 _OTHER_REQUESTS = {
@@ -35,7 +38,7 @@ def describe_config(config: Config) -> str:
     server = config.server
     lines = [f"The config is valid. The proxy listens on {server.host} port {server.port}."]
     for upstream in config.upstreams.values():
-        lines.extend(_describe_upstream(upstream))
+        lines.extend(_describe_upstream(upstream, server))
     for warning in warnings(config):
         lines.extend(["", f"Warning: {warning}"])
     return "\n".join(map(printable, lines))
@@ -43,19 +46,40 @@ def describe_config(config: Config) -> str:
 
 def print_rules() -> None:
     display.console().print(_rules_table(), "", _mends_table(), "", _profiles_table())
+    display.console().print("\nssefix rules NAME prints the page of a rule or a mend.")
 
 
-def _describe_upstream(upstream: Upstream) -> list[str]:
-    facts = _facts(upstream)
+def page_of(name: str) -> str:
+    if name in RULES:
+        return rule_page(RULES[name])
+    if name in MENDS:
+        return mend_page(MENDS[name])
+    raise unknown("rules", "rule or mend", name, [*RULES, *MENDS])
+
+
+def _describe_upstream(upstream: Upstream, server: ServerTable) -> list[str]:
+    facts = _facts(upstream, server)
     lines = ["", f"upstream {upstream.name}", *_labelled_lines(facts)]
+    lines.extend(_warnings_of_ignored_fields(upstream))
     for glob, variant in upstream.variants.items():
         lines.extend(["", f"upstream {upstream.name}, for models {glob}"])
-        lines.extend(_labelled_lines(_changed_facts(facts, _facts(variant))))
+        lines.extend(_labelled_lines(_changed_facts(facts, _facts(variant, server))))
+        lines.extend(_warnings_of_ignored_fields(variant))
         first = upstream.for_model(glob)
         if first is not variant and first is not upstream:
             warning = f"the table for {first.glob} comes first, and fits these models too"
             lines.append(f"  Warning: {warning}")
     return lines
+
+
+def _warnings_of_ignored_fields(upstream: Upstream) -> list[str]:
+    api = upstream.policy.settings(_STREAMED).api
+    edits = upstream.table.request
+    added = edits.default | edits.set
+    ignored = [field for field in _ONLY_IN_OLLAMAS_API if field in added]
+    if api == "ollama" or not ignored:
+        return []
+    return [f'  Warning: api = "{api}" ignores {", ".join(ignored)}; that takes api = "ollama"']
 
 
 def _labelled_lines(facts: _Facts) -> list[str]:
@@ -84,7 +108,7 @@ def _rule_names(facts: _Facts) -> list[str]:
     return [line.partition(" ")[0] for line in facts["rules"] if line != _NO_RULES]
 
 
-def _facts(upstream: Upstream) -> _Facts:
+def _facts(upstream: Upstream, server: ServerTable) -> _Facts:
     table = upstream.table
     policy = upstream.policy
     one_liners = {
@@ -92,7 +116,7 @@ def _facts(upstream: Upstream) -> _Facts:
         "through": str(upstream.tunnel or ""),
         "models": _describe_models(upstream),
         "aliases": ", ".join(f"{alias} -> {model}" for alias, model in table.aliases.items()),
-        "key": "its own" if upstream.secrets else "the client's",
+        "key": _describe_key(upstream, server),
         "fallback": table.fallback,
         "profile": f"{policy.profile}. {PROFILES[policy.profile].summary}",
         "api": _describe_api(policy),
@@ -105,6 +129,14 @@ def _facts(upstream: Upstream) -> _Facts:
     facts["request"] = _describe_request_edits(upstream)
     facts["rules"] = _describe_rules(policy)
     return facts
+
+
+def _describe_key(upstream: Upstream, server: ServerTable) -> str:
+    if upstream.secrets:
+        return "its own"
+    if server.api_keys:
+        return "none; a client's key from api_keys stays with the proxy"
+    return "the client's"
 
 
 def _describe_models(upstream: Upstream) -> str:

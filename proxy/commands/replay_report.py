@@ -37,6 +37,7 @@ def as_json(exchange: Exchange, outcome: Outcome, would_fire: RuleSettings) -> J
     return {
         "profile": outcome.profile,
         "repairs": dict(outcome.repairs),
+        "tidied": sorted(outcome.tidy_rules),
         "mends": list(outcome.mends),
         "mends_from": dict(outcome.mends),
         "would_fire": rules_to_config(would_fire),
@@ -71,6 +72,9 @@ def show(console: Console, exchange: Exchange, outcome: Outcome, would_fire: Rul
     display.print_heading(console, "Changes")
     if outcome.repairs:
         console.print(_changes_table(outcome))
+        if outcome.tidy_rules:
+            names = ", ".join(sorted(outcome.tidy_rules))
+            console.print(f"These only tidied, and changed nothing that a client reads: {names}")
     else:
         console.print("None: every chunk passes as it came.")
 

@@ -52,7 +52,7 @@ def hints(events, policy=None):
 @pytest.mark.parametrize("flag", CASES)
 def test_a_hint_names_a_flag_and_a_config_line_that_cure_it(flag):
     (hint,) = hints(CASES[flag])
-    config = build(tomllib.loads(f'[upstreams.a]\nurl = "a"\n{hint.config_line}'))
+    config = build(tomllib.loads(f'[upstreams.a]\nurl = "a"\n{hint.config_lines[0]}'))
     policy = config.first.for_model(REQUEST["model"]).policy
     assert hint.flag == flag
     assert rules_to_config(policy.rules) == rules_from_flags([flag.removeprefix("--rule ")])

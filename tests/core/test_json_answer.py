@@ -107,7 +107,7 @@ def test_the_responses_api_gets_it_too():
 
 
 def test_a_citation_is_no_list_of_strings():
-    body = ROLE + text("I found none, see [1].") + END
+    body = ROLE + text("See", " [1].") + END
     assert is_untouched(body, **asking(type="array", items={"type": "string"}))
 
 

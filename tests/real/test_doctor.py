@@ -39,15 +39,17 @@ def test_the_crash_of_llamacpp_6441_is_a_finding(llamacpp, examine):
     assert "crash" in cured and settings.get("api") == "openai-unstreamed"
 
 
-def test_llamacpp_9222_streams_well_and_needs_two_mends(llamacpp, examine):
-    cured, settings, proxy = examine(server := llamacpp(9222, "reasoning"))
-    assert cured == {"history_arguments": True, "schema_pattern": True}
+def test_llamacpp_9222_streams_well_and_needs_a_mend(llamacpp, examine):
+    server = llamacpp(9222, "reasoning")
+    cured, settings, proxy = examine(server)
+    assert cured == {"schema_pattern": True}
     assert (settings, sdk.deltas(proxy)) == ({}, sdk.deltas(server))
 
 
-def test_ollama_has_a_repeated_role_and_gets_no_settings(ollama, examine):
-    cured, settings, proxy = examine(ollama, "--model", "reasoning")
-    # Its reasoning has content: "" beside it.
-    assert cured == {"role": True, "content_shape": True, "history_arguments": True}
-    assert settings == {}
-    assert sdk.final(proxy, model="reasoning").message.role == "assistant"
+@pytest.mark.parametrize("model", ["reasoning", "tool"])
+def test_ollama_is_healthy_and_its_context_is_too_small_for_an_agent(ollama, model):
+    done = ssefix("doctor", ollama.url, "--model", model)
+    assert done.returncode == 0, done.out
+    assert "Healthy" in done.out
+    assert "history_arguments, role" in done.out
+    assert "too small for an agent" in done.out

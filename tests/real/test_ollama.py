@@ -86,3 +86,25 @@ def test_a_model_that_takes_neither_tools_nor_an_effort_calls_a_tool(ollama, beh
     assert sdk.calls(sdk.final(proxy, **request)) == sdk.PARIS
     wait_for(lambda: "second best" in proxy.log())
     assert "reasoning_effort:phrase" in proxy.log()
+
+
+LONG = [{"role": "user", "content": "The tide turns at noon. " * 1500}]
+
+
+@pytest.mark.parametrize("members", [{}, {"stream_options": {"include_usage": True}}])
+@pytest.mark.parametrize("api", APIS)
+def test_a_cut_prompt_has_its_cure_in_the_log(ollama, behind, api, members):
+    proxy = behind(ollama, api)
+    sdk.chunks(proxy, model="reasoning", **members)
+    wait_for(lambda: "outcome=ok" in proxy.log())
+    assert "condition=tidied" in proxy.log() or "condition=clean" in proxy.log()
+
+    sdk.chunks(proxy, model="reasoning", messages=LONG, **members)
+    wait_for(lambda: "hints=cut_prompt" in proxy.log())
+    assert "OLLAMA_CONTEXT_LENGTH=32768" in proxy.log()
+
+
+def test_without_truncation_an_agent_gets_an_overflow(ollama, behind):
+    proxy = behind(ollama, 'api = "ollama"\nrequest.set.truncate = false')
+    response = proxy.chat(model="reasoning", messages=LONG)
+    assert (response.status, response.json["error"]["code"]) == (400, "context_length_exceeded")

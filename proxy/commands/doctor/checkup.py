@@ -19,6 +19,7 @@ from proxy.core.model.failure import Failure
 from proxy.core.model.request import ChatRequest
 from proxy.core.model.server_kind import ServerKind
 from proxy.core.model.upstream_call import CHAT_PATH
+from proxy.core.servers import ollama_context
 from proxy.core.servers.recognition import MODELS_PATH
 from proxy.core.text.jsonio import Json
 from proxy.recording.exchange import Capture, Exchange
@@ -53,6 +54,7 @@ class Checkup:
         self.model = model
         self.server: str = ServerKind.UNKNOWN.value
         self.diagnosis = Diagnosis()
+        self.context_length: int | None = None  # known only of Ollama
         self._url = url
         self._timeout = timeout
         self._progress = progress
@@ -86,6 +88,7 @@ class Checkup:
                 f" {_MAX_CHAT_REQUESTS} if answers differ or there is a repair to try."
             )
             await self._examine()
+            await self._find_context()
         finally:
             await self._client.close()
 
@@ -113,6 +116,12 @@ class Checkup:
         pages = await asyncio.gather(*map(self._look_up, identity.PAGES))
         self.server = identity.name_server(dict(zip(identity.PAGES, pages, strict=True)))
 
+    async def _find_context(self) -> None:
+        """After the probes, which have loaded the model."""
+        if self.server.startswith(ServerKind.OLLAMA.value):
+            page = await self._look_up(ollama_context.LOADED_MODELS_PATH)
+            self.context_length = ollama_context.context_in(page.body, self.model)
+
     async def _examine(self) -> None:
         direct = self._new_round(self._upstream, "directly")
         await self._probe_directly(direct, SAFE_PROBES)
@@ -137,6 +146,8 @@ class Checkup:
             _judge_cures(diagnosis, proxied)
 
         diagnosis.findings.update(refused.findings)
+        diagnosis.routine.update(refused.routine)
+        diagnosis.routine.difference_update(diagnosis.findings)
         diagnosis.could_not_tell.extend(refused.could_not_tell)
         self.diagnosis = diagnosis
 

@@ -13,6 +13,7 @@ from proxy.commands.doctor.findings import Finding, Verdict
 from proxy.config.checking import ConfigError
 from proxy.config.endpoint import Endpoint
 from proxy.config.writing import toml_lines
+from proxy.core.servers.ollama_context import AGENT_CONTEXT
 from proxy.core.text.jsonio import Json
 from proxy.core.text.printable import printable
 from proxy.serving.server import run
@@ -105,6 +106,8 @@ def _report(checkup: Checkup, endpoint: Endpoint, config: str) -> Json:
         "healthy": not findings,
         "not_probed": checkup.not_probed,
         "findings": [_finding_as_json(finding) for finding in findings],
+        "routine": sorted(checkup.diagnosis.routine),
+        "context_length": checkup.context_length,
         "could_not_tell": checkup.diagnosis.could_not_tell,
         "config": config,
     }
@@ -127,6 +130,13 @@ def _show(console: Console, checkup: Checkup, config: str) -> None:
     for number, finding in enumerate(findings, 1):
         _show_finding(console, number, finding)
 
+    if checkup.diagnosis.routine:
+        console.print("\nRoutine, and no fault. ssefix sees to these by default:", style="bold")
+        _print_indented(console, Text(", ".join(sorted(checkup.diagnosis.routine))))
+
+    if checkup.context_length:
+        _show_context(console, checkup.context_length)
+
     if checkup.diagnosis.could_not_tell:
         console.print("\nCould not tell:", style="bold")
         for reason in checkup.diagnosis.could_not_tell:
@@ -145,6 +155,19 @@ def _show(console: Console, checkup: Checkup, config: str) -> None:
     summary = f"{len(findings)} found, and {len(cured)} shown to be cured with this config:"
     console.print(f"\n{summary}\n", style="bold")
     console.print(config, soft_wrap=True)
+
+
+def _show_context(console: Console, tokens: int) -> None:
+    console.print(f"\nThe model's context is {tokens:,} tokens.", style="bold")
+    if tokens >= AGENT_CONTEXT:
+        return
+    advice = (
+        "That is too small for an agent, and Ollama cuts a longer prompt without a word. Start it"
+        f" with OLLAMA_CONTEXT_LENGTH={AGENT_CONTEXT}, or set in the upstream's table:"
+    )
+    _print_indented(console, Text(advice))
+    for line in ('api = "ollama"', f"request.set.num_ctx = {AGENT_CONTEXT}"):
+        _print_indented(console, Text(line, "cyan"), indent=5)
 
 
 def _show_finding(console: Console, number: int, finding: Finding) -> None:

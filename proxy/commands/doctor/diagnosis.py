@@ -61,10 +61,13 @@ def _check_repairs(fitted: FittedRound, diagnosis: Diagnosis) -> None:
                 continue
             if rule in fitted.policy.rules:
                 cure = Cure({"rules": {rule: fitted.policy.rules[rule].to_config()}})
-            elif _repairs_the_server(rule, by_default):
-                cure = CURED_BY_DEFAULT
-            else:
+            elif not _repairs_the_server(rule, by_default):
                 continue
+            elif rule in by_default.tidy_rules:
+                diagnosis.routine.add(rule)
+                continue
+            else:
+                cure = CURED_BY_DEFAULT
             quotes = _repair_evidence(rule, probe, fitted)
             diagnosis.add(rule, _symptom(rule), str(probe), quotes, cure)
 

@@ -64,6 +64,8 @@ class Diagnosis:
     """The findings of a round, and what it could not tell."""
 
     findings: dict[str, Finding] = field(default_factory=dict)  # by fault
+    # What healthy servers do too, and the proxy sees to by default: names of rules and mends.
+    routine: set[str] = field(default_factory=set)
     could_not_tell: list[str] = field(default_factory=list)
     # Those lines of `could_not_tell` that keep the server from being called healthy.
     unanswered: list[str] = field(default_factory=list)

@@ -29,6 +29,8 @@ _CUT_CALL = {
     "type": "function",
     "function": {"name": "get_weather", "arguments": '{"city": "Par'},
 }
+# A server is right to refuse a cut call, though clients do send one back.
+_FOR_FAULTS_OF_CLIENTS = ("history_arguments",)
 
 REQUESTS: dict[str, Json] = {
     "roles and fields": {
@@ -72,6 +74,9 @@ def default_mender(request: ChatRequest) -> Mender:
 
 
 def add_mend_finding(diagnosis: Diagnosis, mend: str, probe: str, refusal: Failure) -> None:
+    if mend in _FOR_FAULTS_OF_CLIENTS:
+        diagnosis.routine.add(mend)
+        return
     symptom = f"The server refuses an ordinary request. This mend: {MENDS[mend].summary()}"
     diagnosis.add(mend, symptom, probe, [_quote(refusal)], CURED_BY_DEFAULT)
 

@@ -25,7 +25,7 @@ _OPTION_KEYS = (
     "num_ctx",
     "thinking_budget",
 )
-_TOP_LEVEL_KEYS = ("logprobs", "top_logprobs", "keep_alive", "format")
+_TOP_LEVEL_KEYS = ("logprobs", "top_logprobs", "keep_alive", "format", "truncate", "shift")
 _ROLES = {"developer": "system", "function": "tool"}
 _THINK_BY_EFFORT = {"none": False, "minimal": "low", "xhigh": "max", "ultra": "max"}
 _DATA_URI_PREFIX = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)

@@ -52,6 +52,8 @@ def by_first_chunk(chunk: Chunk, server_header: str = "") -> ServerKind:
     """`chunk` is a reply's first that has a choice."""
     if chunk.body.get("system_fingerprint") == "fp_gemini":
         return ServerKind.OVAI
+    if chunk.body.get("system_fingerprint") == "fp_ollama":
+        return ServerKind.OLLAMA
     if _opens_as_localai(chunk):
         return ServerKind.LOCALAI
     return by_header(server_header)

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from proxy.core.mends import MENDS
 from proxy.core.mends.mended import MendSource
 from proxy.core.servers.ollama_request import think_setting
-from proxy.core.session.attempts import ChatSummary, OwnRoute, Summary
+from proxy.core.session.attempts import ChatAttempt, ChatSummary, OwnRoute, Summary
 from proxy.core.session.config_scope import MAX_SHOWN_NAME, ConfigScope
+from proxy.core.session.hints import Hint
 from proxy.core.session.learning import Discovery
 from proxy.core.session.memory import Memory
 from proxy.core.session.report import Report
@@ -35,15 +36,25 @@ def advise(
         candidates.extend(_about_mends(chat, report))
         candidates.extend(_about_discovery(chat, discovery) for discovery in discoveries)
         candidates.extend(_about_answer(chat, report))
+    return _not_yet_given(candidates, summary.target.name, memory)
 
+
+def advise_on_hint(hint: Hint, attempt: ChatAttempt, memory: Memory) -> list[str]:
+    """For one that is found after the session's end."""
+    return _not_yet_given([_about_hint(hint, attempt)], attempt.target.name, memory)
+
+
+def _not_yet_given(candidates: list[_Advice], upstream: str, memory: Memory) -> list[str]:
     lines = []
     for advice in candidates:
-        if advice.topic and not memory.is_first_advice(
-            summary.target.name, advice.topic, advice.model
-        ):
-            continue
-        lines.append(advice.text)
+        if not advice.topic or memory.is_first_advice(upstream, advice.topic, advice.model):
+            lines.append(advice.text)
     return lines
+
+
+def _about_hint(hint: Hint, attempt: ChatAttempt) -> _Advice:
+    text = f"hint for {attempt.target}: {hint}"
+    return _Advice(text, hint.name + hint.flag, attempt.stream.request.model)
 
 
 def _about_own_route(summary: Summary, report: Report) -> Iterator[_Advice]:
@@ -148,7 +159,7 @@ def _about_discovery(chat: ChatSummary, discovery: Discovery) -> _Advice:
 def _about_answer(chat: ChatSummary, report: Report) -> Iterator[_Advice]:
     target = chat.last.target
     for hint in report.hints:
-        yield _Advice(f"hint for {target}: {hint}", hint.name + hint.flag, chat.model)
+        yield _about_hint(hint, chat.last)
 
     has_granite_signs = report.repairs["tag_fragment"] and report.repairs["split_content"]
     if has_granite_signs and report.profile == "llamacpp":

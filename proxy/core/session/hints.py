@@ -44,11 +44,12 @@ _SHORTEST_REPLAY = 16
 class Hint:
     """A symptom that an answer has shown, and the setting that would cure it."""
 
-    name: str  # a rule's, BLANK or UNKNOWN_TOOL
+    name: str  # a rule's, or that of a symptom which no rule cures
     symptom: str
     rule: str = ""  # the cure, if a rule is one
     setting: RuleSetting = ON
     scope: ConfigScope = field(default_factory=ConfigScope)
+    settings: tuple[str, ...] = ()  # lines for the config, if the cure is no rule
 
     @property
     def flag(self) -> str:
@@ -62,22 +63,28 @@ class Hint:
         return " ".join(flags) or f"--rule {self.rule}"
 
     @property
-    def config_line(self) -> str:
+    def config_lines(self) -> list[str]:
         if not self.rule:
-            return ""
+            return [self.scope.line(setting) for setting in self.settings]
         value = jsonio.write_text(self.setting.enabled)
         if self.setting.options:
             options = self.setting.options.items()
             members = [f"{key} = {jsonio.write_text(option)}" for key, option in options]
             value = "{ " + ", ".join(members) + " }"
-        return self.scope.line(f"rules.{self.rule} = {value}")
+        return [self.scope.line(f"rules.{self.rule} = {value}")]
 
     def __str__(self) -> str:
         finding = f"model {self.scope.model!r} {self.symptom}"
-        if not self.rule:
-            return finding
-        cure = f"{self.flag} (for every model), or in {self.scope.table}: {self.config_line}"
-        return f"{finding}; the cure is {cure}"
+        in_config = f"in {self.scope.table}: {' and '.join(self.config_lines)}"
+        if self.rule:
+            return f"{finding}; the cure is {self.flag} (for every model), or {in_config}"
+        if self.settings:
+            return f"{finding}, or set {in_config}"
+        return finding
+
+
+def scope_of(attempt: ChatAttempt) -> ConfigScope:
+    return ConfigScope(attempt.stream.request.model[:MAX_SHOWN_NAME], attempt.target.glob)
 
 
 def find_hints(
@@ -85,7 +92,7 @@ def find_hints(
 ) -> tuple[Hint, ...]:
     if attempt.target.policy.profile == "off":
         return ()
-    scope = ConfigScope(attempt.stream.request.model[:MAX_SHOWN_NAME], attempt.target.glob)
+    scope = scope_of(attempt)
     hints = _HintFinder(answer, attempt).find(finish, ending)
     return tuple(replace(hint, scope=scope) for hint in hints)
 

@@ -8,6 +8,7 @@ from proxy.core.mends.mended import MendSources
 from proxy.core.model.chunk import Chunk
 from proxy.core.model.failure import Ending, Failure
 from proxy.core.model.usage import TokenUsage
+from proxy.core.session.cut_prompts import OllamaPrompt
 from proxy.core.session.hints import Hint
 
 _OUTCOMES = {
@@ -64,6 +65,7 @@ class Report:
     usage: TokenUsage = field(default_factory=TokenUsage)
     mends: MendSources = field(default_factory=dict)
     hints: tuple[Hint, ...] = ()
+    prompt_in_doubt: OllamaPrompt | None = None  # only Ollama's context tells whether it was cut
     failed_upstreams: tuple[str, ...] = ()  # that handed the request to their fallback
     is_unrepaired: bool = False  # a generation passed through as it was
 

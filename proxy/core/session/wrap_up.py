@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from proxy.core.model.usage import TokenUsage
 from proxy.core.session.advice import advise
 from proxy.core.session.attempts import ChatSummary, Summary
+from proxy.core.session.cut_prompts import OllamaPrompt
 from proxy.core.session.hints import find_hints
 from proxy.core.session.learning import learn
 from proxy.core.session.memory import Memory
@@ -26,6 +27,18 @@ def report_repairs(report: Report, chat: ChatSummary, repairer: Repairer, unspli
         report.repairs["empty_stream"] += 1
     if report.ending and repairer.first_chunk:
         report.hints = find_hints(repairer.answer, chat.last, report.finish, report.ending)
+    if report.was_accepted and repairer.first_chunk:
+        _check_prompt(report, OllamaPrompt.of(chat.last, repairer.first_chunk, report.usage.prompt))
+
+
+def _check_prompt(report: Report, prompt: OllamaPrompt | None) -> None:
+    if prompt is None:
+        return
+    hint = prompt.hint_by_counts()
+    if hint:
+        report.hints += (hint,)
+    else:
+        report.prompt_in_doubt = prompt
 
 
 def learn_and_advise(

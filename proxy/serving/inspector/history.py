@@ -136,6 +136,6 @@ def _hint_row(hint: Hint) -> Json:
         "name": hint.name,
         "symptom": hint.symptom,
         "flag": hint.flag,
-        "config": hint.config_line,
+        "config": "\n".join(hint.config_lines),
         "table": hint.scope.table,
     }

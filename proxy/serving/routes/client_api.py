@@ -17,6 +17,7 @@ from proxy.serving.routes import access, headers
 from proxy.serving.routes.caller import Caller
 from proxy.serving.routes.context import RequestContext
 from proxy.serving.routes.passthrough import pass_through
+from proxy.serving.routes.prompt_check import check_prompt
 from proxy.serving.routes.relay import Relay
 
 _MAX_CLIENT_SECRETS = 512  # each is sought in all of a recording; a cookie counts twice
@@ -40,8 +41,10 @@ async def serve_client_api(api: ClientApi, context: RequestContext) -> None:
     session = open_session(
         request, upstreams, memory, context.report, context.observers, _heartbeats(context)
     )
+    caller = Caller(context, request, upstreams)
     try:
-        await Relay(context, session, Caller(context, request, upstreams)).run()
+        await Relay(context, session, caller).run()
+        await check_prompt(context, caller)
     finally:
         await _trim_store(context)
 
