@@ -13,7 +13,6 @@ from rich.text import Text
 
 from proxy.core.model.chunk import Chunk
 from proxy.core.model.failure import End
-from proxy.core.text import jsonio
 from proxy.core.text.printable import printable
 from proxy.recording import parts
 from proxy.recording.parts import ChunkPart, PartKind
@@ -75,25 +74,6 @@ def shortened(text: str, limit: int = _MAX_DELTA_CHARS) -> str:
 def printable_lines(text: str) -> str:
     """Escapes every control code but the line break."""
     return "\n".join(printable(line) for line in text.split("\n"))
-
-
-def describe_chunk(chunk: Chunk, with_envelope: bool = False) -> str:
-    """A chunk in one line: its delta, and the other members that are its own."""
-    if with_envelope:
-        return jsonio.write_text(chunk.body)
-    words = []
-    if chunk.choice:
-        words.append(jsonio.write_text(chunk.delta))
-    else:
-        words.append("choices=[]")
-    if chunk.index > 0:
-        words.append(f"choice={chunk.index}")
-    if chunk.finish is not None:
-        words.append(f"finish={jsonio.write_text(chunk.finish)}")
-    for key, value in (chunk.choice_extras | chunk.extras).items():
-        if value is not None:
-            words.append(f"{key}={jsonio.write_text(value)}")
-    return " ".join(words)
 
 
 def _bar(moments: list[float], duration: float) -> str:

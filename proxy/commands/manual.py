@@ -6,7 +6,6 @@ from typing import get_args
 
 import msgspec
 
-from proxy.commands.display import describe_chunk
 from proxy.config.writing import toml_value
 from proxy.core.mends.base import Mend
 from proxy.core.mends.mender import Mender
@@ -20,6 +19,7 @@ from proxy.core.servers.policy import Policy
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json
 from proxy.recording.exchange import Capture, Exchange
+from proxy.recording.parts import describe_chunk
 from proxy.recording.replay import replay
 from proxy.recording.transcript import Transcript
 

@@ -13,6 +13,7 @@ from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json
 from proxy.recording.changes import Change
 from proxy.recording.exchange import Exchange
+from proxy.recording.parts import describe_chunk
 from proxy.recording.replay import Outcome
 from proxy.recording.transcript import Transcript
 
@@ -126,7 +127,7 @@ def _chunks_cell(rule: str, chunks: list[Chunk], if_none: str) -> Text:
         return Text(if_none, "dim")
     lines = []
     for chunk in chunks[:_CHUNKS_PER_CHANGE]:
-        line = display.describe_chunk(chunk, with_envelope=rule == "envelope")
+        line = describe_chunk(chunk, with_envelope=rule == "envelope")
         lines.append(display.shortened(line, _MAX_CHUNK_CHARS))
     if len(chunks) > _CHUNKS_PER_CHANGE:
         lines.append(f"…and {len(chunks) - _CHUNKS_PER_CHANGE} more")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from proxy.core.clients.encoder import Output
 from proxy.core.model.chunk import Chunk
 from proxy.core.rules.structure.split_content import LargeDelta
+from proxy.core.session.attempts import ChatAttempt
 from proxy.core.session.observer import Observer
 
 
@@ -33,10 +34,13 @@ class ChangeListener(Observer):
 
     def __init__(self) -> None:
         self.output: list[tuple[float, Output]] = []  # each with its time
-        self.chunks: list[tuple[float, Chunk]] = []  # as they entered the rules
+        self.chunks: list[tuple[float, Chunk]] = []  # of the latest attempt, before the rules
         self._now = 0.0
         self._steps: list[_RuleStep] = []
         self._released: set[tuple[str, Chunk]] = set()  # by a rule that only held them
+
+    def asked(self, attempt: ChatAttempt, now: float) -> None:
+        self.chunks = []
 
     def received(self, data: bytes, now: float) -> None:
         self._now = now

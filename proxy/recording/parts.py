@@ -3,7 +3,7 @@
 import enum
 from typing import Any, NamedTuple
 
-from proxy.core.model.chunk import Chunk
+from proxy.core.model.chunk import Chunk, is_payload
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import as_object, as_text
 
@@ -46,6 +46,25 @@ def parts_of(chunk: Chunk) -> list[ChunkPart]:
     return parts
 
 
+def describe_chunk(chunk: Chunk, with_envelope: bool = False) -> str:
+    """A chunk in one line: its delta, and the other members that are its own."""
+    if with_envelope:
+        return jsonio.write_text(chunk.body)
+    words = []
+    if chunk.choice:
+        words.append(jsonio.write_text(chunk.delta))
+    else:
+        words.append("choices=[]")
+    if chunk.index > 0:
+        words.append(f"choice={chunk.index}")
+    if chunk.finish is not None:
+        words.append(f"finish={jsonio.write_text(chunk.finish)}")
+    for key, value in (chunk.choice_extras | chunk.extras).items():
+        if value is not None:
+            words.append(f"{key}={jsonio.write_text(value)}")
+    return " ".join(words)
+
+
 def shortened(text: str, limit: int) -> str:
     """Leaves out the middle of a text that is well over `limit` characters."""
     slack = limit // 4  # leaving out a few characters would save nothing
@@ -57,12 +76,13 @@ def shortened(text: str, limit: int) -> str:
 
 
 def _calls(chunk: Chunk) -> list[Any]:
-    calls = chunk.delta.get("tool_calls")
-    if not calls:
-        return []
-    if isinstance(calls, list):
-        return calls
-    return [calls]
+    calls = chunk.delta.get("tool_calls") or []
+    if not isinstance(calls, list):
+        calls = [calls]
+    of_old_form = chunk.delta.get("function_call")
+    if is_payload("function_call", of_old_form):
+        return [*calls, {"function": of_old_form}]
+    return calls
 
 
 def _call_text(call: Any) -> str:

@@ -1,6 +1,6 @@
 """Reads a file that `serve --record` wrote."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from proxy.config import checking
@@ -20,6 +20,7 @@ from proxy.recording import format as recording
 from proxy.recording.exchange import NOT_RECORDED, BridgedRequest, Capture, Exchange
 
 _HEAD_CHARS = 4096
+_OF_REPLIES = ("ask", "reply", "body", "end", "full")
 
 
 def is_recording(text: str) -> bool:
@@ -28,14 +29,18 @@ def is_recording(text: str) -> bool:
 
 def read_recording(text: str) -> Exchange:
     builder = _ExchangeBuilder()
+    for_each_record(text, builder.add)
+    return builder.finish()
+
+
+def for_each_record(text: str, take: Callable[[Json], None]) -> None:
     for number, line in enumerate(_lines(text), 1):
         if not line.lstrip().startswith(("{", "[")):  # a fence or a remark, in a bug report
             continue
         try:
-            builder.add(jsonio.read_exactly(line))
+            take(jsonio.read_exactly(line))
         except (ValueError, KeyError, TypeError, IndexError, AttributeError, Failure):
             raise ConfigError(f"line {number} of the recording is damaged") from None
-    return builder.finish()
 
 
 class _ExchangeBuilder:
@@ -57,7 +62,7 @@ class _ExchangeBuilder:
             self._is_in_reply = False
         elif self._exchange and record["kind"] == "tokens":
             self._exchange.token_lengths.append([int(length) for length in record["lengths"]])
-        elif self._exchange:
+        elif self._exchange and record["kind"] in _OF_REPLIES:
             self._add_to_replies(self._exchange, record)
             self._is_in_reply = record["kind"] != "end"
 

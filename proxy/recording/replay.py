@@ -44,7 +44,7 @@ class Outcome:
     mends: MendSources
     body: bytes  # of the client's response
     request: ChatRequest  # as it was last sent
-    received: list[tuple[float, Chunk]]  # the very chunks that `changes` took
+    received: list[tuple[float, Chunk]]  # the last attempt's very chunks, which `changes` took
 
     def origins(self, chunks: Iterable[Chunk]) -> list[Chunk]:
         """The upstream's own chunks that these are, or were made from."""

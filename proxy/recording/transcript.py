@@ -1,11 +1,14 @@
 """A reply as it stood on one side of the proxy: its chunks, when each came, and how it ended."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from proxy.core.clients.base import ClientApi
 from proxy.core.clients.chat.assembler import Assembler
+from proxy.core.decode import errors
+from proxy.core.decode.framing import Frame, Framer, Payload
 from proxy.core.decode.reader import Reader, ReplyItem
 from proxy.core.model.chunk import REASONING_KEYS, Chunk
 from proxy.core.model.failure import End, Ending, Failure
@@ -35,6 +38,17 @@ class Transcript:
         transcript._add(last_moment, reader.close())
         if failure:
             transcript._add(last_moment, [failure])
+        return transcript
+
+    @classmethod
+    def of_bridge(cls, reads: Reads, api: ClientApi) -> "Transcript":
+        """Read what a client of another API was sent."""
+        transcript = cls()
+        framer = Framer(Limits())
+        moment = 0.0
+        for moment, data in reads:
+            transcript._add(moment, _read_back(framer.feed(data), api))
+        transcript._add(moment, _read_back(framer.close(), api))
         return transcript
 
     @property
@@ -98,3 +112,14 @@ class Transcript:
                 self.events.append((moment, item))
             elif isinstance(item, End | Failure) and self.ending is End.CLOSED:
                 self.ending = item  # the first ending is the one that counts
+
+
+def _read_back(frames: Iterable[Frame], api: ClientApi) -> Iterator[ReplyItem]:
+    for frame in frames:
+        if not isinstance(frame, Payload):
+            continue
+        value = as_object(frame.value)
+        if value.get("type") == "error":
+            yield errors.from_value(value)
+        else:
+            yield from api.read_back(value)

@@ -117,14 +117,19 @@ def test_a_recording_is_private_readable_and_free_of_keys(upstream, recording):
 
 
 def test_only_faults_are_kept_on_request(upstream, recording):
-    replies = {"healthy": NOON, "roleless": text("Noon") + END, "unfinished": ROLE + text("No")}
+    replies = {
+        "healthy": NOON,
+        "tidied": ROLE + NOON,
+        "repaired": ROLE + text("Noon", "<|im_end|>") + END,
+        "unfinished": ROLE + text("No"),
+    }
     server = upstream(lambda asked: asked.write(replies[asked.json["model"]]))
     client = recording(server, server='record_only = "faults"')
     for model in replies:
         client.hear(model=model)
     wait_for(lambda: len(client.tapes()) >= 2)
     recorded = {read_recording(tape.read_text()).request.model for tape in client.tapes()}
-    assert recorded == {"roleless", "unfinished"}
+    assert recorded == {"repaired", "unfinished"}
 
 
 def test_the_oldest_recordings_go_at_the_cap_and_other_files_stay(upstream, recording, tmp_path):

@@ -2,6 +2,7 @@
 
 from proxy.commands import display
 from proxy.core.model.chunk import Chunk
+from proxy.recording.parts import describe_chunk
 from proxy.recording.transcript import Transcript
 
 MAX_CHUNKS = 3
@@ -20,7 +21,7 @@ def excerpt(text: str) -> str:
 
 
 def first_chunks(chunks: list[Chunk], with_envelope: bool = False) -> list[str]:
-    return [line(display.describe_chunk(chunk, with_envelope)) for chunk in chunks[:MAX_CHUNKS]]
+    return [line(describe_chunk(chunk, with_envelope)) for chunk in chunks[:MAX_CHUNKS]]
 
 
 def last_chunks(transcript: Transcript, count: int = 2, with_envelope: bool = False) -> list[str]:

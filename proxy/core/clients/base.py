@@ -6,6 +6,7 @@ from typing import ClassVar, TypeAlias
 from proxy.core.clients.encoder import Encoder
 from proxy.core.clients.model_name import model_in
 from proxy.core.clients.store import Store
+from proxy.core.model.chunk import Chunk
 from proxy.core.model.failure import Failure, over_limit
 from proxy.core.model.limits import Limits
 from proxy.core.model.request import ChatRequest
@@ -99,6 +100,10 @@ class ClientApi:
     def chat_query(self, query: str) -> str:
         """The same for its query."""
         return query
+
+    def read_back(self, sent: Json) -> list[Chunk]:
+        """What one of a bridge's events, or its whole answer, says. It is for the inspector."""
+        return []
 
     def bridge_mode(self, policy: Policy) -> BridgeMode:
         return policy.bridge_mode(self.name)

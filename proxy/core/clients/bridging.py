@@ -87,3 +87,14 @@ def call_entries_in(delta: Json) -> list[Json]:
 
 def cut_in_a_call() -> Failure:
     return Failure("the upstream's answer ended in the middle of a tool call", "stream_cut")
+
+
+# Reading back
+
+
+def chunk_with(finish: object = None, **delta: object) -> Chunk:
+    return Chunk({"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
+
+
+def chunk_with_call(index: object, **function: object) -> Chunk:
+    return chunk_with(tool_calls=[{"index": index, "function": function}])

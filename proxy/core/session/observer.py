@@ -6,7 +6,7 @@ from proxy.core.clients.encoder import Output
 from proxy.core.model.failure import Failure
 from proxy.core.rules.pipeline import RuleObserver
 from proxy.core.servers.target import Target
-from proxy.core.session.attempts import ChatAttempt
+from proxy.core.session.attempts import Attempt, ChatAttempt
 from proxy.core.session.report import Report
 
 
@@ -17,7 +17,10 @@ class Observer(RuleObserver):
         """An upstream takes the request as a chat request."""
 
     def asked(self, attempt: ChatAttempt, now: float) -> None:
-        """A chat attempt goes out. Lookups and forwarded requests are not announced."""
+        """A chat attempt goes out."""
+
+    def forwarded(self, attempt: Attempt, now: float) -> None:
+        """The client's own request goes out. Lookups are not announced."""
 
     def replied(self, status: int, headers: Mapping[str, str], now: float) -> None:
         """The head of a reply has come."""
@@ -33,6 +36,12 @@ class Observer(RuleObserver):
 
     def sent(self, output: Sequence[Output], now: float) -> None:
         """Repaired chunks go to the encoder."""
+
+    def responded(self, status: int, now: float) -> None:
+        """The head of the client's response has been written. Only a server tells of this."""
+
+    def wrote(self, data: bytes, now: float) -> None:
+        """So has more of its body."""
 
     def fell_back(self, failed: Target, fallback: Target, failure: Failure) -> None:
         """An upstream is unavailable, and its fallback takes the request."""

@@ -237,6 +237,9 @@ class Session:
             self._report.upstream = attempt.target.name
         if isinstance(attempt, ChatAttempt):
             self._prepare_repair(attempt)
+        elif attempt.call.purpose is Purpose.FORWARD:
+            for observer in self._observers:
+                observer.forwarded(attempt, self._now)
         self._outbox.emit(Ask(attempt.target.name, attempt.call))
 
     def _prepare_repair(self, attempt: ChatAttempt) -> None:

@@ -2,10 +2,12 @@
 
 import asyncio
 import enum
+import time
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Scope, Send
 
+from proxy.core.session.observer import Observer
 from proxy.core.session.report import Report
 from proxy.serving.http.connection import GuardedConnection
 from proxy.serving.http.header_lists import Headers
@@ -24,6 +26,7 @@ class ResponseWriter:
 
     def __init__(self, scope: Scope, send: Send, report: Report) -> None:
         self.state = WriterState.WAITING
+        self.observer: Observer | None = None  # hears of all that is written
         self._scope = scope
         self._send = send
         self._report = report
@@ -41,6 +44,8 @@ class ResponseWriter:
         await self._send_message(
             {"type": "http.response.start", "status": status, "headers": headers}
         )
+        if self.observer:
+            self.observer.responded(status, time.monotonic())
         if self._is_chunked(status, headers):
             self._connection = GuardedConnection.of(self._scope)
 
@@ -59,6 +64,8 @@ class ResponseWriter:
         if self._connection is None:
             raise RuntimeError("no chunked body is open")
         self._connection.transport.write(b"%x\r\n%b\r\n" % (len(data), data))
+        if self.observer:
+            self.observer.wrote(data, time.monotonic())
 
     async def close(self, data: bytes) -> None:
         self._move(WriterState.STARTED, WriterState.CLOSED)
@@ -87,6 +94,8 @@ class ResponseWriter:
             await asyncio.sleep(0)
             start += _SLICE_BYTES
         await self._send_message(_body_message(data[start:], more_body))
+        if self.observer and data:
+            self.observer.wrote(data, time.monotonic())
 
     async def _send_message(self, message: Message) -> None:
         try:

@@ -11,6 +11,7 @@ from proxy.core.session.cost import cost_of_json
 from proxy.core.session.outbox import NO_HEARTBEATS, Heartbeats
 from proxy.core.session.session import open_session
 from proxy.recording.format import Recording
+from proxy.recording.masking import MAX_KEYS, KeyMask
 from proxy.serving.http import workers
 from proxy.serving.inspector.history import MAX_RECORDING_BYTES
 from proxy.serving.routes import access, headers
@@ -19,8 +20,6 @@ from proxy.serving.routes.context import RequestContext
 from proxy.serving.routes.passthrough import pass_through
 from proxy.serving.routes.prompt_check import check_prompt
 from proxy.serving.routes.relay import Relay
-
-_MAX_CLIENT_SECRETS = 512  # each is sought in all of a recording; a cookie counts twice
 
 
 async def serve_client_api(api: ClientApi, context: RequestContext) -> None:
@@ -81,12 +80,12 @@ def _record(context: RequestContext, request: ClientRequest, upstreams: list[Ups
         return
     request_id = context.report.id
     client_secrets = set(headers.client_secrets(context))
-    if len(client_secrets) > _MAX_CLIENT_SECRETS:
+    if len(client_secrets) > MAX_KEYS:  # a cookie counts twice
         reason = "it has too many keys and cookies to mask"
         context.advise(f"request {request_id} is not recorded: {reason}")
         return
 
-    keys = [*context.config.server.api_keys, *client_secrets]
+    keys = list(client_secrets)
     for upstream in upstreams:
         keys.extend(upstream.secrets.keys)
     max_bytes = MAX_RECORDING_BYTES
@@ -94,7 +93,9 @@ def _record(context: RequestContext, request: ClientRequest, upstreams: list[Ups
     if recorder:
         max_bytes = recorder.max_recording_bytes
         save = functools.partial(recorder.save, context.seed)
-    recording = Recording(request_id, request, keys, max_bytes, save)
+    mask = KeyMask(keys, context.config.server.api_keys)
+    recording = Recording(request_id, request, mask, max_bytes, save)
+    context.writer.observer = recording
     context.observers.append(recording)
     if context.inspected:
         context.inspected.recording = recording

@@ -1,11 +1,13 @@
 """Anthropic's Messages API, as a bridge to chat completions."""
 
 from proxy.core.clients.base import ClientApi, ClientRequest, HeaderList, Translation
-from proxy.core.clients.messages import errors
+from proxy.core.clients.messages import errors, reading
 from proxy.core.clients.messages.encoder import MessagesEncoder
 from proxy.core.clients.messages.request import MessagesRequest
+from proxy.core.model.chunk import Chunk
 from proxy.core.model.failure import Failure
 from proxy.core.model.request import parse_body
+from proxy.core.text.jsonio import Json
 
 _OWN_HEADERS = (b"anthropic-version", b"anthropic-beta")
 _BETA_PARAMETER = "beta=true"
@@ -46,3 +48,6 @@ class MessagesApi(ClientApi):
     def chat_query(self, query: str) -> str:
         """Some chat routes refuse a parameter that they do not know."""
         return "&".join(pair for pair in query.split("&") if pair != _BETA_PARAMETER)
+
+    def read_back(self, sent: Json) -> list[Chunk]:
+        return reading.read_back(sent)

@@ -3,12 +3,14 @@
 import functools
 
 from proxy.core.clients.base import ClientApi, ClientRequest, Translation
+from proxy.core.clients.responses import reading
 from proxy.core.clients.responses.conversation import Conversation
 from proxy.core.clients.responses.encoder import ResponsesEncoder
 from proxy.core.clients.responses.request import ResponsesRequest
+from proxy.core.model.chunk import Chunk
 from proxy.core.model.failure import Failure
 from proxy.core.model.request import parse_body
-from proxy.core.text.jsonio import as_list, as_object
+from proxy.core.text.jsonio import Json, as_list, as_object
 
 
 class ResponsesApi(ClientApi):
@@ -35,6 +37,9 @@ class ResponsesApi(ClientApi):
             hosted_tools=tuple(translated.toolbox.hosted_types),
             is_complete=_is_complete(translated),
         )
+
+    def read_back(self, sent: Json) -> list[Chunk]:
+        return reading.read_back(sent)
 
     def may_use_store(self, request: ClientRequest) -> bool:
         conversation = _conversation(request)
