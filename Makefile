@@ -30,10 +30,11 @@ test-browser: .venv/.dev
 test-install: .venv/.dev
 	$(BIN)/pytest -q -m install
 
-lint: .venv/.dev
+lint: .venv/.dev node_modules/.installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	npm run --silent lint
 
 docs: install
 	for page in rules mends; do \
@@ -73,6 +74,10 @@ $(EVAL_MODEL)/.downloaded: | .venv/.dev
 	$(INSTALL) huggingface_hub==2.8.0
 	$(BIN)/hf download HuggingFaceTB/$(notdir $(@D)) config.json model.safetensors \
 	  tokenizer.json tokenizer_config.json special_tokens_map.json --local-dir $(@D)
+	@touch $@
+
+node_modules/.installed: package.json
+	npm install --no-package-lock --no-audit --no-fund
 	@touch $@
 
 $(NPM_CLIENTS)/.installed: tests/real/npm/package.json

@@ -101,3 +101,11 @@ def request_log(caplog):
         return [line.fields for line in lines if line.message == "request"]
 
     return requests
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    from tests.support.browser import browser  # most runs need not import Playwright
+
+    with browser() as running:
+        yield running

@@ -74,7 +74,7 @@ class App:
         await send({"type": "lifespan.shutdown.complete"})
 
     def _is_inspector_on(self) -> bool:
-        return self.config.server.inspect and not self.services.drain.has_begun
+        return self.config.server.inspect
 
 
 class _Endpoint:

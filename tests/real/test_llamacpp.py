@@ -6,6 +6,7 @@ import pytest
 
 from tests.real import sdk
 from tests.real.servers import ANSWER, THOUGHT
+from tests.support.browser import assert_page_matches_wire, open_request, tap
 from tests.support.events import tool
 from tests.support.sockets import PATIENCE, read_until, wait_for
 
@@ -212,3 +213,15 @@ def test_a_tool_without_a_description_is_mended_for_6441(llamacpp, behind):
     assert "Failed to parse tools" in server.chat(tools=tools).message
     choice = sdk.final(behind(server), tools=tools)
     assert choice.message.tool_calls[0].function.name == "get_weather"
+
+
+def test_the_inspector_shows_the_bytes_on_the_wire(chromium, llamacpp, upstream, serve):
+    replies = []
+    tapped = upstream(tap(llamacpp(6441, "granite"), replies))
+    client = serve("--upstream", tapped.url, "--inspect")
+    response = client.chat(temperature=0)
+    with chromium.new_context() as context:
+        page = context.new_page()
+        open_request(page, client)
+        assert_page_matches_wire(page, replies[-1], response.body)
+        assert page.locator(".before .rule").first.text_content() == "tag_fragment"

@@ -5,12 +5,12 @@ import json
 import pytest
 
 from proxy.commands import stand_ins
-from proxy.recording.comparison import compare
-from proxy.recording.exchange import Exchange
+from proxy.recording.reader import read_recording
+from proxy.recording.replay import replay
 from proxy.serving.inspector import history
-from tests.support.events import END, NOON, TOOLS, chunk, text
-from tests.support.offline import chat_request, reply
-from tests.support.sockets import read_until, wait_for
+from proxy.serving.routes import client_api
+from tests.support.events import END, NOON, ROLE, TOOLS, event, text
+from tests.support.sockets import CHAT, chat_body, read_until, wait_for
 
 DATA = ["feed", "requests/1", "requests/1/recording"]
 
@@ -25,6 +25,21 @@ def listed(client, token):
     response = client.send("GET", "/_ssefix/inspector/feed", None, token).getresponse()
     feed = read_until(response, b"\n\n")
     return json.loads(feed.removeprefix(b"data: "))["rows"]
+
+
+def view_of(client, token, number=1):
+    wait_for(lambda: listed(client, token)[number - 1]["outcome"] != "running")
+    return client.request("GET", f"/_ssefix/inspector/requests/{number}", None, token).json
+
+
+def download(client, token):
+    view_of(client, token)
+    return client.request("GET", "/_ssefix/inspector/requests/1/recording", None, token).body
+
+
+def texts(side, kind="content"):
+    parts = [part for delta in side["deltas"] for part in delta["parts"]]
+    return [part["text"] for part in parts if part["kind"] == kind]
 
 
 def test_without_the_flag_the_address_says_how_to_turn_it_on(upstream, proxy, token):
@@ -64,8 +79,7 @@ def test_keys_are_masked(upstream, proxy, token):
 def test_a_large_delta_is_shown_in_the_pieces_that_the_client_got(stand_in, proxy, token):
     client = proxy(stand_in(stand_ins.llamacpp), server="inspect = true")
     deltas = client.hear().deltas
-    after = client.request("GET", "/_ssefix/inspector/requests/1", None, token).json["after"]
-    assert [text for _, parts, *_ in after for kind, text in parts if kind == "content"] == deltas
+    assert texts(view_of(client, token)["response"]) == deltas
 
 
 def test_a_fallback_and_a_servers_error_show_in_the_list(upstream, proxy, token):
@@ -80,7 +94,7 @@ def test_a_fallback_and_a_servers_error_show_in_the_list(upstream, proxy, token)
 
 
 def test_what_it_keeps_has_a_cap(upstream, proxy, token, monkeypatch):
-    monkeypatch.setattr(history, "MAX_BYTES", 25_000)
+    monkeypatch.setattr(history, "MAX_BYTES", 30_000)
     client = proxy(upstream(NOON), server="inspect = true")
     for _ in range(5):
         client.chat(messages=[{"role": "user", "content": "x" * 10_000}])
@@ -88,26 +102,116 @@ def test_what_it_keeps_has_a_cap(upstream, proxy, token, monkeypatch):
     assert client.request("GET", "/_ssefix/inspector/requests/1", None, token).status == 404
 
 
-def test_each_change_is_marked_with_its_rule_on_both_sides():
-    said = "".join(
-        chunk({"role": "assistant", "content": each})
-        for each in ("So", "<tool_call>", "clock", "</tool_call>")
-    )
-    view = compare(Exchange(chat_request(tools=TOOLS), [reply(said + END)]))
-    marks = {
-        side: [(parts[0][1], edited) for _, parts, edited, *_ in view[side] if parts]
-        for side in ("before", "after")
-    }
-    assert marks["before"] == [
+def test_each_change_is_marked_with_its_rule_on_both_sides(upstream, proxy, token):
+    markup = ("<tool_call>", "clock", "</tool_call>")
+    client = proxy(upstream(ROLE + text("So", *markup) + END), server="inspect = true")
+    client.chat(tools=TOOLS)
+    view = view_of(client, token)
+
+    def marks(side):
+        with_text = [delta for delta in side["deltas"] if delta["parts"]]
+        return [(delta["parts"][0]["text"], delta["edited"]) for delta in with_text]
+
+    assert marks(view["attempts"][0]["reply"]) == [
         ("So", []),
-        *((each, ["text_tool_calls"]) for each in ("<tool_call>", "clock", "</tool_call>")),
+        *((each, ["text_tool_calls"]) for each in markup),
         ("stop", ["tool_calls"]),
     ]
-    assert marks["after"] == [
+    assert marks(view["response"]) == [
         ("So", []),
         ("clock {}", ["text_tool_calls"]),
         ("tool_calls", ["tool_calls"]),
     ]
+
+
+def test_the_clients_request_is_shown_before_aliases_and_edits(upstream, proxy, token):
+    table = 'aliases = { m = "real" }\nrequest.set = { seed = 7 }'
+    client = proxy(upstream(NOON), table, "inspect = true")
+    client.chat()
+    view = view_of(client, token)
+    assert json.loads(view["request"]) == chat_body()
+    assert json.loads(view["attempts"][0]["request"]) == chat_body(model="real", seed=7)
+
+
+def test_a_refusal_inside_a_200_and_a_mend_from_memory_are_shown(upstream, proxy, token):
+    def script(asked):
+        if b"developer" in asked.body:
+            return asked.write(event({"error": {"message": "Unexpected message role."}}))
+        return asked.write(NOON)
+
+    client = proxy(upstream(script), server="inspect = true")
+    for number in (1, 2):
+        client.chat(messages=[{"role": "developer", "content": "Hi"}])
+        view_of(client, token, number)
+    refused, mended = view_of(client, token)["attempts"]
+    assert (refused["reply"]["status"], refused["reply"]["error"]) == (
+        200,
+        "Unexpected message role.",
+    )
+    assert ("mended" in mended["reason"], mended["mends"][0]["source"]) == (True, "phrase")
+    (ahead,) = view_of(client, token, 2)["attempts"]
+    assert ahead["mends"][0]["source"] == "memory"
+
+
+def test_the_servers_own_route_and_a_fallback_are_attempts_too(upstream, proxy, token):
+    def script(asked):
+        if asked.path == CHAT:
+            return asked.answer({"error": "Loading"}, 503)
+        return asked.answer({"detail": "Not Found"}, 404)
+
+    table = f'fallback = "spare"\n[upstreams.spare]\nmodels = []\nurl = "{upstream(NOON).url}"'
+    client = proxy(upstream(script), table, "inspect = true")
+    client.request("POST", "/v1/responses", {"model": "m", "input": "When?"})
+    own, chat, spare = view_of(client, token)["attempts"]
+    assert (own["path"], own["reply"]["error"]) == ("/v1/responses", "Not Found")
+    assert (chat["reply"]["status"], "own route" in chat["reason"]) == (503, True)
+    assert (spare["upstream"], "fallback" in spare["reason"]) == ("spare", True)
+
+
+def test_a_route_from_memory_is_named(stand_in, proxy, token):
+    client = proxy(stand_in(stand_ins.ovai), server="inspect = true")
+    for number in (1, 2):
+        client.hear()
+        view = view_of(client, token, number)
+    (attempt,) = view["attempts"]
+    assert (attempt["path"], "from memory" in attempt["reason"]) == ("/api/chat", True)
+
+
+def test_a_recording_that_reached_its_limit_says_so(upstream, proxy, token, monkeypatch):
+    monkeypatch.setattr(client_api, "MAX_RECORDING_BYTES", 4000)
+    client = proxy(upstream(ROLE + text(*["tide"] * 100) + END), server="inspect = true")
+    client.chat()
+    assert view_of(client, token)["is_partial"]
+
+
+def test_the_proxys_own_refusal_is_shown_in_the_words_that_the_client_got(upstream, proxy, token):
+    client = proxy(upstream(NOON), 'api = "ollama"', "inspect = true")
+    refusals = [client.chat(messages="Hi").message, client.chat(n=2).message]
+    wait_for(lambda: [row["error"] for row in listed(client, token)] == refusals)
+
+
+def test_keys_in_the_request_and_in_pieces_are_masked(upstream, proxy, token):
+    server = upstream(ROLE + text("It is sk-", "cli", "ent-2.") + END)
+    client = proxy(server, 'responses = "bridge"', "inspect = true")
+    mcp = {
+        "type": "mcp",
+        "server_url": "https://mcp.test/sse?api_key=url-secret-3",
+        "authorization": "mcp-secret-4",
+        "headers": {"X-Team-Key": "header-secret-5"},
+    }
+    request = {"model": "m", "input": "When?", "stream": True, "tools": [mcp]}
+    client.request("POST", "/v1/responses", request, {"authorization": "Bearer sk-client-2"})
+    recording = download(client, token).decode()
+    assert "secret" not in recording
+    assert "ent-2" not in recording
+    assert replay(read_recording(recording)).after.content == "It is ***********."
+
+
+def test_a_placeholder_key_and_ordinary_names_are_left_alone(upstream, proxy, token):
+    client = proxy(upstream(ROLE + text("anything") + END), server="inspect = true")
+    client.chat({"authorization": "Bearer anything"}, metadata={"code": "print(1)"})
+    assert texts(view_of(client, token)["response"]) == ["anything"]
+    assert b"print(1)" in download(client, token)
 
 
 @pytest.mark.parametrize(("cookies", "is_recorded"), [(200, True), (300, False)])

@@ -24,7 +24,7 @@ MAX_REQUESTS = 500
 MAX_BYTES = 128 * 2**20
 MAX_RECORDING_BYTES = 32 * 2**20
 _MAX_NAME_CHARS = 200
-_MAX_ERROR_CHARS = 400
+_MAX_ERROR_CHARS = 1000
 _MAX_MASKED_CHARS = 4000  # more than is shown, since a key may lie across the cut
 
 
@@ -33,6 +33,7 @@ class HistoryEntry(Observer):
 
     def __init__(self, history: "History", number: int, report: Report) -> None:
         self.number = number
+        self.ended_at: int | None = None  # the history's `ended_count`, once this has ended
         self.recording: Recording | None = None  # until it is encoded
         self._encoded = b""
         self._history = history
@@ -49,7 +50,7 @@ class HistoryEntry(Observer):
     @property
     def size(self) -> int:
         if self.recording:
-            return min(self.recording.size, MAX_RECORDING_BYTES)
+            return 0 if self.recording.is_empty else self.recording.size
         return len(self._encoded)
 
     async def recorded_bytes(self) -> bytes:
@@ -58,10 +59,12 @@ class HistoryEntry(Observer):
         return self._encoded
 
     def finished(self, report: Report) -> None:
-        if self.recording and self.recording.is_empty:
-            self.recording = None
         self._final_row = self._row(report, is_open=False)
         self._report = None
+        self._history.ended_count += 1
+        self.ended_at = self._history.ended_count
+        if self.recording and self.recording.is_empty:
+            self.recording = None
         if self.recording:
             self._history.in_background(self.recording.encode).add_done_callback(self._keep)
         self._history.trim()
@@ -76,6 +79,8 @@ class HistoryEntry(Observer):
         # The server's own words are shown only with a recording, which knows the keys to mask.
         if isinstance(report.ending, Failure) and self.recording:
             return self.recording.masked(report.ending.message[:_MAX_MASKED_CHARS])
+        if isinstance(report.ending, Failure) and not report.upstream:  # the proxy's own
+            return report.ending.message
         if report.outcome == "upstream_error" and (report.status or 0) >= 400:
             return f"The server answered with status {report.status}."
         return report.error
@@ -89,11 +94,15 @@ class HistoryEntry(Observer):
             "upstream": report.upstream,
             "model": report.model[:_MAX_NAME_CHARS],
             "outcome": "running" if is_open else report.outcome,
+            "condition": None if is_open else report.condition,
             "status": report.status,
             "error": self._error(report)[:_MAX_ERROR_CHARS],
             "failed_upstreams": report.failed_upstreams,
             "first_token_seconds": report.first_token_seconds,
             "repairs": dict(report.repairs),
+            "tidy_rules": sorted(report.tidy_rules),
+            "prompt_tokens": report.usage.prompt,
+            "completion_tokens": report.usage.completion,
             "mends": list(report.mends),
             "hints": [_hint_row(hint) for hint in report.hints],
             "is_fault": not is_open and report.is_fault,
@@ -108,6 +117,7 @@ class History:
     def __init__(self) -> None:
         self.token = secrets.token_urlsafe(24)
         self.entries: dict[int, HistoryEntry] = {}  # the oldest first
+        self.ended_count = 0  # of all requests so far
         self._numbers = itertools.count(1)
         # One thread, so that open pages cannot crowd the streams out.
         self._worker = ThreadPoolExecutor(1, "inspector")
@@ -117,6 +127,11 @@ class History:
         self.entries[entry.number] = entry
         self.trim()
         return entry
+
+    def changed_since(self, ended_count: int) -> list[HistoryEntry]:
+        """Those that have ended after so many had, and those that are still running."""
+        entries = self.entries.values()
+        return [each for each in entries if each.ended_at is None or each.ended_at > ended_count]
 
     def in_background(self, work: Callable[[], T]) -> "asyncio.Future[T]":
         return asyncio.get_running_loop().run_in_executor(self._worker, work)

@@ -1,11 +1,10 @@
 """The inspector's page and its data. The data needs the token, and no other key."""
 
-import asyncio
 import hmac
-from collections.abc import AsyncIterator, Callable
+import re
+from collections.abc import Callable
 from pathlib import Path
 
-from sse_starlette import EventSourceResponse
 from starlette.requests import Request
 from starlette.responses import FileResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.routing import BaseRoute, Route
@@ -13,14 +12,12 @@ from starlette.routing import BaseRoute, Route
 from proxy.config.checking import ConfigError
 from proxy.core.model.failure import Failure, bad_request
 from proxy.core.text import jsonio
-from proxy.core.text.jsonio import Json
 from proxy.recording.comparison import compare
-from proxy.recording.reader import read_recording
 from proxy.serving.inspector.history import History
 
 _STATIC = Path(__file__).with_name("static")
 _TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
-_POLL_SECONDS = 0.25
+_COUNT = re.compile(r"[0-9]{1,18}")
 _CONTENT_SECURITY_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self';"
     " base-uri 'none'; form-action 'none'; frame-ancestors 'none';"
@@ -80,31 +77,30 @@ class Inspector:
         return FileResponse(file, headers=_HEADERS, media_type=_TYPES[file.suffix])
 
     async def _feed(self, request: Request) -> Response:
+        """One event, and then the end. A browser has only six connections for all of its tabs."""
         self._check(request)
-        return EventSourceResponse(self._changes(), headers=_HEADERS, sep="\n")
-
-    async def _changes(self) -> AsyncIterator[str]:
-        seen: dict[int, Json] = {}
-        is_first = True  # the page waits for it, even if there are no rows
-        while self._is_on():
-            rows = {number: entry.row for number, entry in self._history.entries.items()}
-            changed = [row for number, row in rows.items() if seen.get(number) != row]
-            if changed or is_first:
-                yield jsonio.write_text({"rows": changed, "oldest": min(rows, default=0)})
-            seen = rows
-            is_first = False
-            await asyncio.sleep(_POLL_SECONDS)
+        history = self._history
+        given = request.query_params.get("since", "")
+        since = int(given) if _COUNT.fullmatch(given) else 0
+        update = {
+            "rows": [entry.row for entry in history.changed_since(since)],
+            "oldest": min(history.entries, default=0),
+            "ended_count": history.ended_count,
+        }
+        return Response(
+            b"data: %b\n\n" % jsonio.write(update), headers=_HEADERS, media_type="text/event-stream"
+        )
 
     async def _comparison(self, request: Request) -> Response:
         recording = await self._recording(request)
 
         def write_comparison() -> bytes:
-            return jsonio.write(compare(read_recording(recording.decode())))
+            return jsonio.write(compare(recording.decode()))
 
         try:
             body = await self._history.in_background(write_comparison)
         except (ConfigError, Failure, RecursionError) as error:
-            message = f"there is nothing to compare: {error}"
+            message = f"this request cannot be shown, though it can be downloaded: {error}"
             raise bad_request(message, "no_comparison", 404) from None
         return Response(body, headers=_HEADERS, media_type="application/json")
 

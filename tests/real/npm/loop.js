@@ -10,9 +10,14 @@ const getWeather = ({ city }) => `tide-42 in ${city}`;
 const clients = {
   async openai_node(streamed) {
     const { responses } = new OpenAI({ baseURL, apiKey: "any" });
-    const request = { model: "local", tools: [{ type: "function", name: "get_weather", parameters: {} }] };
+    const request = {
+      model: "local",
+      tools: [{ type: "function", name: "get_weather", parameters: {} }],
+    };
     const turn = (input) =>
-      streamed ? responses.stream({ ...request, input }).finalResponse() : responses.create({ ...request, input });
+      streamed
+        ? responses.stream({ ...request, input }).finalResponse()
+        : responses.create({ ...request, input });
     const input = [{ role: "user", content: "Weather?" }];
     const { output } = await turn(input);
     const { call_id, arguments: given } = output.at(-1);
@@ -24,11 +29,15 @@ const clients = {
     const result = await (streamed ? streamText : generateText)({
       model: createOpenAI({ baseURL, apiKey: "any" })("local"),
       prompt: "Weather?",
-      tools: { get_weather: tool({ inputSchema: z.object({ city: z.string() }), execute: getWeather }) },
+      tools: {
+        get_weather: tool({ inputSchema: z.object({ city: z.string() }), execute: getWeather }),
+      },
       stopWhen: stepCountIs(2),
     });
     return result.text;
   },
 };
 
-for (const streamed of [true, false]) console.log(await clients[client](streamed));
+for (const streamed of [true, false]) {
+  console.log(await clients[client](streamed));
+}

@@ -14,7 +14,8 @@ const clients = {
     const history = [{ role: "user", content: "Weather?" }];
     const tools = [{ name: "get_weather", input_schema: { type: "object" } }];
     const request = { model: "local", max_tokens: 99, tools, messages: history };
-    const turn = () => (streamed ? messages.stream(request).finalMessage() : messages.create(request));
+    const turn = () =>
+      streamed ? messages.stream(request).finalMessage() : messages.create(request);
 
     const { content } = await turn();
     const call = content.at(-1);
@@ -29,11 +30,15 @@ const clients = {
       model: createAnthropic({ baseURL: `${baseURL}/v1`, apiKey: "any" })("local"),
       prompt: "Weather?",
       maxOutputTokens: 99,
-      tools: { get_weather: tool({ inputSchema: z.object({ city: z.string() }), execute: getWeather }) },
+      tools: {
+        get_weather: tool({ inputSchema: z.object({ city: z.string() }), execute: getWeather }),
+      },
       stopWhen: stepCountIs(2),
     });
     return result.text;
   },
 };
 
-for (const streamed of [true, false]) console.log(await clients[client](streamed));
+for (const streamed of [true, false]) {
+  console.log(await clients[client](streamed));
+}

@@ -6,14 +6,22 @@ import OpenAI from "openai";
 const [baseURL, request] = [process.argv[2], JSON.parse(process.argv[3])];
 
 async function withOpenAI() {
-  const stream = new OpenAI({ baseURL, apiKey: "any", maxRetries: 0 }).chat.completions.stream(request);
+  const stream = new OpenAI({ baseURL, apiKey: "any", maxRetries: 0 }).chat.completions.stream(
+    request,
+  );
   const { message } = (await stream.finalChatCompletion()).choices[0];
-  const calls = (message.tool_calls ?? []).map((call) => [call.function.name, JSON.parse(call.function.arguments)]);
+  const calls = (message.tool_calls ?? []).map((call) => [
+    call.function.name,
+    JSON.parse(call.function.arguments),
+  ]);
   return { text: message.content ?? "", calls };
 }
 
 async function withAI() {
-  const tools = (request.tools ?? []).map(({ function: f }) => [f.name, { inputSchema: jsonSchema(f.parameters) }]);
+  const tools = (request.tools ?? []).map(({ function: f }) => [
+    f.name,
+    { inputSchema: jsonSchema(f.parameters) },
+  ]);
   const result = streamText({
     model: createOpenAICompatible({ name: "ssefix", baseURL, includeUsage: true })(request.model),
     messages: request.messages,
@@ -22,9 +30,14 @@ async function withAI() {
     maxRetries: 0,
   });
   for await (const part of result.fullStream) {
-    if (part.type === "error" || part.type === "tool-error") throw part.error;
+    if (part.type === "error" || part.type === "tool-error") {
+      throw part.error;
+    }
   }
-  return { text: await result.text, calls: (await result.toolCalls).map((call) => [call.toolName, call.input]) };
+  return {
+    text: await result.text,
+    calls: (await result.toolCalls).map((call) => [call.toolName, call.input]),
+  };
 }
 
 console.log(JSON.stringify({ openai: await withOpenAI(), ai: await withAI() }));

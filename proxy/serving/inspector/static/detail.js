@@ -1,108 +1,191 @@
 // One request, opened.
 
-import { drawSide } from "./deltas.js";
-import { count, h } from "./dom.js";
-import { clock, firstToken, verdict } from "./list.js";
+import { writeAddress } from "./address.js";
+import { drawAttempts } from "./attempts.js";
+import { aside, button, element, fill, folder, section } from "./dom.js";
 import { drawPlot } from "./plot.js";
+import { drawVerdict, firstToken } from "./row.js";
+import { fetchComparison, fetchRecording } from "./server.js";
+import { drawStream } from "./stream.js";
+import { clock, count, listed } from "./words.js";
 
-const plain = (summary) => summary.replaceAll("`", "");
-const section = (title, ...children) => h("section", h("h3", title), ...children);
-const folder = (title, text) => text && h("details", h("summary", title), h("pre", text));
-const pane = (name, title, ...children) => h(`div.pane.${name}`, h("h4", title), ...children);
+const LABEL_RESET_MS = 2000;
+const DOWNLOAD_MS = 60_000;
+const PASSED_THROUGH =
+  "It passed through as it was. Only requests that are asked as chat completions are kept.";
+const PARTIAL =
+  "It reached its size limit, so what is shown here stops early. The answer itself went on.";
+const ABOUT_DOWNLOAD =
+  "For a bug report, or for ssefix replay. It holds the prompt and the answer. " +
+  "The keys that ssefix knows of are masked; read it before you share it.";
 
-function copyable(label, line) {
-  const code = h("code", line);
-  async function copy({ target }) {
-    getSelection().selectAllChildren(code);
-    // There is no clipboard on plain HTTP beyond localhost, so the selection has to do.
-    const isCopied = await navigator.clipboard?.writeText(line).then(() => true, () => false);
-    target.textContent = isCopied ? "Copied" : "Press Ctrl-C";
-    setTimeout(() => (target.textContent = "Copy"), 2000);
+/**
+ * @param {HTMLElement} main
+ * @param {Row} row
+ */
+export async function showRequest(main, row) {
+  const body = element("div", element("p.soft", "Loading…"));
+  const hints = row.hints.map(drawHint);
+  fill(main, drawTitle(row, body), element("p.soft", factsOf(row)), drawEnding(row), hints, body);
+  main.scrollTop = 0;
+  if (!row.has_recording) {
+    const hasPassed = row.outcome === "ok" || row.outcome === "upstream_error";
+    fill(body, hasPassed ? element("p.note", PASSED_THROUGH) : null);
+    return;
   }
-  return h("div.copyable", h("span.soft", label), code, h("button", { onclick: copy, "aria-label": `Copy: ${label}` }, "Copy"));
+  try {
+    fill(body, drawComparison(row, await fetchComparison(row.number)));
+  } catch (error) {
+    fill(body, drawProblem(error));
+  }
 }
 
-function drawHint(row, hint) {
-  const cures = hint.flag ? [copyable(`In ${hint.table}`, hint.config), copyable("Flag, for every model", hint.flag)] : [];
-  return h("aside.hint", h("p", h("strong", "Hint: "), `this model ${hint.symptom}.`), cures);
+/**
+ * What has been loaded stays, for a request that cannot be loaded again.
+ * @param {HTMLElement} main
+ * @param {Row} row
+ */
+export function showOutOfReach(main, row) {
+  main.querySelector(".verdict")?.replaceWith(drawVerdict(row));
+  main.querySelector(".download")?.remove();
+  main.querySelector(".running")?.remove();
 }
 
-function drawStream(row, data) {
-  const sides = h("div.pair");
-  const buttons = Object.entries(data.rules).map(([name, summary]) =>
-    h("button.rule-row", { "aria-pressed": false, onclick: (event) => draw(event.currentTarget.ariaPressed === "true" ? "" : name), "data-rule": name },
-      h("span.tag.repair", name), h("span", plain(summary)), row.repairs[name] && h("span.soft", count(row.repairs[name], "chunk"))),
+/**
+ * @param {Row} row
+ * @param {HTMLElement} body
+ */
+function drawTitle(row, body) {
+  const back = button("button.back", () => writeAddress("request", ""), "← Requests");
+  const title = element("div.title", back, element("h2", row.model || row.route), drawVerdict(row));
+  if (row.has_recording) {
+    const save = () => download(row).catch((error) => body.prepend(drawProblem(error)));
+    const saver = button("button.download", save, "Download recording");
+    saver.title = ABOUT_DOWNLOAD;
+    title.append(saver);
+  }
+  return title;
+}
+
+/** @param {Row} row */
+function factsOf(row) {
+  return listed(
+    clock(row.time),
+    `id ${row.id}`,
+    row.route,
+    row.status ? `status ${row.status}` : "",
+    firstToken(row),
+    row.prompt_tokens ? `${count(row.prompt_tokens, "token")} in` : "",
+    row.completion_tokens ? `${count(row.completion_tokens, "token")} out` : "",
   );
-  const size = (deltas) => data.is_streamed && h("span.soft", count(deltas.length, "chunk"));
-  function draw(focus) {
-    for (const button of buttons) button.ariaPressed = button.dataset.rule === focus;
-    sides.replaceChildren(
-      pane("before", ["The server sent", size(data.before)], drawSide(data.before, focus)),
-      pane("after", ["The client got", size(data.after)], drawSide(data.after, focus)),
+}
+
+/** @param {Row} row */
+function drawEnding(row) {
+  if (row.error) {
+    return aside("failure", "It failed:", row.error);
+  }
+  if (row.outcome === "client_left") {
+    return element("p.note", "The client left before the end.");
+  }
+  if (row.outcome === "running") {
+    return element(
+      "p.note.running",
+      "It is still running. This is what had come when you opened it.",
     );
   }
-  draw("");
-  const note = buttons.length
-    ? "Changes to the text are marked. Choose a rule to see all that it touched."
-    : "No rule changed anything.";
-  const title = data.is_streamed ? "The stream" : "The answer, which was not streamed";
-  return section(title + (data.bridged ? ", as chat" : ""), sides, h("p.soft", `Each box is one delta, and ∅ one without text. ${note}`), buttons);
+  return null;
 }
 
-function drawMends({ mends, mended, refusals }) {
-  const said = refusals.map((message) => h("blockquote", h("span.soft", "The server said: "), message.slice(0, 1000)));
-  const rows = Object.entries(mends).map(([name, summary]) => h("p.rule-row", h("span.tag.mend", name), plain(summary)));
-  const [before, after] = mended.map((text) => h("pre", text));
-  const pair = h("div.pair", pane("before", "The client asked", before), pane("after", "The server was asked", after));
-  return section("The request was mended", said, rows, pair, h("p.soft", "Only what differs is shown."));
-}
-
-function drawComparison(row, data) {
-  const plot = drawPlot(data.before, data.after);
-  const calls = data.calls.map((call) => h("div.call", h("strong", call.name), h("pre", call.arguments)));
+/**
+ * @param {Row} row
+ * @param {Comparison} comparison
+ */
+function drawComparison(row, comparison) {
+  const { attempts, response } = comparison;
+  const reply = attempts.at(-1)?.reply ?? { status: null, deltas: [], error: "", bytes: "" };
+  const stream = drawStream(row, comparison, reply);
+  const plot = drawPlot(reply, response);
+  const tries = attempts.length ? drawAttempts(attempts) : null;
   return [
-    data.error && h("aside.failure", h("p", h("strong", "The client got an error: "), data.error)),
-    (data.before.length || data.after.length) && drawStream(row, data),
+    comparison.is_partial ? aside("hint", "The recording is not whole.", PARTIAL) : null,
+    attempts.length > 1 ? [tries, stream] : stream,
     plot && section("When text arrived, and when it was sent", plot),
-    data.mended.length && drawMends(data),
-    calls.length && section("Tool calls", calls),
-    section("In full", folder("Reasoning", data.reasoning), folder("The client's request", data.bridged ?? data.request), folder("As a chat request", data.bridged && data.request)),
+    drawCalls(comparison.calls),
+    attempts.length > 1 ? null : tries,
+    section(
+      "In full",
+      folder("The client's request", comparison.request),
+      folder("What the server sent, byte for byte", reply.bytes),
+      folder("What the client got, byte for byte", response.bytes),
+    ),
   ];
 }
 
-export async function showRequest(main, row, get, close) {
-  async function download() {
-    const blob = await (await get(`requests/${row.number}/recording`)).blob();
-    const link = h("a", { href: URL.createObjectURL(blob), download: `ssefix-${row.number}.jsonl` });
-    link.click();
-    setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+/** @param {Comparison["calls"]} calls */
+function drawCalls(calls) {
+  if (calls.length === 0) {
+    return null;
   }
-  const body = h("div", h("p.soft", "Loading…"));
-  const fail = (error) => body.prepend(h("aside.failure", h("p", `That did not work: ${error.message}`)));
-  const facts = [clock(row), row.route, row.upstream && `upstream ${row.upstream}`, row.status && `status ${row.status}`, firstToken(row)];
-  const purpose = "For a bug report, or for ssefix replay. It holds the prompt and the answer, but no keys.";
-  main.replaceChildren(
-    h("div.title",
-      h("button.back", { onclick: close }, "← Requests"),
-      h("h2", row.model || row.route),
-      verdict(row),
-      row.has_recording && h("button.download", { onclick: () => download().catch(fail), title: purpose }, "Download recording")),
-    h("p.soft", facts.filter(Boolean).join(" · ")),
-    ...row.failed_upstreams.map((name) => h("aside.failure", h("p", `Upstream ${name} was not available, so its fallback was asked.`))),
-    ...row.hints.map((hint) => drawHint(row, hint)),
-    body,
-  );
-  main.scrollTop = 0;
-  if (!row.has_recording) {
-    const passed = row.outcome === "running" ? "It is still running." : "It passed through as it was. Only chat completions and bridged responses are kept.";
-    return body.replaceChildren(row.error ? h("aside.failure", h("p", h("strong", "It failed: "), row.error)) : h("p", passed));
+  const drawn = calls.map((call) => {
+    const choice = call.choice ? element("span.soft", ` in choice ${call.choice + 1}`) : null;
+    return element(
+      "div.call",
+      element("strong", call.name),
+      choice,
+      element("pre", call.arguments),
+    );
+  });
+  return section("The tool calls that the client got", drawn);
+}
+
+/** @param {Hint} hint */
+function drawHint(hint) {
+  const drawn = aside("hint", "Hint:", `this model ${hint.symptom}.`);
+  if (hint.config) {
+    drawn.append(drawCopyable(`In ${hint.table}`, hint.config));
   }
-  try {
-    const data = await (await get(`requests/${row.number}`)).json();
-    const snapshot = row.outcome === "running" && h("p.soft", "It is still running. This is what had come when you opened it.");
-    if (body.isConnected) body.replaceChildren(...[snapshot, ...drawComparison(row, data)].filter(Boolean));
-  } catch (error) {
-    body.replaceChildren();
-    fail(error);
+  if (hint.flag) {
+    drawn.append(drawCopyable("Flag, for every model", hint.flag));
   }
+  return drawn;
+}
+
+/**
+ * @param {string} label
+ * @param {string} text
+ */
+function drawCopyable(label, text) {
+  const code = element("code", text);
+  const copier = button("button", copy, "Copy");
+  copier.ariaLabel = `Copy: ${label}`;
+
+  async function copy() {
+    getSelection()?.selectAllChildren(code);
+    try {
+      await navigator.clipboard.writeText(text);
+      copier.textContent = "Copied";
+    } catch {
+      // There is no clipboard on plain HTTP beyond localhost, so the selection has to do.
+      copier.textContent = "Press Ctrl-C";
+    }
+    setTimeout(() => fill(copier, "Copy"), LABEL_RESET_MS);
+  }
+
+  return element("div.copyable", element("span.soft", label), code, copier);
+}
+
+/** @param {Row} row */
+async function download(row) {
+  const link = document.createElement("a");
+  link.href = URL.createObjectURL(await fetchRecording(row.number));
+  link.download = `ssefix-${row.number}.jsonl`;
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), DOWNLOAD_MS);
+}
+
+/** @param {unknown} error */
+function drawProblem(error) {
+  const message = error instanceof Error ? error.message : String(error);
+  return aside("failure", "That did not work:", message);
 }

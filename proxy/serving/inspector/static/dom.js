@@ -1,25 +1,97 @@
 // Text enters the page only as text nodes, so no model's output is ever read as markup.
 
-/** `h("p.note", { title: "…" }, "text", child)`. Falsy children are skipped. */
-export function h(name, ...children) {
+/**
+ * @param {string} name A tag, and its classes after dots: "p.soft".
+ * @param {Content[]} content
+ */
+export function element(name, ...content) {
   const [tag, ...classes] = name.split(".");
-  const isDrawing = ["svg", "path", "line", "text"].includes(tag);
-  const element = document.createElementNS(`http://www.w3.org/${isDrawing ? "2000/svg" : "1999/xhtml"}`, tag);
-  if (classes.length) element.classList.add(...classes);
-  if (children[0]?.constructor === Object) {
-    for (const [key, value] of Object.entries(children.shift())) {
-      if (key.startsWith("on")) element.addEventListener(key.slice(2), value);
-      else element.setAttribute(key, value);
-    }
-  }
-  element.append(...children.flat().filter(Boolean));
-  return element;
+  const made = document.createElement(tag);
+  made.classList.add(...classes);
+  fill(made, content);
+  return made;
 }
 
-export const byId = (id) => document.getElementById(id);
+/**
+ * @param {string} name As for `element`.
+ * @param {() => void} onClick
+ * @param {Content[]} content
+ */
+export function button(name, onClick, ...content) {
+  const made = element(name, content);
+  made.addEventListener("click", onClick);
+  return made;
+}
 
-export const duration = (seconds) => (seconds < 1 ? `${Math.round(seconds * 1000)} ms` : `${+seconds.toFixed(2)} s`);
+/**
+ * Replaces all that `parent` holds.
+ * @param {Element} parent
+ * @param {Content[]} content
+ */
+export function fill(parent, ...content) {
+  parent.replaceChildren();
+  append(parent, content);
+}
 
-export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+/**
+ * @param {Element} parent
+ * @param {Content} content
+ */
+function append(parent, content) {
+  if (Array.isArray(content)) {
+    content.forEach((each) => append(parent, each));
+  } else if (content) {
+    parent.append(content);
+  }
+}
 
-export const empty = (title, ...text) => [h("h2", title), h("p", ...text)];
+/** @param {string} id */
+export function byId(id) {
+  return /** @type {HTMLElement} */ (document.getElementById(id));
+}
+
+/**
+ * @param {string} title
+ * @param {Content[]} content
+ */
+export function section(title, ...content) {
+  return element("section", element("h3", title), content);
+}
+
+/**
+ * @param {string} kind
+ * @param {Content} title
+ * @param {Content[]} content
+ */
+export function pane(kind, title, ...content) {
+  return element(`div.pane.${kind}`, element("h4", title), content);
+}
+
+/**
+ * @param {string} kind
+ * @param {string} lead
+ * @param {string} text
+ */
+export function aside(kind, lead, text) {
+  return element(`aside.${kind}`, element("p", element("strong", lead), " ", text));
+}
+
+/**
+ * A text that opens on a click, or nothing if it is empty.
+ * @param {string} title
+ * @param {string} text
+ */
+export function folder(title, text) {
+  if (!text) {
+    return null;
+  }
+  return element("details", element("summary", title), element("pre", text));
+}
+
+/**
+ * @param {string} title
+ * @param {Content[]} content
+ */
+export function placeholder(title, ...content) {
+  return [element("h2", title), element("p", content)];
+}
