@@ -11,6 +11,8 @@ from tests.support.strict_client import Heard
 
 pytestmark = pytest.mark.real
 
+KEYS = [{"authorization": f"Bearer client-{number}"} for number in range(20)]
+
 
 @pytest.fixture
 def nginx(stack, tmp_path):
@@ -45,15 +47,15 @@ def test_restarting_one_of_two_replicas_loses_no_stream(upstream, serve, nginx):
     go, server = threading.Event(), upstream(script)
     old, other = serve("--upstream", server.url), serve("--upstream", server.url)
     front = nginx(old.port, other.port)
-    responses = [front.open(model="slow").getresponse() for _ in range(20)]
+    responses = [front.open(key, model="slow").getresponse() for key in KEYS]
     starts = [read_until(response, b"No") for response in responses]
-    assert (open_streams(old), open_streams(other)) == (10, 10)
+    assert 0 < open_streams(old) == 20 - open_streams(other) < 20
 
     old.process.terminate()
     wait_for(lambda: not is_listening(old.port))
-    meanwhile = [front.hear() for _ in range(10)]
+    meanwhile = [Heard(front.chat(key).body) for key in KEYS]
     serve("--upstream", server.url, port=old.port)
-    afterwards = [front.hear() for _ in range(10)]
+    afterwards = [Heard(front.chat(key).body) for key in KEYS]
     go.set()
     throughout = [
         Heard(start + response.read()) for start, response in zip(starts, responses, strict=True)
@@ -61,3 +63,13 @@ def test_restarting_one_of_two_replicas_loses_no_stream(upstream, serve, nginx):
     endings = {(heard.content, heard.finish) for heard in (*meanwhile, *afterwards, *throughout)}
     assert endings == {("Noon", "stop")}
     assert old.process.wait(PATIENCE) == 0
+
+
+def test_a_stored_conversation_goes_on_at_its_own_replica(upstream, serve, nginx):
+    arguments = ["--upstream", upstream(NOON).url, "--responses", "bridge"]
+    front = nginx(serve(*arguments).port, serve(*arguments).port)
+    request = {"model": "m", "input": "When?"}
+    for key in KEYS:
+        first = front.request("POST", "/v1/responses", request, key).json
+        follow_up = request | {"previous_response_id": first["id"]}
+        assert front.request("POST", "/v1/responses", follow_up, key).status == 200
