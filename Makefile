@@ -4,13 +4,15 @@ CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# More workers than two cores, since many tests wait on sockets.
+PYTEST := $(BIN)/pytest -q -n 3 --dist worksteal --ignore tests/real
 SERVERS := .cache/llama.cpp-6441 .cache/llama.cpp-9222 .cache/ollama-0.24.0
 EVAL_MODEL := .cache/SmolLM2-1.7B-Instruct
 NPM_CLIENTS := tests/real/npm/node_modules
 # Where a network namespace can be made, third-party programs see nothing but loopback.
 OFFLINE = $(if $(shell unshare -n ip link set lo up 2>/dev/null && echo yes),unshare -n sh -c 'ip link set lo up && exec "$$@"' --)
 
-.PHONY: demo install test test-real test-browser test-install lint docs bench eval fuzz
+.PHONY: demo install test test-all test-real test-browser test-install lint docs bench eval fuzz
 .DELETE_ON_ERROR:
 
 demo: install
@@ -19,7 +21,10 @@ demo: install
 install: .venv/.installed
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n 4 --dist worksteal --ignore tests/real  # more workers than cores, since many tests wait on sockets
+	$(PYTEST) -m 'not (slow or real or install or browser)' --hypothesis-profile quick
+
+test-all: .venv/.dev
+	$(PYTEST)
 
 test-real: .venv/.dev $(SERVERS:=/.installed) $(NPM_CLIENTS)/.installed .cache/agents/.pinned
 	$(OFFLINE) $(BIN)/pytest -q -m real $(ARGS)

@@ -24,8 +24,16 @@ settings.register_profile(
     deadline=None,
     suppress_health_check=list(HealthCheck),
 )
+settings.register_profile("quick", settings.get_profile("seeded"), max_examples=15)
 settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=5000)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "serve" in item.fixturenames:
+            item.add_marker("slow")
 
 
 def pytest_collection_finish():
@@ -69,7 +77,7 @@ def run_proxy():
 
 def pytest_generate_tests(metafunc):
     if metafunc.definition.get_closest_marker("relay") and "run_proxy" in metafunc.fixturenames:
-        ways = [proxy_in_thread, plain_proxy_in_thread]
+        ways = [proxy_in_thread, pytest.param(plain_proxy_in_thread, marks=pytest.mark.slow)]
         metafunc.parametrize("run_proxy", ways, ids=["shortcuts", "plain"])
 
 

@@ -10,6 +10,8 @@ from proxy.commands import stand_ins
 from tests.support.events import DONE, ROLE, call, completion, finish, text, trailer, usage
 from tests.support.sockets import CHAT, free_port, ssefix
 
+pytestmark = pytest.mark.slow
+
 TOKENS = ["A", " port", " is", " a", " safe", " place", "."]
 ARGUMENTS = '{"city": "Paris"}'
 WEATHER_CALL = {

@@ -2,6 +2,8 @@
 
 import subprocess
 
+import pytest
+
 from proxy.commands import stand_ins
 from proxy.core.mends import MENDS
 from proxy.core.rules import RULES
@@ -51,6 +53,7 @@ def test_the_demo_shows_before_and_after_and_ends():
     assert '{"port":"Hull"}' in done.out
 
 
+@pytest.mark.slow
 def test_the_demo_can_stay_up_for_a_client(stack):
     client = Client(free_port())
     command = [*SSEFIX, "demo", "--serve", "--port", str(client.port)]
@@ -61,3 +64,28 @@ def test_the_demo_can_stay_up_for_a_client(stack):
         assert client.hear(model=model).content == "".join(stand_ins.ANSWER)
     demo.terminate()
     assert demo.wait(PATIENCE) == 0
+
+
+@pytest.mark.parametrize(("name", "page"), [("think_tags", "rules"), ("developer_role", "mends")])
+def test_rules_prints_one_page_of_the_manual(name, page):
+    printed = ssefix("rules", name).out
+    assert printed.startswith(f"### {name}\n")
+    assert printed in (ROOT / f"docs/{page}.md").read_text()
+
+
+def test_rules_names_the_nearest_page():
+    done = ssefix("rules", "think_tag")
+    assert (done.returncode, "did you mean 'think_tags'" in done.err) == (2, True)
+
+
+@pytest.mark.parametrize(("api", "warns"), [("openai", True), ("ollama", False)])
+def test_check_warns_of_options_that_the_api_ignores(tmp_path, api, warns):
+    file = tmp_path / "ssefix.toml"
+    file.write_text(f'[upstreams.a]\nurl = "a"\napi = "{api}"\nrequest.set.options.num_ctx = 9')
+    assert ("ignores options" in ssefix("check", file).out) is warns
+
+
+def test_check_says_that_a_key_of_the_proxys_is_not_passed_on(tmp_path):
+    file = tmp_path / "ssefix.toml"
+    file.write_text('[server]\napi_keys = ["door"]\n[upstreams.a]\nurl = "a"')
+    assert "stays with the proxy" in ssefix("check", file).out

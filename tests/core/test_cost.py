@@ -39,6 +39,7 @@ def test_a_long_conversation_is_heavy_only_until_the_model_speaks():
     assert script.feed(text(*["tide"] * 5000)).session.cost < HEAVY
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "reads"),
     [

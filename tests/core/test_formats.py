@@ -90,6 +90,7 @@ def test_what_is_no_call_leaves_in_the_chunks_that_it_came_in(name):
     assert (cut.content, cut.calls) == (said, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_call_that_the_limit_cuts_stays_text(name):
     said = WRITERS[name]([("tide", {"port": "Hull", "days": 20})])
@@ -104,6 +105,7 @@ def work(said, size):
     return pstats.Stats(profile).total_calls
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [20, 10**6])
 @pytest.mark.parametrize("name", ["hermes", "qwen_xml", "minimax_m3", "gemma", "pythonic"])
 def test_work_grows_linearly(name, size):

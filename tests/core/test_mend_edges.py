@@ -310,6 +310,7 @@ def test_a_line_break_ends_a_list_of_fields():
     assert refusal_of(message).fields == {"store"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("piece", ["role", "invalid ", "arguments must be a ", "1", " ", "{"])
 def test_a_long_refusal_of_near_matches_leads_to_no_mend(piece):
     assert not mended(piece * 250_000, messages=DEVELOPER)

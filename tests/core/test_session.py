@@ -215,6 +215,7 @@ def test_too_many_values_are_refused_by_name():
     assert result.after.failure.code == "max_json_values"
 
 
+@pytest.mark.slow
 def test_a_large_document_reads_like_a_small_one():
     entries = [{"logprob": -1e-5, "bytes": [n], "token": "é"} for n in range(45_000)]
     result = outcome(completion({"content": "a"}, entries=entries, low=-math.inf), stream=False)

@@ -178,6 +178,7 @@ def test_the_opener_and_each_fragment_leave_as_they_arrive():
     assert arguments == ["", '{"port":', '"Hu']
 
 
+@pytest.mark.slow
 def test_a_large_file_write_arrives_whole():
     arguments = json.dumps({"port": 'a "line"\n' * 100_000})
     fragments = more(*cut_into(arguments, 200), arguments, index=None)

@@ -43,6 +43,7 @@ def server(upstream):
     return upstream(script)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SERVERS)
 def test_it_works_under_each_server(name, server, tmp_path, stack):
     variables = {"SSEFIX_UPSTREAM": server.url, "SSEFIX_INSPECT": "1"}

@@ -184,6 +184,7 @@ def answered_for(client, name, plan):
         return response.headers.get("x-client") if response.headers else None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "checks_framing", [True, False], ids=["as it is", "without the check of framing"]
 )
@@ -280,6 +281,7 @@ def test_a_body_that_differs_from_its_length_breaks_the_connection(careless, par
     assert wait_for(lambda: careless.uploads) in ([b""], [b"{"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chunk_size", [1, 40])
 def test_a_body_in_tiny_chunks_is_read_in_slices_and_arrives_whole(
     careless, proxy, monkeypatch, chunk_size

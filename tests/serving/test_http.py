@@ -298,6 +298,7 @@ def test_tls_needs_a_trusted_certificate(upstream, proxy, tmp_path, monkeypatch,
         assert len(client.request("GET", "/v1/files/1/content").body) == size
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "script",
     [

@@ -162,6 +162,7 @@ class Flood:
         return self.written == before > 0
 
 
+@pytest.mark.slow
 def test_a_slow_client_slows_the_upstream_and_loses_nothing(upstream, proxy):
     response = proxy(upstream(flood := Flood())).open().getresponse()
     wait_for(flood.is_stuck)
