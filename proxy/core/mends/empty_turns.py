@@ -18,7 +18,7 @@ class EmptyTurns(Mend):
 
     Clients store such a turn after an answer that failed or was stopped.
 
-    Gives up: The sign that there was a turn.
+    Gives up: The trace that there was a turn.
     """
 
     name = "empty_turns"

@@ -25,10 +25,10 @@ class ToolNames(Mend):
 
     Refusal: `with a maximum length of 64`, `must be a-z, A-Z, 0-9`
 
-    A name of more than 64 characters is shortened. A sign such as a dot becomes an underscore, and
+    A name of more than 64 characters is shortened. A mark such as a dot becomes an underscore, and
     a first digit gets one before it, though not by `true` alone.
 
-    Gives up: The name's signs, or its end, which becomes a hash.
+    Gives up: The name's marks, or its end, which becomes a hash.
     """
 
     name = "tool_names"

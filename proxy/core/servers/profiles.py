@@ -62,8 +62,8 @@ def _granite(request: ChatRequest) -> Settings:
 
 PROFILES = {
     "auto": Profile(
-        "Takes localai, llamacpp or ovai on that server's sign, and learns which models double"
-        " their first token.",
+        "Takes localai, llamacpp or ovai on recognising that server, and learns which models"
+        " double their first token.",
         lambda _: Settings(),
     ),
     "localai": Profile(

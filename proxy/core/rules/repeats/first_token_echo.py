@@ -41,9 +41,9 @@ class FirstTokenEcho(Rule):
     - An answer that opens without a repeat makes the model healthy, and then nothing is dropped.
     - Two answers in a row that double different words make it faulty again.
 
-    `true`, the `localai` profile and LocalAI's sign drop the copy always; `false` and any other
-    named profile, never. LocalAI's fixed builds send an empty chunk after the role chunk, so there
-    such a chunk marks a real repeat too.
+    `true`, the `localai` profile and a recognised LocalAI drop the copy always; `false` and any
+    other named profile, never. LocalAI's fixed builds send an empty chunk after the role chunk, so
+    there such a chunk marks a real repeat too.
 
     Can be wrong: If a healthy model's first answer really opens with "Tom", "Tom", it loses one,
     and so may a repeat such as "1", "1" until it gives an ordinary answer. A faulty model keeps its
