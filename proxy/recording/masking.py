@@ -26,6 +26,8 @@ _PIECE = re.compile(
     rb'"(content|reasoning_content|reasoning|thinking|refusal|arguments|text|delta|partial_json'
     rb'|token)":\s?"([^"\\]*+(?:\\.[^"\\]*+)*+)"'
 )
+# The Responses bridge repeats reasoning there, and with it any key that the reasoning quotes.
+_BASE64_REASONING = re.compile(rb'(?<="encrypted_content":")[\w+/=]++')
 
 
 class KeyMask:
@@ -55,7 +57,10 @@ class KeyMask:
         masked = self._all.mask_errors(self.in_text(body))
         if not self._real:
             return masked
-        return self._in_pieces(masked)
+        masked = self._in_pieces(masked)
+        if masked == body:
+            return body
+        return _BASE64_REASONING.sub(lambda found: b"*" * len(found[0]), masked)
 
     def _in_pieces(self, body: bytes) -> bytes:
         """A model streams a key a few characters at a time."""
@@ -97,6 +102,8 @@ class RequestKeys:
                 masked[name] = self._masked_members(value, are_headers=name == "headers")
             elif isinstance(value, str) and _names_a_key(name, are_headers):
                 self._note(value)
+                masked[name] = MASK
+            elif name == "encrypted_content" and isinstance(value, str):
                 masked[name] = MASK
             else:
                 masked[name] = self._masked(value)
