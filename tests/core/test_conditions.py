@@ -2,6 +2,7 @@
 
 import pytest
 
+from proxy.core.session.memory import Memory
 from tests.support.events import DONE, END, NOON, ROLE, chunk, finish, text
 from tests.support.offline import Script
 
@@ -26,3 +27,14 @@ def test_the_condition_says_what_a_client_would_have_noticed(reply, condition):
     report = Script().head().feed_while_open([reply]).report
     assert report.condition == condition
     assert report.is_fault is (condition not in ("clean", "tidied"))
+
+
+def test_a_cut_stream_of_a_model_that_ends_its_others_gets_no_hint():
+    memory = Memory()
+
+    def hints_for(reply):
+        return Script(memory=memory).head().feed_while_open([reply]).report.hints
+
+    assert [hint.name for hint in hints_for(WITH_ROLE)] == ["assume_finished"]
+    hints_for(NOON)
+    assert hints_for(WITH_ROLE) == ()

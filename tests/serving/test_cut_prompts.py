@@ -1,7 +1,10 @@
 """The hint for a prompt that Ollama has cut."""
 
+import json
+
 import pytest
 
+from proxy.core.servers.ollama_context import context_in
 from tests.support.events import DONE, ROLE, finish, text, trailer
 from tests.support.offline import sent
 from tests.support.sockets import wait_for
@@ -63,3 +66,9 @@ def test_the_log_and_the_metrics_have_the_servers_counts(upstream, proxy, reques
     assert "prompt_tokens=9 completion_tokens=4" in caplog.text
     metrics = client.request("GET", "/_ssefix/metrics").body.decode()
     assert 'ssefix_tokens_total{kind="prompt",upstream="main"} 9.0' in metrics
+
+
+@pytest.mark.parametrize(("loaded", "context"), [(["first"], 4096), (["first", "other"], None)])
+def test_a_copy_of_a_model_runs_under_another_name(loaded, context):
+    models = [{"name": name, "context_length": 4096} for name in loaded]
+    assert context_in(json.dumps({"models": models}).encode(), "copy") == context

@@ -226,3 +226,21 @@ def test_a_request_with_more_cookies_than_can_be_masked_is_not_recorded(
     recordings = [file.read_text() for file in tmp_path.glob("*.jsonl")]
     assert len(recordings) == 1 + is_recorded and "secret" not in "".join(recordings)
     assert ("too many keys and cookies" in caplog.text) is not is_recorded
+
+
+def test_a_key_in_reasoning_is_not_left_in_base64(upstream, proxy, token):
+    server = upstream(ROLE + text("sk-client-2", key="reasoning") + END)
+    client = proxy(server, 'responses = "bridge"', "inspect = true")
+    earlier = {"type": "reasoning", "summary": [], "encrypted_content": "c2stY2xpZW50LTI="}
+    request = {"model": "m", "input": [earlier], "include": ["reasoning.encrypted_content"]}
+    response = client.request("POST", "/v1/responses", request, {"api-key": "sk-client-2"})
+    recording = download(client, token)
+    assert b"c2stY2xpZW50LTI" in response.body
+    assert b"c2stY2xpZW50LTI" not in recording
+    assert replay(read_recording(recording.decode())).after.reasoning == "*" * 11
+
+
+def test_a_refusal_of_the_bridge_is_not_the_servers_error(upstream, proxy, token):
+    client = proxy(upstream(lambda asked: asked.answer({}, 404)), server="inspect = true")
+    client.request("POST", "/v1/messages", {"messages": [], "container": "c"})
+    wait_for(lambda: [row["outcome"] for row in listed(client, token)] == ["refused"])

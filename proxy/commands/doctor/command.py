@@ -13,7 +13,7 @@ from proxy.commands.doctor.findings import Finding, Verdict
 from proxy.config.checking import ConfigError
 from proxy.config.endpoint import Endpoint
 from proxy.config.writing import toml_lines
-from proxy.core.servers.ollama_context import AGENT_CONTEXT
+from proxy.core.servers.ollama_context import AGENT_CONTEXT, settings_for
 from proxy.core.text.jsonio import Json
 from proxy.core.text.printable import printable
 from proxy.serving.server import run
@@ -80,6 +80,9 @@ def _check_writable(file: Path, force: bool) -> None:
 
 def _config_text(url: str, checkup: Checkup) -> str:
     lines = ["[upstreams.default]", *toml_lines({"url": url, **checkup.settings})]
+    if checkup.context_length and checkup.context_length < AGENT_CONTEXT:
+        lines.append("# For an agent, a larger context:")
+        lines.extend(f"# {line}" for line in settings_for(AGENT_CONTEXT))
     if checkup.api_key:
         lines.append("# Each client's own key is forwarded. To have the proxy add one:")
         lines.append('# api_key = "${SSEFIX_UPSTREAM_KEY}"')
@@ -162,11 +165,12 @@ def _show_context(console: Console, tokens: int) -> None:
     if tokens >= AGENT_CONTEXT:
         return
     advice = (
-        "That is too small for an agent, and Ollama cuts a longer prompt without a word. Start it"
-        f" with OLLAMA_CONTEXT_LENGTH={AGENT_CONTEXT}, or set in the upstream's table:"
+        "That is too small for an agent, and Ollama cuts a longer prompt without a word. If the"
+        f" model itself allows more, start Ollama with OLLAMA_CONTEXT_LENGTH={AGENT_CONTEXT}, or"
+        " set in the upstream's table:"
     )
     _print_indented(console, Text(advice))
-    for line in ('api = "ollama"', f"request.set.num_ctx = {AGENT_CONTEXT}"):
+    for line in settings_for(AGENT_CONTEXT):
         _print_indented(console, Text(line, "cyan"), indent=5)
 
 

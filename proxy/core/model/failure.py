@@ -24,6 +24,7 @@ class Failure(Exception):
     broke_off: bool = False  # the bytes merely stopped, which does no harm once the answer is whole
     unavailable: bool = False  # another upstream may be asked instead
     is_unexplained: bool = False  # it came inside a 200, and neither has nor implies a status
+    is_own_refusal: bool = False  # ssefix itself will not take the request
     raw: bytes | None = None  # the upstream's own body, if that is already in the right form
 
     def __str__(self) -> str:
@@ -66,7 +67,9 @@ def bad_request(
     members = {}
     if param:
         members["param"] = param
-    return Failure(message, code, status, "invalid_request_error", members, quotes=True)
+    return Failure(
+        message, code, status, "invalid_request_error", members, quotes=True, is_own_refusal=True
+    )
 
 
 def internal_error() -> Failure:
@@ -76,4 +79,4 @@ def internal_error() -> Failure:
 def over_limit(what: str, limits: Limits, name: str, status: int = 502) -> Failure:
     message = f"{what} exceeds ssefix's limits.{name} ({getattr(limits, name)})"
     kind = "invalid_request_error" if status < 500 else "upstream_error"
-    return Failure(message, name, status, kind)
+    return Failure(message, name, status, kind, is_own_refusal=status < 500)

@@ -30,6 +30,7 @@ class Learnt:
     recoveries: int = 0  # from empty streams, in a row
     doubles_first_token: bool | None = None
     doubled_word: str = ""  # by the latest answer of a model that counts as healthy
+    ends_streams: bool = False  # one has had its end marker, so one without is really cut
     mends: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each with its details
     guessed_mends: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # that worked once
     trusted_mends: tuple[str, ...] = ()  # only in a replay: those that ran ahead in the recording

@@ -18,13 +18,21 @@ _MAX_COUNTED = 2**20  # beyond any context
 
 
 def context_in(loaded_models: bytes, model: str) -> int | None:
-    """From the body of /api/ps. None if the model is not loaded."""
+    """From the body of /api/ps, just after the model has answered. None if it does not say."""
     body = as_object(jsonio.read_object(loaded_models.decode(errors="replace")))
+    entries = list(map(as_object, as_list(body.get("models"))))
     names = (model.lower(), f"{model.lower()}:latest")
-    for entry in map(as_object, as_list(body.get("models"))):
-        if as_text(entry.get("name") or entry.get("model")).lower() in names:
+    for entry in entries:
+        name = as_text(entry.get("name") or entry.get("model"))
+        # A copy of a model runs under the name by which it was first loaded.
+        if name.lower() in names or len(entries) == 1:
             return count_in(entry, "context_length") or None
     return None
+
+
+def settings_for(context: int) -> tuple[str, ...]:
+    """The config's lines for a context. A prompt that still does not fit is then refused."""
+    return ('api = "ollama"', f"request.set.num_ctx = {context}", "request.set.truncate = false")
 
 
 def fewest_tokens(request: ChatRequest) -> int:

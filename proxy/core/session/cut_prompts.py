@@ -50,7 +50,7 @@ class OllamaPrompt:
             size *= 2
         symptom = (
             f"answered from a prompt that Ollama had cut: it {evidence}."
-            f" Start Ollama with OLLAMA_CONTEXT_LENGTH={size}"
+            f" If the model itself allows more, start Ollama with OLLAMA_CONTEXT_LENGTH={size}"
         )
-        settings = ('api = "ollama"', f"request.set.num_ctx = {size}")
+        settings = ollama_context.settings_for(size)
         return Hint(CUT_PROMPT, symptom, scope=scope_of(self.attempt), settings=settings)

@@ -125,7 +125,8 @@ class _HintFinder:
 
     def _about_failure(self, failure: Failure) -> Iterator[Hint]:
         is_clean_end = failure.code == "stream_cut" and failure.message == NO_END_MARKER
-        if is_clean_end and "assume_finished" not in self._configured:
+        is_habit = is_clean_end and not self._stream.learnt.ends_streams
+        if is_habit and "assume_finished" not in self._configured:
             symptom = "sends no end marker; if its answers are whole all the same, that is no error"
             yield _turn_on("assume_finished", symptom)
 

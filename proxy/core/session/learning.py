@@ -31,11 +31,19 @@ def learn(summary: Summary, report: Report, memory: Memory, now: float) -> list[
 
     if report.was_accepted:
         learn_mends(summary.chat, memory, now)
+    if _shows_end_marker(summary.chat, report):
+        until = now + KEEP_SECONDS
+        memory.note(summary.target.name, summary.chat.model, until, ends_streams=True)
     discoveries = []
     if report.has_answered:
         discoveries.append(_learn_detour(summary.chat, memory, now))
     discoveries.append(_learn_first_token(summary.chat, memory, now))
     return [discovery for discovery in discoveries if discovery]
+
+
+def _shows_end_marker(chat: ChatSummary, report: Report) -> bool:
+    has_ended = chat.last.request.stream and report.outcome == "ok"
+    return has_ended and not report.repairs["assume_finished"]
 
 
 def _shows_need_for_bridge(summary: Summary, report: Report) -> bool:

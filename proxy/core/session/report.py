@@ -77,7 +77,7 @@ class Report:
         if self.ending is None:
             return Disconnect.BY_CLIENT.value
         if isinstance(self.ending, Failure):
-            if not self.upstream:
+            if not self.upstream or self.ending.is_own_refusal:
                 return "refused"
             return _OUTCOMES.get(str(self.ending.code), "upstream_error")
         if self.status is not None and self.status >= 400:  # an error that was passed on as it is

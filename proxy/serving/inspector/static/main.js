@@ -10,7 +10,7 @@ import { Refusal, fetchUpdate, token } from "./server.js";
 const POLL_MS = 400;
 const RETRY_MS = 2000;
 const WHAT_TO_OPEN =
-  'Open the whole address that ssefix printed at its latest start, after "the inspector is at".' +
+  "Open the inspector's whole address, which ssefix printed at its latest start." +
   " It ends in #token=…, and each start has a new one.";
 
 const list = new RequestList();
