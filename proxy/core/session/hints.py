@@ -15,6 +15,7 @@ from proxy.core.rules import RULES
 from proxy.core.rules.base import Rule
 from proxy.core.rules.calls.text_tool_calls import CallsOfAnyTool
 from proxy.core.rules.markup.quoting import Quoting
+from proxy.core.rules.markup.think_tags import THINK_TAGS
 from proxy.core.rules.selection import OFF, ON, RuleSetting
 from proxy.core.rules.structure.finish_reason import NO_END_MARKER
 from proxy.core.session.attempts import ChatAttempt
@@ -35,6 +36,7 @@ _SIGN_OF_CALL = re.compile(
     r'[<\[][^<>\s]{0,40}(tool|call|func|action|invoke|python|message_sep)|"name"\s*:|\A\s*\[\w+\(',
     re.IGNORECASE,
 )
+_TAG_STARTS = tuple({opener[0] for opener in THINK_TAGS})
 _MAX_BRACKETS = 512  # each costs the parser far more than other text does
 _EDGE_CHARS = 200
 _SHORTEST_REPLAY = 16
@@ -172,7 +174,7 @@ class _HintFinder:
 
     def _about_reasoning(self) -> Iterator[Hint]:
         start = self._content[:_EDGE_CHARS]
-        if not start[:1].isalnum() and self._would_change_text("think_tags", start):
+        if start.lstrip().startswith(_TAG_STARTS) and self._would_change_text("think_tags", start):
             yield _turn_on("think_tags", "has its reasoning in the answer, between tags")
             return
         configured = self._configured.get("think_tags", ON)
