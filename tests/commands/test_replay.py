@@ -133,14 +133,14 @@ def test_only_faults_are_kept_on_request(upstream, recording):
 
 
 def test_the_oldest_recordings_go_at_the_cap_and_other_files_stay(upstream, recording, tmp_path):
-    client = recording(upstream(NOON), server="record_max_mb = 0.005")
+    client = recording(upstream(NOON), server="record_max_mb = 0.01")
     mine = tmp_path / "tapes" / "mine.txt"
-    mine.write_text("x" * 9000)
+    mine.write_text("x" * 19_000)
     for number in range(8):
         model = f"number-{number}"
         client.hear(model=model)
         wait_for(lambda model=model: any(model in tape.read_text() for tape in client.tapes()[-1:]))
-    assert 2500 < sum(tape.stat().st_size for tape in client.tapes()) <= 5000
+    assert 5000 < sum(tape.stat().st_size for tape in client.tapes()) <= 10_000
     assert mine.exists()
 
 
