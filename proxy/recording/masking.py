@@ -10,16 +10,19 @@ from proxy.core.text.jsonio import Json
 from proxy.core.text.secrets import Secrets
 
 MASK = "***"
-MAX_KEYS = 512  # each is sought in all of a recording
+MAX_KEYS = 512  # from the headers; each is sought in all of a recording
+_MAX_KEYS_FROM_BODY = 32  # any more are masked only where they stand
 
 # What people give a server that needs no key. Masking it would only damage the answer.
 _PLACEHOLDER = re.compile(r"[A-Za-z][a-z]{0,11}|not-needed|lm-studio|(sk-)?no-key-required")
-# Below the top level the names are the users' own, and `code` or `author` is no key.
+# Below the top level the names are the users' own, and `code`, `author` or `eos_token` is no key.
 _NESTED_SECRET_NAME = re.compile(
-    r"(.{0,40}[_-])?(authorization|api[_-]?key|(access|auth)?token|secret|password|cookie)",
+    r"(.{0,40}[_-])?(authorization|api[_-]?key|secret|password|cookie)"
+    r"|((access|api|auth|authorization|bearer|id|refresh|session)[_-]?)?token",
     re.IGNORECASE,
 )
-_SECRET_IN_URL = re.compile(r"(?<=[?&])(?P<name>[\w-]{1,64})=(?P<value>[^&#]+)")
+_SECRET_ONLY_IN_URL = ("key", "sig", "signature")
+_URL_PARAMETER = re.compile(r"(?<=[?&])(?P<name>[\w-]{1,64})=(?P<value>[^&#\s]+)")
 _MAX_URL_CHARS = 4096
 # The strings that a stream sends in pieces, in any of the APIs.
 _PIECE = re.compile(
@@ -33,16 +36,16 @@ _BASE64_REASONING = re.compile(rb'(?<="encrypted_content":")[\w+/=]++')
 class KeyMask:
     """A placeholder is masked only in errors. Any other key is masked everywhere."""
 
-    def __init__(self, keys: Iterable[str], checked_keys: Iterable[str] = ()) -> None:
-        """The proxy itself asks for `checked_keys`, so those are real, whatever they look like."""
+    def __init__(self, keys: Iterable[str], configured_keys: Iterable[str] = ()) -> None:
+        """`configured_keys` count as real, whatever they look like."""
         self._given = list(keys)
-        self._checked = list(checked_keys)
+        self._configured = list(configured_keys)
         real = [key for key in self._given if not _PLACEHOLDER.fullmatch(key)]
-        self._real = Secrets([*real, *self._checked])
-        self._all = Secrets([*self._given, *self._checked])
+        self._real = Secrets([*real, *self._configured])
+        self._all = Secrets([*self._given, *self._configured])
 
     def with_keys(self, keys: Iterable[str]) -> "KeyMask":
-        return KeyMask([*self._given, *keys], self._checked)
+        return KeyMask([*self._given, *keys], self._configured)
 
     def in_text(self, data: bytes) -> bytes:
         return self._real.mask(data)
@@ -115,18 +118,19 @@ class RequestKeys:
         if isinstance(value, list):
             return list(map(self._masked, value))
         if isinstance(value, str) and value.startswith("http") and len(value) <= _MAX_URL_CHARS:
-            return _SECRET_IN_URL.sub(self._masked_parameter, value)
+            return _URL_PARAMETER.sub(self._masked_parameter, value)
         return value
 
     def _masked_parameter(self, parameter: re.Match[str]) -> str:
-        if not SECRET_NAME.search(parameter["name"]):
+        name = parameter["name"].lower()
+        if name not in _SECRET_ONLY_IN_URL and not _NESTED_SECRET_NAME.fullmatch(name):
             return parameter[0]
         self._note(parameter["value"])
         return f"{parameter['name']}={MASK}"
 
     def _note(self, value: str) -> None:
         _, _, without_scheme = value.rpartition(" ")
-        if len(self.found) < MAX_KEYS:
+        if len(self.found) < _MAX_KEYS_FROM_BODY:
             self.found.add(without_scheme.encode(errors="replace").decode())
 
 

@@ -244,3 +244,21 @@ def test_a_refusal_of_the_bridge_is_not_the_servers_error(upstream, proxy, token
     client = proxy(upstream(lambda asked: asked.answer({}, 404)), server="inspect = true")
     client.request("POST", "/v1/messages", {"messages": [], "container": "c"})
     wait_for(lambda: [row["outcome"] for row in listed(client, token)] == ["refused"])
+
+
+def test_a_key_in_the_config_is_masked_though_it_is_a_plain_word(upstream, proxy, token):
+    server = upstream(ROLE + text("swordfish") + END)
+    client = proxy(server, 'api_key = "swordfish"', "inspect = true")
+    client.chat()
+    assert b"swordfish" not in download(client, token)
+
+
+def test_what_only_resembles_a_key_stays_in_the_recording(upstream, proxy, token):
+    url = "https://sea.test/?keyword=spring-tide&author=admiralty-1 Why?"
+    members = {
+        "messages": [{"role": "user", "content": url}],
+        "chat_template_kwargs": {"eos_token": "<|im_end|>"},
+    }
+    client = proxy(upstream(NOON), server="inspect = true")
+    client.chat(**members)
+    assert json.loads(view_of(client, token)["request"]) == chat_body(**members)

@@ -85,15 +85,15 @@ def _record(context: RequestContext, request: ClientRequest, upstreams: list[Ups
         context.advise(f"request {request_id} is not recorded: {reason}")
         return
 
-    keys = list(client_secrets)
+    configured_keys = list(context.config.server.api_keys)
     for upstream in upstreams:
-        keys.extend(upstream.secrets.keys)
+        configured_keys.extend(upstream.secrets.keys)
     max_bytes = MAX_RECORDING_BYTES
     save = None
     if recorder:
         max_bytes = recorder.max_recording_bytes
         save = functools.partial(recorder.save, context.seed)
-    mask = KeyMask(keys, context.config.server.api_keys)
+    mask = KeyMask(client_secrets, configured_keys)
     recording = Recording(request_id, request, mask, max_bytes, save)
     context.writer.observer = recording
     context.observers.append(recording)
