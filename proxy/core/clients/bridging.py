@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from proxy.core.clients.encoder import Output
+from proxy.core.clients.encoder import Encoder, Output
 from proxy.core.model.chunk import Chunk
-from proxy.core.model.failure import Failure, bad_request
+from proxy.core.model.failure import Failure, bad_request, over_limit
+from proxy.core.model.limits import Limits
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_list, as_object, as_text
 
@@ -56,7 +57,46 @@ def without_nulls(members: Json) -> Json:
 # The reply
 
 
-def chunks_in(output: Sequence[Output]) -> Iterator[Chunk]:
+class BridgeEncoder(Encoder):
+    """Turns chunks into another API's events, and keeps no more of them than the limits allow."""
+
+    def __init__(self, is_streamed: bool, limits: Limits) -> None:
+        self.is_streamed = is_streamed
+        self._limits = limits
+        self._size = 0  # of what the subclass keeps
+
+    @property
+    def is_full(self) -> bool:
+        return self._size > self._limits.max_event_bytes
+
+    @property
+    def kept_size(self) -> int:
+        return self._size
+
+    def encode(self, output: Sequence[Output]) -> bytes:
+        for chunk in _chunks_in(output):
+            self._add(chunk)
+        self._check()
+        return self._take_events()
+
+    def recode(self, events: bytes) -> bytes:
+        for chunk in _chunks_in([events]):
+            self._add(chunk)
+        return self._take_events()
+
+    def _check(self) -> None:
+        """Raises a `Failure` if the answer cannot go on."""
+        if self.is_full:
+            raise over_limit("the answer that is kept", self._limits, "max_event_bytes")
+
+    def _add(self, chunk: Chunk) -> None:
+        raise NotImplementedError
+
+    def _take_events(self) -> bytes:
+        raise NotImplementedError
+
+
+def _chunks_in(output: Sequence[Output]) -> Iterator[Chunk]:
     """Comments are dropped: they would put off the heartbeat, and not every client counts them."""
     for item in output:
         if isinstance(item, Chunk):

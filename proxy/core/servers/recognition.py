@@ -59,6 +59,12 @@ def by_first_chunk(chunk: Chunk, server_header: str = "") -> ServerKind:
     return by_header(server_header)
 
 
+def by_last_chunk(chunk: Chunk) -> ServerKind:
+    if "timings" in chunk.body:
+        return ServerKind.LLAMACPP
+    return ServerKind.UNKNOWN
+
+
 def by_refusal(failure: Failure, request: ChatRequest) -> ServerKind:
     """Knows how OVAI's /v1 fails on a request that its /api/chat takes."""
     is_bare_string = not failure.code and not failure.members

@@ -5,19 +5,19 @@ unfinished waits behind that call.
 """
 
 from collections import deque
-from collections.abc import Sequence
 from dataclasses import replace
 
-from proxy.core.clients.bridging import call_entries_in, chunks_in, cut_in_a_call, thought_in
-from proxy.core.clients.encoder import Encoder, Output
+from proxy.core.clients.bridging import BridgeEncoder, call_entries_in, cut_in_a_call, thought_in
 from proxy.core.clients.messages.blocks import Block, TextBlock, ThinkingBlock, ToolUseBlock
 from proxy.core.clients.messages.errors import error_object
 from proxy.core.clients.messages.request import MessagesRequest
 from proxy.core.model.chunk import Chunk
-from proxy.core.model.failure import End, Ending, Failure, over_limit
+from proxy.core.model.failure import End, Ending, Failure
 from proxy.core.model.limits import Limits
+from proxy.core.model.server_kind import ServerKind
 from proxy.core.model.usage import TokenUsage
 from proxy.core.rules.structure.finish_reason import NO_END_MARKER
+from proxy.core.servers import recognition
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_object, as_text
 
@@ -26,46 +26,24 @@ _STOP_STRING_KEYS = ("stop_reason", "matched_stop")  # of a choice, in vLLM and 
 _BLOCK_BYTES = 200  # what a block counts for against the limit, beside its text
 
 
-class MessagesEncoder(Encoder):
+class MessagesEncoder(BridgeEncoder):
     def __init__(self, request: MessagesRequest, limits: Limits, seed: str) -> None:
-        self.is_streamed = request.chat.stream
+        super().__init__(request.chat.stream, limits)
         self._model = request.chat.model
         self._stop_strings = request.chat.stop_strings
         self._prefill = request.prefill
         self._taken_ids = set(request.call_ids)
-        self._limits = limits
         self._seed = seed
 
         self._blocks: deque[Block] = deque()  # not yet closed; in a stream, the first is open
         self._closed_count = 0
         self._calls: dict[str, ToolUseBlock] = {}
-        self._size = 0
         self._repeated_text = ""
         self._finish = ""
         self._stop_string: str | None = None
         self._usage = TokenUsage()
         self._has_begun = False
         self._unsent: list[bytes] = []
-
-    @property
-    def is_full(self) -> bool:
-        return self._size > self._limits.max_event_bytes
-
-    @property
-    def kept_size(self) -> int:
-        return self._size
-
-    def encode(self, output: Sequence[Output]) -> bytes:
-        for chunk in chunks_in(output):
-            self._add(chunk)
-        if self.is_full:
-            raise over_limit("the answer that is held", self._limits, "max_event_bytes")
-        return self._take_events()
-
-    def recode(self, events: bytes) -> bytes:
-        for chunk in chunks_in([events]):
-            self._add(chunk)
-        return self._take_events()
 
     def heartbeat(self) -> bytes:
         self._begin()
@@ -107,8 +85,8 @@ class MessagesEncoder(Encoder):
         delta = chunk.delta
         if chunk.body.get("usage"):
             self._usage = TokenUsage.read(as_object(chunk.body["usage"]))
-        if self._prefill and "timings" in chunk.body:  # unstreamed, llama.cpp repeats it
-            self._repeated_text = self._prefill
+        if self._prefill and recognition.by_last_chunk(chunk) is ServerKind.LLAMACPP:
+            self._repeated_text = self._prefill  # its unstreamed answer opens with the prefill
         self._begin()
         self._add_text(ThinkingBlock, thought_in(delta))
         self._add_text(TextBlock, chunk.content)

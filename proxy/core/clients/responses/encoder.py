@@ -3,12 +3,11 @@
 Each chunk's events leave with it. Only the end knows whether a call is whole.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
-from proxy.core.clients.bridging import call_entries_in, chunks_in, cut_in_a_call, thought_in
-from proxy.core.clients.encoder import Encoder, Output
+from proxy.core.clients.bridging import BridgeEncoder, call_entries_in, cut_in_a_call, thought_in
 from proxy.core.clients.responses.counts import logprobs_from_chat, usage_from_chat
 from proxy.core.clients.responses.events import EventBuffer
 from proxy.core.clients.responses.items import (
@@ -25,7 +24,7 @@ from proxy.core.clients.responses.request import ResponsesRequest
 from proxy.core.clients.responses.tools import TOOL_SEARCH
 from proxy.core.decode.error_kinds import CONTEXT_OVERFLOW
 from proxy.core.model.chunk import Chunk
-from proxy.core.model.failure import End, Ending, Failure, over_limit
+from proxy.core.model.failure import End, Ending, Failure
 from proxy.core.model.limits import Limits
 from proxy.core.rules.structure.finish_reason import NO_END_MARKER
 from proxy.core.text import jsonio
@@ -46,14 +45,13 @@ _MAX_LEADING_SPACE = 16
 _ITEM_BYTES = 500  # what an item counts for against the limit, beside its text
 
 
-class ResponsesEncoder(Encoder):
+class ResponsesEncoder(BridgeEncoder):
     def __init__(
         self, request: ResponsesRequest, limits: Limits, seed: str, created: int, keep: Keep | None
     ) -> None:
-        self.is_streamed = request.chat.stream
+        super().__init__(request.chat.stream, limits)
         self._toolbox = request.toolbox
         self._request_size = request.chat.size
-        self._limits = limits
         self._seed = seed
         self._keep = keep
         self._head = {"id": f"resp_{seed}", "object": "response", "created_at": created}
@@ -63,7 +61,6 @@ class ResponsesEncoder(Encoder):
             self._reasoning_type = ReturnableReasoning
 
         self._events = EventBuffer(self.is_streamed)
-        self._size = 0
         self._items: list[OutputItem] = []
         self._current: OutputItem | None = None  # the item that had the latest delta
         self._calls: dict[str, FunctionCall] = {}
@@ -72,29 +69,6 @@ class ResponsesEncoder(Encoder):
         self._finish = ""
         self._usage: Json = {}
         self._final: Json | None = None  # the response, once it has ended
-
-    @property
-    def is_full(self) -> bool:
-        return self._size > self._limits.max_event_bytes
-
-    @property
-    def kept_size(self) -> int:
-        return self._size
-
-    def encode(self, output: Sequence[Output]) -> bytes:
-        for chunk in chunks_in(output):
-            self._add(chunk)
-        if self.is_full:
-            raise over_limit("the whole answer", self._limits, "max_event_bytes")
-        if self._has_finished_in_a_call():
-            self._finish = ""
-            raise cut_in_a_call()
-        return self._events.take()
-
-    def recode(self, events: bytes) -> bytes:
-        for chunk in chunks_in([events]):
-            self._add(chunk)
-        return self._events.take()
 
     def heartbeat(self) -> bytes:
         self._begin()
@@ -131,6 +105,15 @@ class ResponsesEncoder(Encoder):
             self._ended("incomplete")
         if self._final and self._keep:
             self._keep(self._final, now)
+
+    def _check(self) -> None:
+        super()._check()
+        if self._has_finished_in_a_call():
+            self._finish = ""
+            raise cut_in_a_call()
+
+    def _take_events(self) -> bytes:
+        return self._events.take()
 
     # Chunks
 
