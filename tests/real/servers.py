@@ -93,6 +93,8 @@ def llamacpp(folder, build, script, checks=None):
     ]
     template = "granite.jinja" if script.startswith("granite") else "hermes.jinja"
     parts = [checks, template] if checks else [template]
+    if script == "leak":
+        parts.append("after_result.jinja")
     file = folder / f"{port}.jinja"
     file.write_text("".join((TEMPLATES / part).read_text() for part in parts))
     line += ["--reasoning-format", "deepseek", "--chat-template-file", file]

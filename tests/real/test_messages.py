@@ -64,8 +64,11 @@ def test_a_tool_loop_with_a_call_that_the_server_leaks(server_of, behind):
         sdk.HELLO,
         {"role": "assistant", "content": first.content},
         {"role": "user", "content": [result]},
-        {"role": "system", "content": "Be brief."},
     ]
+    last = final_message(proxy, model="leak", tools=WEATHER, messages=history)
+    assert (last.content[-1].text, last.stop_reason) == ("".join(ANSWER), "end_turn")
+
+    history.append({"role": "system", "content": "Be brief."})
     second = final_message(proxy, model="leak", tools=WEATHER, messages=history)
     prompt_sizes = [
         message.usage.input_tokens + message.usage.cache_read_input_tokens
