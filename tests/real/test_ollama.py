@@ -84,7 +84,8 @@ def test_a_model_that_takes_neither_tools_nor_an_effort_calls_a_tool(ollama, beh
 
     proxy = behind(ollama, api)
     assert sdk.calls(sdk.final(proxy, **request)) == sdk.PARIS
-    wait_for(lambda: "second best" in proxy.log())
+    wait_for(lambda: "outcome=ok" in proxy.log())  # the request's own line is its last
+    assert "second best" in proxy.log()
     assert "reasoning_effort:phrase" in proxy.log()
 
 
