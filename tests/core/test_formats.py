@@ -3,6 +3,7 @@
 import cProfile
 import json
 import pstats
+import textwrap
 
 import pytest
 from hypothesis import given, settings
@@ -215,6 +216,10 @@ def test_the_ways_in_which_models_stray(said, calls):
         '```python\ntide(port="Hull")\n```',
         '```json\n{"name": "clock", "arguments": {}}\n```\nThat is how.',
         '<think>Hm.</think>It is {"name": "clock", "arguments": {}}',
+        f"A call looks like this:\n\n    {HERMES}",
+        f"A call looks like this:\r\n\t{HERMES}\n",
+        "Like this:\n\n" + textwrap.indent(QWEN, "    "),
+        "Like this:\n\n" + textwrap.indent(WRITERS["minimax_m2"]([HULL]), "    "),
         f"{HERMES}<b>",
         f"{HERMES}<|tool_call>call:ti",
         "[tide(port=" + "[" * 500 + "]" * 500 + ")]",
@@ -279,6 +284,19 @@ def test_calls_with_prose_between_them_all_run():
 def test_an_earlier_call_that_was_drafted_or_quoted_does_not_run(before):
     for content, _, calls, _ in heard_in_every_form({}, before + QWEN, tools=TOOLS):
         assert (content, calls) == (before, [HULL])
+
+
+@pytest.mark.parametrize(
+    "before", ["\n    ", "Look:\n  ", "1. Look\n\n    - at Hull.", "So:\n    x = 1\n", "So:    "]
+)
+def test_an_indent_that_sets_no_call_off_does_not_keep_it_from_running(before):
+    for _, _, calls, _ in heard_in_every_form({}, before + HERMES, tools=TOOLS):
+        assert calls == [HULL]
+
+
+def test_indented_calls_that_follow_one_another_run():
+    for _, _, calls, _ in heard_in_every_form({}, f"    {HERMES}\n    {HERMES}", tools=TOOLS):
+        assert calls == [HULL, HULL]
 
 
 def test_prose_after_a_call_waits_only_up_to_its_limit():
