@@ -120,6 +120,10 @@ def test_documents_become_text_or_files():
         ({"stop_sequences": ["##"]}, "stop", ["##"]),
         ({"thinking": {"type": "disabled"}}, "reasoning_effort", "none"),
         ({"temperature": 0}, "temperature", 0),
+        ({"stop": ["##"]}, "stop", ["##"]),
+        ({"stop": ["##"], "stop_sequences": ["END"]}, "stop", ["END"]),
+        ({"response_format": {"type": "json_object"}}, "response_format", {"type": "json_object"}),
+        ({"mirostat_tau": 5}, "mirostat_tau", 5),
         (
             {"output_config": {"format": {"type": "json_schema", "schema": {"type": "object"}}}},
             "response_format",

@@ -15,18 +15,35 @@ from proxy.core.text.jsonio import Json, as_list, as_object, as_text
 # A member that this file does not name is left out, since clients keep sending new ones.
 _REFUSED = ("mcp_servers", "container", "thread", "resumption")
 _UNCHANGED = ("model", "max_tokens", "temperature", "top_p", "top_k")
-# Not in the API, but local servers take them, and people send them as an extra body.
+# Not in the API, but people send them as an extra body, and they change the answer. The API's own
+# member for the same thing comes first.
 _EXTRAS = (
+    # Chat's own
     "seed",
-    "min_p",
+    "stop",
+    "response_format",
+    "reasoning_effort",
+    "parallel_tool_calls",
     "presence_penalty",
     "frequency_penalty",
-    "repeat_penalty",
-    "repetition_penalty",
-    "chat_template_kwargs",
     "logit_bias",
+    # Local servers'
+    "min_p",
+    "typical_p",
+    "repeat_penalty",
+    "repeat_last_n",
+    "repetition_penalty",
+    "samplers",
+    "min_tokens",
+    "ignore_eos",
+    "stop_token_ids",
+    "chat_template_kwargs",
     "grammar",
+    "json_schema",
+    "structured_outputs",
+    "lora",
 )
+_EXTRA_FAMILIES = ("mirostat", "dry_", "xtc_", "dynatemp_", "guided_")  # how their names begin
 _MEMBER_TYPES: dict[str, type] = {
     "model": str,
     "stream": bool,
@@ -69,9 +86,17 @@ def _check(body: Json) -> None:
             raise cannot_bridge(key)
 
 
+def _extras(body: Json) -> Json:
+    extras = {}
+    for key, value in body.items():
+        if key in _EXTRAS or key.startswith(_EXTRA_FAMILIES):
+            extras[key] = value
+    return without_nulls(extras)
+
+
 def _settings(body: Json) -> Json:
     output = as_object(body.get("output_config"))
-    settings = {key: body.get(key) for key in _UNCHANGED + _EXTRAS}
+    settings = {key: body.get(key) for key in _UNCHANGED}
     settings.update(stream_members(bool(body.get("stream"))))
     settings["stop"] = body.get("stop_sequences") or None
     settings["response_format"] = _response_format(
@@ -80,7 +105,7 @@ def _settings(body: Json) -> Json:
     settings["reasoning_effort"] = output.get("effort")
     if as_object(body.get("thinking")).get("type") == "disabled":
         settings["reasoning_effort"] = "none"
-    return without_nulls(settings)
+    return _extras(body) | without_nulls(settings)
 
 
 def _response_format(output_format: Any) -> Json | None:
