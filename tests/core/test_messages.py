@@ -126,6 +126,17 @@ def test_a_call_that_the_limit_cuts_stays_open():
     assert message["content"][0]["partial_json"] == '{"port":"Hu'
 
 
+@pytest.mark.parametrize("ending", [[], [finish("length") + DONE], [END_CALLS]])
+def test_what_waited_behind_a_cut_call_leaves_in_the_last_event(ending):
+    script = begun().feed(ROLE, call(0, "a", "tide", '{"port":"Hu'))
+    script.feed(text("Wait"), call(1, "b", "tide", '{"port":'))
+    body = script.feed_while_open(ending).body if ending else script.end().body
+    (last,) = [event for event in events_of(body) if "unsent_content" in event]
+    said, second_call = last["unsent_content"]
+    assert (said["text"], second_call["partial_json"]) == ("Wait", '{"port":')
+    assert b"content_block_stop" not in body
+
+
 def test_unstreamed_a_cut_call_is_left_out():
     cut = {"id": "a", "type": "function", "function": {"name": "tide", "arguments": '{"port":"Hu'}}
     message = unstreamed(completion({"content": "So", "tool_calls": [cut]}, "length"))

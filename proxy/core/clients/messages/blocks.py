@@ -41,6 +41,9 @@ class Block:
         """With all that has not been taken. None if that is not fit to send."""
         raise NotImplementedError
 
+    def as_far_as_it_came(self) -> Json:
+        return self.opening() | {self.delta_key: "".join(self._pieces)}
+
 
 class TextBlock(Block):
     delta_type = "text_delta"

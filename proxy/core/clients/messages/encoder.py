@@ -53,15 +53,16 @@ class MessagesEncoder(BridgeEncoder):
     def end(self, ending: Ending) -> bytes:
         self._begin()
         if isinstance(ending, Failure):
-            self._emit("error", error=error_object(ending))
+            self._emit("error", error=error_object(ending), **self._waiting_content())
             return self._take_events()
         if ending is End.CLOSED and not self._finish:
             raise Failure(NO_END_MARKER, "stream_cut")
         self._check_calls()
+        waiting = self._waiting_content()
         # A cut call stays open, since clients run any that is closed.
         if self._blocks and self._blocks[0].is_whole:
             self._close_first()
-        self._emit("message_delta", delta=self._stop(), usage=self._usage_object())
+        self._emit("message_delta", delta=self._stop(), usage=self._usage_object(), **waiting)
         self._emit("message_stop")
         return self._take_events()
 
@@ -178,6 +179,14 @@ class MessagesEncoder(BridgeEncoder):
                 raise _damaged_call()
             if not call.is_whole:
                 raise cut_in_a_call()
+
+    def _waiting_content(self) -> Json:
+        """No block may open behind a cut call, so what waits there leaves in the last event."""
+        waiting = list(self._blocks)[1:]
+        content = [block.as_far_as_it_came() for block in waiting]
+        if not content:
+            return {}
+        return {"unsent_content": content}
 
     def _stop(self) -> Json:
         if self._finish in _EARLY_STOPS:
