@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import sys
 import threading
 import time
 
@@ -90,16 +91,27 @@ def test_what_is_still_open_after_the_drain_ends_in_an_error(paused, serve, tmp_
     assert (unstreamed.getresponse().status, client.process.wait(PATIENCE)) == (503, 0)
 
 
+# On a busy machine, writing 16,000 pieces can take longer than the second that last words have.
+WITH_TIME_FOR_LAST_WORDS = f"""
+from proxy import cli
+from proxy.serving import server
+server._LAST_WORDS_SECONDS = {PATIENCE}
+cli.main()
+"""
+
+
 def test_the_end_of_the_drain_takes_no_text_from_a_slow_client(upstream, serve, tmp_path):
     said = "".join(f"w{number:06d} " for number in range(16_000))
     padded = text(said).replace('"m"', f'"{"m" * 400}"')  # the pieces fill the kernel's buffer
     file = tmp_path / "c.toml"
     file.write_text(config_for(upstream(ROLE + padded + END), "[server]\ndrain_seconds = 0"))
-    response = (client := serve("--config", file)).open().getresponse()
-    time.sleep(0.5)
+    client = serve("--config", file, command=[sys.executable, "-c", WITH_TIME_FOR_LAST_WORDS])
+    response = client.open().getresponse()
+    start = read_until(response, b"w000000")
+    time.sleep(0.5)  # for the buffer to fill
     client.process.terminate()
     wait_for(lambda: "stopping" in client.log())
-    assert Heard(response.read()).message == ([(said, "", [], "stop")], None, False)
+    assert Heard(start + response.read()).message == ([(said, "", [], "stop")], None, False)
 
 
 def test_a_second_signal_ends_the_drain(paused, serve, tmp_path):
