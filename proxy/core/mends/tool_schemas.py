@@ -1,11 +1,12 @@
-"""Moves keywords of the tools' schemas into their descriptions."""
+"""Goes through the tools' schemas, and moves their keywords into descriptions."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from proxy.core.mends.base import map_functions
 from proxy.core.text import jsonio
-from proxy.core.text.jsonio import Json, as_text
+from proxy.core.text.jsonio import Json, as_object, as_text
 
 GRAMMAR_FAILS = "failed to parse grammar"
 
@@ -29,26 +30,50 @@ _SUBSCHEMAS = (
 
 # Takes a keyword and its value.
 KeywordTest: TypeAlias = Callable[[str, Any], bool]
+SchemaChange: TypeAlias = Callable[[Json], Json]
+
+
+def map_parameters(body: Json, change: SchemaChange) -> Json:
+    """Change the outermost schema of each tool."""
+
+    def change_function(function: Json) -> Json:
+        parameters = as_object(function.get("parameters"))
+        if not parameters:
+            return function
+        return function | {"parameters": change(parameters)}
+
+    return map_functions(body, change_function)
+
+
+def map_schemas(schema: Json, change: SchemaChange, depth: int = 0) -> Json:
+    """Change a schema, and then each that the result holds."""
+    if depth > _MAX_DEPTH:
+        return schema
+    changed = dict(change(schema))
+    for keyword, value in changed.items():
+        if keyword in _SCHEMA_TABLES and isinstance(value, dict):
+            changed[keyword] = {
+                name: _map_inner(inner, change, depth) for name, inner in value.items()
+            }
+        elif keyword in _SUBSCHEMAS and isinstance(value, list):
+            changed[keyword] = [_map_inner(inner, change, depth) for inner in value]
+        elif keyword in _SUBSCHEMAS:
+            changed[keyword] = _map_inner(value, change, depth)
+    return changed
+
+
+def _map_inner(value: Any, change: SchemaChange, depth: int) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return map_schemas(value, change, depth + 1)
 
 
 def move_to_descriptions(body: Json, is_refused: KeywordTest) -> Json:
-    def mend_function(function: Json) -> Json:
-        if "parameters" not in function:
-            return function
-        parameters = _mend_schema(function["parameters"], is_refused, depth=0)
-        return function | {"parameters": parameters}
-
-    return map_functions(body, mend_function)
+    move = functools.partial(_with_notes, is_refused=is_refused)
+    return map_parameters(body, lambda parameters: map_schemas(parameters, move))
 
 
-def _mend_schema(schema: Any, is_refused: KeywordTest, depth: int) -> Any:
-    if depth > _MAX_DEPTH:
-        return schema
-    if isinstance(schema, list):
-        return [_mend_schema(item, is_refused, depth + 1) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-
+def _with_notes(schema: Json, is_refused: KeywordTest) -> Json:
     mended = {}
     notes = []
     for keyword, value in schema.items():
@@ -56,19 +81,11 @@ def _mend_schema(schema: Any, is_refused: KeywordTest, depth: int) -> Any:
             written = value if isinstance(value, str) else jsonio.write_text(value)
             notes.append(f"({keyword}: {written})")
         else:
-            mended[keyword] = _mend_value(keyword, value, is_refused, depth + 1)
+            mended[keyword] = value
     if notes:
         description = as_text(mended.get("description"))
         mended["description"] = " ".join([description, *notes]).strip()
     return mended
-
-
-def _mend_value(keyword: str, value: Any, is_refused: KeywordTest, depth: int) -> Any:
-    if keyword in _SCHEMA_TABLES and isinstance(value, dict):
-        return {name: _mend_schema(schema, is_refused, depth) for name, schema in value.items()}
-    if keyword in _SUBSCHEMAS:
-        return _mend_schema(value, is_refused, depth)
-    return value
 
 
 def request_with_property(**keywords: object) -> Json:
