@@ -330,3 +330,64 @@ def test_a_late_result_moves_to_its_call_and_one_without_a_call_becomes_text():
     orphan = {"role": "tool", "tool_call_id": "c0", "content": "Fog"}
     sent = MENDS["stray_results"].apply({"messages": [orphan, asks, ASK, late]}, ())
     assert sent["messages"] == [{"role": "user", "content": "Tool result:\nFog"}, asks, late, ASK]
+
+
+NO_REFERENCES = 'Invalid JSON payload received. Unknown name "$ref"'
+PORT = {"type": "string", "description": "A harbour."}
+
+
+def with_schema(schema):
+    return [{"type": "function", "function": {"name": "tide", "parameters": schema}}]
+
+
+def schema_sent(schema):
+    body = MENDS["schema_references"].apply({"tools": with_schema(schema)}, ())
+    return body["tools"][0]["function"]["parameters"]
+
+
+@pytest.mark.parametrize("refusal", [NO_REFERENCES, "This tool is not to our taste."])
+def test_a_server_that_takes_no_references_gets_them_written_out(refusal):
+    legs = {"type": "array", "items": {"$ref": "#/$defs/Leg"}}
+    leg = {"properties": {"to": {"$ref": "#/$defs/Port", "description": "Where to."}}}
+    schema = {"properties": {"legs": legs}, "$defs": {"Leg": leg, "Port": PORT}}
+    script = talk(lambda body: "$" in json.dumps(body) and refusal, tools=with_schema(schema))
+
+    port = {"type": "string", "description": "Where to. A harbour."}
+    written = {"properties": {"legs": {"type": "array", "items": {"properties": {"to": port}}}}}
+    sent = [body["tools"][0]["function"]["parameters"] for body in script.asked]
+    assert sent == [schema, written]
+
+
+def test_the_schema_of_the_answer_is_written_out_too():
+    schema = {"items": {"$ref": "#/$defs/Port"}, "$defs": {"Port": PORT}}
+    answer = {"type": "json_schema", "json_schema": {"name": "ports", "schema": schema}}
+    body = mended(NO_REFERENCES, response_format=answer)
+    assert body["response_format"]["json_schema"] == {"name": "ports", "schema": {"items": PORT}}
+
+
+def doubling(steps):
+    definitions = {"0": PORT}
+    for step in range(steps):
+        definitions[str(step + 1)] = {"anyOf": [{"$ref": f"#/$defs/{step}"}] * 2}
+    return {"$ref": f"#/$defs/{steps}", "$defs": definitions}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"properties": {"next": {"$ref": "#"}}},
+        {
+            "$ref": "#/$defs/Leg",
+            "$defs": {"Leg": {"properties": {"next": {"$ref": "#/$defs/Leg"}}}},
+        },
+        {"$ref": "#/$defs/Ring", "$defs": {"Ring": {"$ref": "#/$defs/Ring"}}},
+        {"items": {"$ref": "other.json#/$defs/Port"}, "$defs": {"Port": PORT}},
+        {"items": {"$ref": "#/$defs/Absent"}},
+        {"items": {"$ref": "#/$defs/Port", "type": "number"}, "$defs": {"Port": PORT}},
+        {"not": {"$ref": "#/$defs/Port"}, "$defs": {"Port": PORT}},
+        {"properties": {"$ref": PORT}},
+        doubling(12),
+    ],
+)
+def test_a_schema_that_cannot_be_written_out_stays(schema):
+    assert schema_sent(schema) == schema
