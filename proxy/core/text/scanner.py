@@ -65,6 +65,8 @@ class Markers:
 
     def unfinished_from(self, text: str, start: int) -> int:
         """Where an unfinished marker begins at the end of `text`, or else the text's length."""
+        if self.longest < 2:
+            return len(text)
         earliest = max(start, len(text) - self.longest + 1)
         for found in self.beginning.finditer(text, earliest):
             if self.could_grow(text[found.start() :]):

@@ -214,4 +214,7 @@ def _read_opening(text: Scanner, schema: Schema) -> Step[_Opening]:
 def _read_key(text: Scanner, *sinks: Sink) -> Step[str]:
     pieces: list[str] = []
     yield from text.copy_json(pieces.append, *sinks)
-    return as_text(jsonio.read_strictly("".join(pieces)))
+    quoted = "".join(pieces)
+    if "\\" not in quoted:  # as in nearly every key, and the JSON reader takes long to start
+        return quoted[1:-1]
+    return as_text(jsonio.read_strictly(quoted))
