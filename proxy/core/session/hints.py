@@ -31,10 +31,12 @@ _STARTS_INSIDE = RuleSetting(options={"starts_inside": True})
 _MENTION = re.compile(r"""(["'])</think>\1| </think>(?: [a-z]|[.,;:)])""")
 # Three pieces, each of which begins with the one before, and the start of a fourth.
 _SNOWBALL = re.compile(r"(.{1,30}?)(\1.{1,30}?)(\2.{1,30}?)\3", re.DOTALL)
-# Without one of these no text is a call, so most answers need not be parsed again.
-_SIGN_OF_CALL = re.compile(
-    r'[<\[][^<>\s]{0,40}(tool|call|func|action|invoke|python|message_sep)|"name"\s*:|\A\s*\[\w+\(',
-    re.IGNORECASE,
+# Without one of these no text is a call, so most answers need not be parsed again. They are apart,
+# since a search is quick only if a pattern opens with a fixed character.
+_SIGNS_OF_CALL = (
+    re.compile(r"[<\[][^<>\s]{0,40}(?i:tool|call|func|action|invoke|python|message_sep)"),
+    re.compile(r'"(?i:name)"\s*:'),
+    re.compile(r"\A\s*\[\w+\("),
 )
 _TAG_STARTS = tuple({opener[0] for opener in THINK_TAGS})
 _MAX_BRACKETS = 512  # each costs the parser far more than other text does
@@ -191,7 +193,7 @@ class _HintFinder:
         if not may_have_call or "text_tool_calls" not in self._running:
             return
         has_few_brackets = content.count("<") + content.count("[") <= _MAX_BRACKETS
-        if not has_few_brackets or not _SIGN_OF_CALL.search(content):
+        if not has_few_brackets or not any(sign.search(content) for sign in _SIGNS_OF_CALL):
             return
         names = self._names_called_in(content)
         unknown = [name for name in names if name not in self._stream.request.tools]

@@ -187,7 +187,11 @@ def _has_long_number(data: bytes) -> bool:
 def _may_nest_deeper(data: bytes, max_depth: int) -> bool:
     if len(data) <= 2 * max_depth:
         return False
-    return len(data) > _STRIDE or data.count(b"[") + data.count(b"{") > max_depth
+    if len(data) > _STRIDE:
+        return True
+    # Removing a rare byte is several times as quick as counting it.
+    without_openers = data.replace(b"[", b"").replace(b"{", b"")
+    return len(data) - len(without_openers) > max_depth
 
 
 def _check_depth(value: Any, max_depth: int) -> None:

@@ -10,9 +10,10 @@ _MAX_RUN_LENGTH = 64
 _CODE_INDENT = 4  # columns, as in Markdown
 _TAGS = Markers([*THINK_TAGS, *THINK_TAGS.values()])
 # What only looks like a fence: a string in code, or the underline of a Python traceback.
-_FALSE_FENCE = re.compile(r"""["']`{3,}|~{3,}\^""")
+_FALSE_FENCE = re.compile(r"""'```+|"```+|~~~+\^""")
 # All that matters here: a false fence, backticks, a fence of tildes, a newline or a think tag.
-_MARKS = re.compile(rf"{_FALSE_FENCE.pattern}|`+|~{{3,}}|\n|{_TAGS.pattern.pattern}")
+# Each branch opens with one fixed character, so that a search skips all others quickly.
+_MARKS = re.compile(rf"{_FALSE_FENCE.pattern}|``*|~~~+|\n|{_TAGS.pattern.pattern}")
 # Backticks, tildes or a quotation mark at the very end of the text.
 _TRAILING_RUN = re.compile(r"""(?:["']?`+|~+|["'])\Z""")
 
