@@ -163,7 +163,23 @@ def test_a_guess_that_gives_something_up_teaches_nothing_and_is_logged_once():
         talk(refusing("late system"), memory=memory, observers=[log], messages=messages)
     assert memory.recall("u0", "m", 0).mends == {}
     (line,) = log.lines
-    assert "guesses: system_first, alternating_roles." in line
+    assert "may not be needed: alternating_roles." in line
+    assert 'per_model."m".mends.system_first = true' in line
+
+
+def test_the_advice_names_the_last_guess_and_comes_again_for_another():
+    memory = Memory()
+    log = Log()
+    messages = [ASK, ASK]
+    options = {"stream_options": {"include_usage": True}}
+    for server in (
+        lambda body: "stream_options" in body and "No.",
+        lambda body: len(body["messages"]) > 1 and "No.",
+    ):
+        talk(server, memory=memory, observers=[log], messages=messages, **options)
+    first, second = log.lines
+    assert "mends.unknown_fields = true" in first
+    assert "mends.alternating_roles = true" in second
 
 
 def test_what_is_learnt_does_not_trip_over_a_malformed_request():

@@ -112,13 +112,16 @@ def _about_mends(chat: ChatSummary, report: Report) -> Iterator[_Advice]:
             yield _Advice(text, topic=f"mend {name}", model=chat.model)
 
     if costly_guesses:
-        names = ", ".join(costly_guesses)
+        costly_guesses.sort(key=lambda name: MENDS[name].loss)  # as they were tried
+        last = costly_guesses[-1]
         text = (
-            f"{refused} in words that no mend knows, and took it after these guesses: {names}."
-            " They can change the answer, and not all may be needed, so each request is first"
-            " asked as it is. mends.NAME = true saves the tries for one, and false rules it out"
+            f"{refused} in words that no mend knows, and took it after the guess {last}."
+            f" {_setting_that_saves_a_try(last, scope)}"
         )
-        yield _Advice(text, topic="guesses", model=chat.model)
+        if len(costly_guesses) > 1:
+            others = ", ".join(costly_guesses[:-1])
+            text += f" (These guesses were in that try too, and may not be needed: {others}.)"
+        yield _Advice(text, topic=f"mend {last}", model=chat.model)
 
 
 def _setting_that_saves_a_try(name: str, scope: ConfigScope) -> str:
