@@ -12,8 +12,8 @@ class ReasoningRequired(Mend):
 
     Refusal: `reasoning_content … must be passed back to the API`, `reasoning_content is missing`
 
-    It is a copy of the turn's `reasoning`, or else empty. Kimi counts that as missing, so there a
-    turn with calls gets one space.
+    It is a copy of the turn's `reasoning`, or else empty. Kimi counts that as missing, so there,
+    and in a guess, a turn with calls gets one space.
 
     Gives up: Nothing more. But reasoning that the client has dropped does not come back, and the
     model is without it.
