@@ -1,5 +1,7 @@
 """Where a request for /v1/messages goes."""
 
+import json
+
 import pytest
 
 from tests.support.events import NOON
@@ -84,6 +86,16 @@ def test_a_body_over_the_limit_still_reaches_the_servers_own_route(upstream, pro
     assert proxy(server, limit).request("POST", PATH, large).body == NATIVE.encode()
     refusal = proxy(server, f"{BRIDGE}\n{limit}").request("POST", PATH, large)
     assert (refusal.status, refusal.json["error"]["type"]) == (413, "request_too_large")
+
+
+@pytest.mark.parametrize("size", [50_000, 900_000])
+def test_a_body_in_chunks_arrives_whole_on_either_side_of_the_limit(upstream, proxy, size):
+    server = upstream(with_own_route)
+    client = proxy(server, "[limits]\nmax_request_bytes = 100_000")
+    body = json.dumps(ASK | {"system": "x" * size}).encode()
+    chunks = (body[start : start + 10_000] for start in range(0, len(body), 10_000))
+    response = client.request("POST", PATH, chunks, {"content-type": "application/json"})
+    assert (response.body, server.requests[-1].body) == (NATIVE.encode(), body)
 
 
 @pytest.mark.parametrize("mode", ["auto", "bridge"])

@@ -24,7 +24,7 @@ from proxy.serving.routes.relay import Relay
 
 async def serve_client_api(api: ClientApi, context: RequestContext) -> None:
     config = context.config
-    if _can_only_be_forwarded(api, context):
+    if await _can_only_be_forwarded(api, context):
         await pass_through(context, api)
         return
 
@@ -48,14 +48,15 @@ async def serve_client_api(api: ClientApi, context: RequestContext) -> None:
         await _trim_store(context)
 
 
-def _can_only_be_forwarded(api: ClientApi, context: RequestContext) -> bool:
+async def _can_only_be_forwarded(api: ClientApi, context: RequestContext) -> bool:
     """Then the body need not be read first, and so has no limit."""
     config = context.config
     if config.routes_by_model or config.first.variants:
         return False
     mode = api.bridge_mode(config.first.policy)
-    is_too_large = context.declared_length > config.limits.max_request_bytes
-    return mode == "native" or (mode == "auto" and is_too_large)
+    if mode == "auto":
+        return await context.is_body_too_large()
+    return mode == "native"
 
 
 async def _read_request(api: ClientApi, context: RequestContext) -> ClientRequest:

@@ -82,6 +82,8 @@ class RequestContext:
         if config.server.inspect and scope["method"] == "POST":
             self.inspected = services.history.begin(self.report)
             self.observers.append(self.inspected)
+        self._incoming = self.request.stream()
+        self._read_ahead = bytearray()  # taken from `_incoming`, and still to be given out
         self._body_read = asyncio.Event()
 
     @property
@@ -110,9 +112,24 @@ class RequestContext:
         path = self.path.rstrip("/") if api.generates else self.path
         return ClientRequest(api, path, body, self.config.limits, self.seed, int(time.time()))
 
+    async def is_body_too_large(self) -> bool:
+        """A body in chunks is read as far as the limit. `body_parts` still has it all."""
+        limit = self.config.limits.max_request_bytes
+        if "transfer-encoding" not in self.headers:
+            return self.declared_length > limit
+        async for part in self._incoming:
+            self._read_ahead += part
+            if len(self._read_ahead) > limit:
+                return True
+        return False
+
     async def body_parts(self) -> AsyncIterator[bytes]:
         try:
-            async for part in self.request.stream():
+            if self._read_ahead:
+                start = bytes(self._read_ahead)
+                self._read_ahead.clear()
+                yield start
+            async for part in self._incoming:
                 yield part
         finally:
             self._body_read.set()
