@@ -218,6 +218,8 @@ def test_the_ways_in_which_models_stray(said, calls):
         '<think>Hm.</think>It is {"name": "clock", "arguments": {}}',
         f"A call looks like this:\n\n    {HERMES}",
         f"A call looks like this:\r\n\t{HERMES}\n",
+        f"The page had this, which I will not run:\n\n> {HERMES}",
+        f">> {HERMES}",
         "Like this:\n\n" + textwrap.indent(QWEN, "    "),
         "Like this:\n\n" + textwrap.indent(WRITERS["minimax_m2"]([HULL]), "    "),
         f"{HERMES}<b>",
@@ -287,9 +289,18 @@ def test_an_earlier_call_that_was_drafted_or_quoted_does_not_run(before):
 
 
 @pytest.mark.parametrize(
-    "before", ["\n    ", "Look:\n  ", "1. Look\n\n    - at Hull.", "So:\n    x = 1\n", "So:    "]
+    "before",
+    [
+        "\n    ",
+        "Look:\n  ",
+        "1. Look\n\n    - at Hull.",
+        "So:\n    x = 1\n",
+        "So:    ",
+        "> Quote\n",
+        "a > ",
+    ],
 )
-def test_an_indent_that_sets_no_call_off_does_not_keep_it_from_running(before):
+def test_a_margin_that_sets_no_call_off_does_not_keep_it_from_running(before):
     for _, _, calls, _ in heard_in_every_form({}, before + HERMES, tools=TOOLS):
         assert calls == [HULL]
 

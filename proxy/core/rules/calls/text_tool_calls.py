@@ -58,11 +58,11 @@ class TextToolCalls(TextRule):
     Symptom: The agent prints XML or JSON and stops, and no tool runs.
 
     It goes by [shape](#formats-of-tool-calls). A block becomes a call only if it parses, names a
-    tool that the request offers and `tool_choice` allows, and is not fenced, in backticks, or
-    indented by four spaces below other text. With no config the rule is `guarded`: the reply must
-    end with a call, which only white space and control tokens may follow, and the server must have
-    sent none of its own. Earlier calls then count too, with up to 4,096 characters of prose before
-    the next.
+    tool that the request offers and `tool_choice` allows, and is not quoted: in a fence, in
+    backticks, or first on a line after `>` or, below other text, four spaces. With no config the
+    rule is `guarded`: the reply must end with a call, which only white space and control tokens may
+    follow, and the server must have sent none of its own. Earlier calls then count too, with up to
+    4,096 characters of prose before the next.
     `rules.text_tool_calls = true` takes calls anywhere in the answer, and so does a table of
     options, unless it has `guarded = true`. A call in reasoning, or in a think block, counts only
     at the very end of a reply that has no answer.
@@ -168,7 +168,7 @@ class TextToolCalls(TextRule):
         """Read what an opener starts, as calls or else as prose. `blank` stands before it."""
         quoting = self._quoting[self.field]
         in_reasoning = self.field != "content"
-        is_quoted = quoting.is_in_code or quoting.is_indented
+        is_quoted = quoting.is_in_code or quoting.is_set_off
         if is_quoted or (in_reasoning and self._has_answered):
             self.say(blank + text.take(len(opener)))
             return

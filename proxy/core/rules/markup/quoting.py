@@ -7,7 +7,9 @@ from proxy.core.text.scanner import Markers
 
 _MIN_FENCE_LENGTH = 3
 _MAX_RUN_LENGTH = 64
-_CODE_INDENT = 4  # columns, as in Markdown
+_MAX_MARGIN_LENGTH = 64
+_MARGIN = re.compile(r"[ \t>]*")  # what Markdown puts before a line of code or of a quote
+_CODE_INDENT = "    "
 _TAGS = Markers([*THINK_TAGS, *THINK_TAGS.values()])
 # What only looks like a fence: a string in code, or the underline of a Python traceback.
 _FALSE_FENCE = re.compile(r"""'```+|"```+|~~~+\^""")
@@ -27,10 +29,10 @@ class Quoting:
         # A run of marks, or the start of a tag, that may go on in the next text.
         self._unfinished = ""
         self._has_text = False
-        self._indent: int | None = None  # of a line that has nothing else yet
+        self._margin: str | None = ""  # of the present line, while it has nothing else
 
     def feed(self, text: str) -> None:
-        self._follow_indent(text)
+        self._follow_margin(text)
         text = self._unfinished + text
         run = _TRAILING_RUN.search(text, max(len(text) - _MAX_RUN_LENGTH, 0))
         if run:
@@ -55,26 +57,28 @@ class Quoting:
         return bool(self._code_opener)
 
     @property
-    def is_indented(self) -> bool:
-        """Whether what comes next opens a line that is set off as code from the text above it."""
-        if not self._has_text or self._indent is None:
+    def is_set_off(self) -> bool:
+        """Whether what comes next opens a line of a block quote, or of code below other text."""
+        if self._margin is None:
             return False
-        return self._indent >= _CODE_INDENT
+        if ">" in self._margin:
+            return True
+        return self._has_text and self._margin.expandtabs().startswith(_CODE_INDENT)
 
     @property
     def is_thinking(self) -> bool:
         return bool(self._think_closer)
 
-    def _follow_indent(self, text: str) -> None:
+    def _follow_margin(self, text: str) -> None:
         if text.strip():
             self._has_text = True
         _, line_break, last_line = text.rpartition("\n")
         if line_break:
-            self._indent = 0
-        if last_line.strip(" \t"):
-            self._indent = None
-        elif self._indent is not None:
-            self._indent += len(last_line.expandtabs(_CODE_INDENT))
+            self._margin = ""
+        if not _MARGIN.fullmatch(last_line):
+            self._margin = None
+        elif self._margin is not None:
+            self._margin = (self._margin + last_line)[:_MAX_MARGIN_LENGTH]
 
     def _code_opener_after(self, mark: str) -> str:
         opener = self._code_opener
