@@ -60,3 +60,9 @@ def test_an_empty_text_is_refused_by_name():
 def test_only_a_token_that_is_no_html_goes_with_no_config():
     assert repaired(text("Noon.", "<|im_", "end|>") + END).content == "Noon."
     assert is_untouched(ROLE + text("Noon.", "</s>") + END)
+
+
+@pytest.mark.parametrize("token", ["<turn|>", "<channel|>"])
+def test_gemmas_tokens_go_only_at_the_end(token):
+    assert repaired(text("Noon.", *token) + END).content == "Noon."
+    assert is_untouched(ROLE + text("It writes ", *token, " there.") + END)

@@ -19,6 +19,8 @@ _END_OF_TURN = (
     "<|end|>",
     "<|return|>",
     "<end_of_turn>",
+    "<turn|>",
+    "<channel|>",  # Gemma 4 leaves the end of an empty thought before its calls
     "<eos>",
     "</s>",
     "<｜end▁of▁sentence｜>",

@@ -13,7 +13,7 @@ class ThoughtChannel(ThinkBlock):
     Symptom: The answer starts with `<|channel>thought`.
 
     It acts only on content that opens with the channel. The block may be empty. A stray
-    `<channel|>` at the very end of the answer goes too.
+    `<channel|>` at the very end of such an answer goes too.
 
     Can be wrong: An answer that really opens with these control tokens.
     """
