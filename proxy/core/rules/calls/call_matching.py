@@ -55,6 +55,7 @@ class StreamedCall:
     settled: bool = False  # its id and name are final, so it can be sent
     index: int | None = None  # the client's, once it has been sent
     placeholder: bool = False  # its arguments so far are a lone "{}", which has not been sent
+    leaked_arguments: str = ""  # found in its name; they count if no others come
     repeats_header: bool = False  # a header came again before its arguments were complete
     announced_again: bool = False  # a header came after its arguments were complete
     has_bare_fragments: bool = False  # some of its arguments came without its name

@@ -7,6 +7,7 @@ from proxy.core.model.stream_state import StreamState
 from proxy.core.rules.base import ALWAYS, NEVER, Rule, RuleExample
 from proxy.core.rules.calls.call_entries import CallFragment, EntryWriter
 from proxy.core.rules.calls.call_matching import CallDelta, CallMatcher, StreamedCall
+from proxy.core.rules.calls.leaked_arguments import has_leaked_arguments, leaked_arguments
 from proxy.core.text.brackets import MAY_LEAVE_STRING
 from proxy.core.text.jsonio import as_object
 
@@ -33,7 +34,8 @@ class ToolCalls(Rule):
     `stop`. Vendor fields such as `thought_signature` survive.
 
     A name that is not offered becomes the one offered name that differs from it only in case,
-    separators or a namespace such as `functions.`.
+    separators or a namespace such as `functions.`. Markup after a name goes. If that holds GLM's
+    `<arg_key>` and `<arg_value>` pairs, and the call has no other arguments, they become those.
 
     Can be wrong: Two identical calls with the same index and no id of their own count as one call
     sent twice. Under two indexes, or with other arguments, they count as two even if they share an
@@ -171,6 +173,9 @@ class ToolCalls(Rule):
         rest = call.arguments.close()
         if not call.is_function:
             return rest
+        if call.leaked_arguments and not call.arguments.started:
+            call.placeholder = False
+            return call.arguments.feed(call.leaked_arguments)
         has_none = ends_cleanly and not call.arguments.started
         if call.placeholder or (has_none and not self._matcher.needs_arguments(call)):
             call.placeholder = False
@@ -186,7 +191,9 @@ class ToolCalls(Rule):
         if placeholder is None or placeholder.call is current:
             return
         self._placeholder = None
-        if current and self._matcher.needs_arguments(placeholder.call):
+        if placeholder.call.leaked_arguments:
+            placeholder.text = ""
+        elif current and self._matcher.needs_arguments(placeholder.call):
             # Its real arguments may still come. If they do not, `flush` sends the braces.
             placeholder.text = ""
         else:
@@ -201,9 +208,16 @@ class ToolCalls(Rule):
     def _settle(self, call: StreamedCall) -> None:
         if call.is_function and not call.name:
             return
-        call.name = self._matcher.declared_name(call.name)
         call.settled = True
         self._unsettled.discard(call)
+        declared_name = self._matcher.declared_name(call.name)
+        would_lose_arguments = declared_name != call.name and has_leaked_arguments(call.name)
+        if would_lose_arguments and not call.arguments.started:
+            arguments = leaked_arguments(call.name)
+            if arguments is None:
+                return  # with the markup cut off, the tool would run without them
+            call.leaked_arguments = arguments
+        call.name = declared_name
 
     def _enqueue(self, chunk: Chunk, fragments: list[CallFragment] | None) -> list[Chunk]:
         self._waiting.append((chunk, fragments))
