@@ -62,7 +62,6 @@ def test_only_a_token_that_is_no_html_goes_with_no_config():
     assert is_untouched(ROLE + text("Noon.", "</s>") + END)
 
 
-@pytest.mark.parametrize("token", ["<turn|>", "<channel|>"])
-def test_gemmas_tokens_go_only_at_the_end(token):
-    assert repaired(text("Noon.", *token) + END).content == "Noon."
-    assert is_untouched(ROLE + text("It writes ", *token, " there.") + END)
+def test_gemmas_end_of_turn_goes_only_at_the_end():
+    assert repaired(text("Noon.", *"<turn|>") + END).content == "Noon."
+    assert is_untouched(ROLE + text("It writes ", *"<turn|>", " there.") + END)

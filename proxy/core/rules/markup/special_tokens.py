@@ -20,7 +20,6 @@ _END_OF_TURN = (
     "<|return|>",
     "<end_of_turn>",
     "<turn|>",
-    "<channel|>",  # Gemma 4 leaves the end of an empty thought before its calls
     "<eos>",
     "</s>",
     "<｜end▁of▁sentence｜>",
