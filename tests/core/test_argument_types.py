@@ -74,6 +74,7 @@ def test_values_that_were_turned_into_strings_come_back(arguments, positions):
         ("{'days': '3', 'note': 'a}', 'maybe': None}", {"days": 3, "note": "a}", "maybe": None}),
         ('{"input": {"days": "3"}}', {"days": 3}),
         ('{"route": {"days": 3}}', {"days": 3}),
+        ('{"ports": {"item": ["Hull"]}}', {"ports": ["Hull"]}),
         ('{"name": "route", "arguments": "{\\"days\\": 3}"}', {"days": 3}),
     ],
 )
@@ -89,6 +90,9 @@ def test_the_one_reading_that_fits(written, meant, size):
         {"note": '"ports": "[1]"', "either": "[1]", "ports": ["[1]"], "other": "[1]"},
         {"speed": "7", "loose": "3", "tags": {"x": "3"}},
         {"ports": "Hull"},
+        {"ports": {"except": ["Hull"]}},
+        {"ports": {"item": ["Hull"], "sorted": True}},
+        {"stops": [{"item": ["Hull"]}]},
         {"ports": '{"a":1}'},
         {"ports": "[1,"},
         {"days": "3.5"},

@@ -28,8 +28,9 @@ class ArgumentTypes(Rule):
     A value changes only if its type does not fit, and it has one reading that does: `"3"` becomes
     `3`, `12` becomes `"12"`, and a string of JSON becomes its array or object, at any depth.
     Arguments are taken out of a wrapper that the schema lacks, such as `{"arguments": {…}}`, and a
-    whole Python literal becomes JSON. Nothing cut is closed. The first key waits until it is whole,
-    and so does a value of a wrong type. All else streams as it arrives.
+    whole Python literal becomes JSON. An array comes out of `{"item": […]}`. Nothing cut is
+    closed. The first key waits until it is whole, and so does a value of a wrong type. All else
+    streams as it arrives.
 
     Can be wrong: A client that decodes such strings itself, and fails on anything else. A tool that
     takes more than its schema says gets what the schema says. Among alternatives such as `anyOf`,

@@ -11,7 +11,7 @@ from proxy.core.rules.formats.literals import read_python, spelled_value
 from proxy.core.rules.formats.unwrapping import unwrapped
 from proxy.core.text import jsonio
 from proxy.core.text.brackets import Brackets
-from proxy.core.text.jsonio import as_text
+from proxy.core.text.jsonio import as_object, as_text
 from proxy.core.text.scanner import Markers, Scanner, Sink, Step, markers
 
 _PUNCTUATION = Markers('"{}[],:')
@@ -113,6 +113,8 @@ class Retyper:
             yield from self._respell(self._read_quoted, wanted)
         elif first in _START_OF_PYTHON:
             yield from self._respell(self._read_python, wanted)
+        elif first == "{" and wanted.takes("array") and not wanted.takes("object"):
+            yield from self._respell(self._read_wrapped_items, wanted)
         elif wanted.takes("string"):
             is_wrong_number = first in _START_OF_NUMBER and not wanted.takes("number")
             is_wrong_boolean = first in _START_OF_BOOLEAN and not wanted.takes("boolean")
@@ -155,6 +157,14 @@ class Retyper:
         if is_cut or jsonio.read_strictly(word) is None or not wanted.fits(word):
             return ""
         return jsonio.write_text(word)
+
+    def _read_wrapped_items(self, wanted: Schema) -> Step[str]:
+        """A parser of XML turns a row of `<item>` elements into an object with that one key."""
+        wrapper = as_object(jsonio.read_strictly((yield from self._text.json()) or ""))
+        items = wrapper.get("item")
+        if len(wrapper) != 1 or not isinstance(items, list):
+            return ""
+        return self._retyped(jsonio.write_text(items), wanted)
 
     def _read_python(self, wanted: Schema) -> Step[str]:
         value = yield from read_python(self._text)
