@@ -273,6 +273,14 @@ def test_a_stream_adds_up_to_a_completion():
     }
 
 
+@pytest.mark.parametrize("is_streamed", [True, False])
+def test_a_completion_is_taken_out_of_a_gateways_wrapper(is_streamed):
+    wrapped = f'{{"data":{completion({"content": "Noon."})},"success":true}}'
+    result = outcome(wrapped, stream=is_streamed)
+    assert result.after.completion["choices"][0]["message"]["content"] == "Noon."
+    assert result.repairs["framing"] == 1
+
+
 def test_a_healthy_completion_needs_no_repair():
     message = {
         "content": "High tide is at noon today.",

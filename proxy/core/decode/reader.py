@@ -35,14 +35,14 @@ class Reader:
         self.framer = Framer(stream.limits)
         self._stream = stream
         self._ollama = OllamaReply(stream)
-        self._skipped_payloads = 0
+        self._misframed_payloads = 0
         self._stray = ""  # the first text that belongs to no event, to explain a failure with
         self._has_ended = False
         self._items: list[ReplyItem] = []
 
     @property
     def framing_faults(self) -> int:
-        faults = self.framer.faults + self._skipped_payloads
+        faults = self.framer.faults + self._misframed_payloads
         if self.form == "chunk" and not self.framer.is_sse:
             faults += 1
         return faults
@@ -94,7 +94,7 @@ class Reader:
         choices = [choice for choice in as_list(value.get("choices")) if isinstance(choice, dict)]
         looks_like_chat = choices or value.get("usage") or value.get("error")
         if not value or (in_unknown_event and not looks_like_chat):
-            self._skipped_payloads += 1
+            self._misframed_payloads += 1
             return
         for part in (value, *choices):
             if errors.reports_error(part):
@@ -103,6 +103,9 @@ class Reader:
 
         if choices:
             self._read_choices(value, raw, choices)
+        elif as_object(value.get("data")).get("choices"):  # a gateway's own wrapper
+            self._misframed_payloads += 1
+            self._read_payload(value["data"], None, in_unknown_event)
         elif is_ollama_line(value):
             self._read_ollama_line(value)
         elif isinstance(value.get("message"), str):
