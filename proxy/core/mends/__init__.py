@@ -39,6 +39,7 @@ from proxy.core.mends.system_first import SystemFirst
 from proxy.core.mends.thought_signature import ThoughtSignature
 from proxy.core.mends.tool_defaults import ToolDefaults
 from proxy.core.mends.tool_names import ToolNames
+from proxy.core.mends.tool_spelling import ToolSpelling
 from proxy.core.mends.unknown_fields import UnknownFields
 
 _ORDER: list[type[Mend]] = [
@@ -49,6 +50,7 @@ _ORDER: list[type[Mend]] = [
     # Tools
     EmptyTools,
     NamedToolChoice,
+    ToolSpelling,
     ToolDefaults,
     ToolNames,
     SchemaReferences,
