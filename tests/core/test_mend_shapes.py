@@ -1,5 +1,7 @@
 """Tools and content parts that strict servers refuse, in words that no mend knows."""
 
+import json
+
 import pytest
 
 from tests.core.test_mends import mended, talk
@@ -47,3 +49,38 @@ def test_a_null_that_is_a_value_and_two_different_tools_of_one_name_stay():
 def test_an_empty_list_of_required_members_is_added_only_on_request():
     body = mended("At path 'required': required must be an array", tools=[offer(having(TEXT))])
     assert body["tools"] == [offer(having(TEXT) | {"required": []})]
+
+
+NUMBER = {"type": "number"}
+
+
+@pytest.mark.parametrize(
+    ("written", "kind", "note"),
+    [
+        ({"type": ["null", "string"]}, "string", '(type: ["null","string"])'),
+        ({"enum": [0, 1]}, "integer", "(enum: [0,1])"),
+        ({"description": "Where."}, "string", "Where. (type: any)"),
+        ({"anyOf": [{"type": "null"}, NUMBER]}, "number", '(or: [{"type":"null"}])'),
+        ({"anyOf": [{"not": {}}, NUMBER]}, "number", '(or: [{"not":{}}])'),
+        (
+            {"description": "A.", "oneOf": [{"anyOf": [NUMBER | {"description": "B."}]}]},
+            "number",
+            "A. B.",
+        ),
+    ],
+)
+def test_a_value_gets_one_type_and_the_model_is_told_the_rest(written, kind, note):
+    wanted = offer(having({"type": kind, "description": note}))
+    assert taken("tools", [wanted], tools=[offer(having(written))]) == {"schema_types"}
+
+
+def test_alternatives_for_the_whole_arguments_leave_an_object():
+    either = [{"required": ["port"]}, {"required": ["ship"]}]
+    wanted = having(TEXT) | {"description": f"(anyOf: {json.dumps(either).replace(' ', '')})"}
+    assert taken("tools", [offer(wanted)], tools=[offer(having(TEXT) | {"anyOf": either})])
+    assert taken("tools", [offer(having(TEXT))], tools=[offer({"anyOf": [having(TEXT)]})])
+
+
+@pytest.mark.parametrize("port", [TEXT | {"enum": ["Hull"]}, {"$ref": "#"}, {"type": "null"}])
+def test_a_plain_type_stays(port):
+    assert not mended("Unrecognized schema", tools=[offer(having(port))])

@@ -33,6 +33,7 @@ from proxy.core.mends.schema_bounds import SchemaBounds
 from proxy.core.mends.schema_keywords import SchemaKeywords
 from proxy.core.mends.schema_pattern import SchemaPattern
 from proxy.core.mends.schema_references import SchemaReferences
+from proxy.core.mends.schema_types import SchemaTypes
 from proxy.core.mends.stray_results import StrayResults
 from proxy.core.mends.system_as_user import SystemAsUser
 from proxy.core.mends.system_first import SystemFirst
@@ -54,6 +55,7 @@ _ORDER: list[type[Mend]] = [
     ToolDefaults,
     ToolNames,
     SchemaReferences,
+    SchemaTypes,
     SchemaPattern,
     SchemaBounds,
     SchemaKeywords,

@@ -11,6 +11,7 @@ class Loss(enum.IntEnum):
     PLACE = enum.auto()
     FILLER = enum.auto()
     EXTRAS = enum.auto()
+    ALTERNATIVES = enum.auto()
     SYSTEM_ROLE = enum.auto()
     THOUGHTS_FORM = enum.auto()
     TURNS_FORM = enum.auto()
@@ -46,6 +47,7 @@ _SUMMARIES = {
     Loss.PLACE: "A message's role or place",
     Loss.FILLER: "Fixed words are added",
     Loss.EXTRAS: "A check or a report by the server",
+    Loss.ALTERNATIVES: "Some of the values that a tool takes",
     Loss.SYSTEM_ROLE: "The system role",
     Loss.THOUGHTS_FORM: "The form of earlier thoughts",
     Loss.TURNS_FORM: "The form of earlier turns",

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from proxy.core.mends.base import map_functions
+from proxy.core.mends.base import map_functions, without
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_object, as_text
 
@@ -74,18 +74,18 @@ def move_to_descriptions(body: Json, is_refused: KeywordTest) -> Json:
 
 
 def _with_notes(schema: Json, is_refused: KeywordTest) -> Json:
-    mended = {}
-    notes = []
-    for keyword, value in schema.items():
-        if is_refused(keyword, value):
-            written = value if isinstance(value, str) else jsonio.write_text(value)
-            notes.append(f"({keyword}: {written})")
-        else:
-            mended[keyword] = value
-    if notes:
-        description = as_text(mended.get("description"))
-        mended["description"] = " ".join([description, *notes]).strip()
+    refused = [keyword for keyword, value in schema.items() if is_refused(keyword, value)]
+    mended = without(schema, *refused)
+    for keyword in refused:
+        mended = with_note(mended, keyword, schema[keyword])
     return mended
+
+
+def with_note(schema: Json, label: str, value: Any) -> Json:
+    """The note ends the schema's description."""
+    written = value if isinstance(value, str) else jsonio.write_text(value)
+    description = f"{as_text(schema.get('description'))} ({label}: {written})"
+    return schema | {"description": description.strip()}
 
 
 def request_with_property(**keywords: object) -> Json:
