@@ -84,3 +84,21 @@ def test_alternatives_for_the_whole_arguments_leave_an_object():
 @pytest.mark.parametrize("port", [TEXT | {"enum": ["Hull"]}, {"$ref": "#"}, {"type": "null"}])
 def test_a_plain_type_stays(port):
     assert not mended("Unrecognized schema", tools=[offer(having(port))])
+
+
+IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}}
+WHEN = {"type": "text", "text": "When?"}
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        [WHEN, {"type": "text", "text": ""}, IMAGE],
+        [WHEN, IMAGE | {"image_url": IMAGE["image_url"]["url"]}],
+        [WHEN | {"type": "input_text"}, IMAGE | {"type": "input_image"}],
+    ],
+)
+def test_parts_take_chats_form(parts):
+    wanted = [{"role": "user", "content": [WHEN, IMAGE]}]
+    written = [{"role": "user", "content": parts}]
+    assert taken("messages", wanted, messages=written) == {"part_spelling"}

@@ -19,6 +19,7 @@ from proxy.core.mends.missing_results import MissingResults
 from proxy.core.mends.named_tool_choice import NamedToolChoice
 from proxy.core.mends.null_content import NullContent
 from proxy.core.mends.one_call_per_turn import OneCallPerTurn
+from proxy.core.mends.part_spelling import PartSpelling
 from proxy.core.mends.prefill import Prefill
 from proxy.core.mends.prompt_schema import PromptSchema
 from proxy.core.mends.prompt_tool_choice import PromptToolChoice
@@ -47,6 +48,7 @@ _ORDER: list[type[Mend]] = [
     # What says nothing goes first, so that the mends below see plain members.
     DeveloperRole,
     EmptyMembers,
+    PartSpelling,
     UnknownFields,
     # Tools
     EmptyTools,
