@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.core.test_mends import mended, talk
+from tests.core.test_mends import ASK, mended, talk
 
 NO = "The harbour master says no."
 TEXT = {"type": "string"}
@@ -102,3 +102,17 @@ def test_parts_take_chats_form(parts):
     wanted = [{"role": "user", "content": [WHEN, IMAGE]}]
     written = [{"role": "user", "content": parts}]
     assert taken("messages", wanted, messages=written) == {"part_spelling"}
+
+
+@pytest.mark.parametrize(
+    "thought",
+    [
+        {"type": "thinking", "thinking": "Check.", "signature": "s"},
+        {"type": "thinking", "thinking": [{"type": "text", "text": "Check."}]},
+        {"type": "reasoning", "text": "Check."},
+    ],
+)
+def test_a_thought_among_the_parts_becomes_reasoning(thought):
+    written = {"role": "assistant", "content": [thought, {"type": "text", "text": "Noon."}]}
+    wanted = {"role": "assistant", "content": "Noon.", "reasoning_content": "Check."}
+    assert "reasoning_parts" in taken("messages", [ASK, wanted, ASK], messages=[ASK, written, ASK])

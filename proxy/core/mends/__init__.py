@@ -27,6 +27,7 @@ from proxy.core.mends.prompt_tools import PromptTools
 from proxy.core.mends.reasoning_as_text import ReasoningAsText
 from proxy.core.mends.reasoning_dropped import ReasoningDropped
 from proxy.core.mends.reasoning_effort import ReasoningEffort
+from proxy.core.mends.reasoning_parts import ReasoningParts
 from proxy.core.mends.reasoning_renamed import ReasoningRenamed
 from proxy.core.mends.reasoning_required import ReasoningRequired
 from proxy.core.mends.result_images import ResultImages
@@ -82,6 +83,7 @@ _ORDER: list[type[Mend]] = [
     FillerTurns,
     Prefill,
     # The members of messages, also of those that the mends above have made
+    ReasoningParts,
     ReasoningRequired,
     ReasoningRenamed,
     ReasoningAsText,
