@@ -116,3 +116,9 @@ def test_a_thought_among_the_parts_becomes_reasoning(thought):
     written = {"role": "assistant", "content": [thought, {"type": "text", "text": "Noon."}]}
     wanted = {"role": "assistant", "content": "Noon.", "reasoning_content": "Check."}
     assert "reasoning_parts" in taken("messages", [ASK, wanted, ASK], messages=[ASK, written, ASK])
+
+
+def test_a_speakers_name_goes_into_the_text():
+    written = {"role": "assistant", "name": "Pilot", "content": "Noon."}
+    wanted = {"role": "assistant", "content": "Pilot:\n\nNoon."}
+    assert taken("messages", [ASK, wanted, ASK], messages=[ASK, written, ASK]) == {"speaker_names"}

@@ -36,6 +36,7 @@ from proxy.core.mends.schema_keywords import SchemaKeywords
 from proxy.core.mends.schema_pattern import SchemaPattern
 from proxy.core.mends.schema_references import SchemaReferences
 from proxy.core.mends.schema_types import SchemaTypes
+from proxy.core.mends.speaker_names import SpeakerNames
 from proxy.core.mends.stray_results import StrayResults
 from proxy.core.mends.system_as_user import SystemAsUser
 from proxy.core.mends.system_first import SystemFirst
@@ -64,6 +65,7 @@ _ORDER: list[type[Mend]] = [
     SchemaKeywords,
     # The order of turns. The result of each may be refused in a way that a later one mends.
     EmptyTurns,
+    SpeakerNames,
     SystemFirst,
     StrayResults,
     MissingResults,

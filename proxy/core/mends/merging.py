@@ -20,7 +20,7 @@ def merge_messages(messages: list[Json]) -> Json:
     for message in messages:
         # The merged message has only one `name`, so another speaker's goes into the text.
         if message.get("name") not in (None, first_speaker):
-            message = _with_name_in_content(message)
+            message = with_name_in_content(message)
         for key, value in message.items():
             values_by_key[key].append(value)
     return {key: _merge_values(key, values) for key, values in values_by_key.items()}
@@ -42,7 +42,7 @@ def join_contents(*contents: Any, separator: str = _SEPARATOR) -> Any:
     return parts
 
 
-def _with_name_in_content(message: Json) -> Json:
+def with_name_in_content(message: Json) -> Json:
     label = f"{as_text(message['name'])}:"
     return without(message, "name") | {"content": join_contents(label, message.get("content"))}
 
