@@ -122,3 +122,12 @@ def test_a_speakers_name_goes_into_the_text():
     written = {"role": "assistant", "name": "Pilot", "content": "Noon."}
     wanted = {"role": "assistant", "content": "Pilot:\n\nNoon."}
     assert taken("messages", [ASK, wanted, ASK], messages=[ASK, written, ASK]) == {"speaker_names"}
+
+
+def test_a_name_in_another_script_changes_only_if_the_refusal_is_about_names():
+    tools = [offer(having(TEXT), "潮汐"), offer(having(TEXT), "港口")]
+    refusal = "Invalid 'tools[0].function.name': string does not match pattern."
+    first, second = [tool["function"] for tool in mended(refusal, tools=tools)["tools"]]
+    assert first["name"].isascii() and first["name"] != second["name"]
+    assert first["description"] == "潮汐: Tides."
+    assert not mended(NO, tools=tools)

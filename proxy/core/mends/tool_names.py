@@ -3,7 +3,15 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-from proxy.core.mends.base import Details, Mend, MendExample, function_of, map_calls, map_messages
+from proxy.core.mends.base import (
+    Details,
+    Mend,
+    MendExample,
+    function_of,
+    map_calls,
+    map_functions,
+    map_messages,
+)
 from proxy.core.mends.loss import Loss
 from proxy.core.mends.refusal import Refusal
 from proxy.core.model.chunk import Chunk
@@ -14,8 +22,9 @@ _EXAMPLE_NAME = "mcp__harbour_office__look_up_the_table_of_tides_for_a_port_and_
 
 # The detail for a server that also refuses some characters.
 _ALSO_SIGNS = "also signs"
-# Letters of other scripts stay, since nothing would be left of such a name.
 _SIGN = re.compile(r"[^\w-]")
+# Little is left of a name in another script, so that changes only if a refusal is about names.
+_ALSO_SCRIPTS = "also scripts"
 
 _Rename: TypeAlias = Callable[[str], str]
 
@@ -26,7 +35,8 @@ class ToolNames(Mend):
     Refusal: `with a maximum length of 64`, `must be a-z, A-Z, 0-9`
 
     A name of more than 64 characters is shortened. A mark such as a dot becomes an underscore, and
-    a first digit gets one before it, though not by `true` alone.
+    a first digit gets one before it, though not by `true` alone. After one of these refusals,
+    a name with letters beyond ASCII becomes a hash, and opens the tool's description.
 
     Gives up: The name's marks, or its end, which becomes a hash.
     """
@@ -47,7 +57,7 @@ class ToolNames(Mend):
 
     def read(self, refusal: Refusal, body: Json) -> Details | None:
         if self.recognises(refusal):
-            return (_ALSO_SIGNS,)
+            return (_ALSO_SIGNS, _ALSO_SCRIPTS)
         return None
 
     def apply(self, body: Json, details: Details) -> Json:
@@ -56,6 +66,8 @@ class ToolNames(Mend):
         def rename(name: str) -> str:
             return offered.get(name) or _plain_name(name, details)
 
+        if _ALSO_SCRIPTS in details:
+            body = map_functions(body, _with_name_in_description)
         body = map_calls(body, lambda call: _rename_functions(call, rename))
         body = map_messages(body, lambda message: _rename_result(message, rename))
         mended = dict(body)
@@ -87,9 +99,19 @@ def _plain_name(name: str, details: Details) -> str:
         plain = _SIGN.sub("_", name)
         if plain[:1].isdigit():
             plain = f"_{plain}"
+    if _ALSO_SCRIPTS in details and not plain.isascii():
+        latin = plain.encode("ascii", errors="ignore").decode()
+        return _with_hash(f"tool_{latin}".rstrip("_"), name)
     if len(plain) > _MAX_LENGTH:
         return _with_hash(plain, name)
     return plain
+
+
+def _with_name_in_description(function: Json) -> Json:
+    name = as_text(function.get("name"))
+    if _SIGN.sub("_", name).isascii():
+        return function
+    return function | {"description": f"{name}: {as_text(function.get('description'))}".strip()}
 
 
 def _with_hash(plain: str, original: str) -> str:
