@@ -349,11 +349,12 @@ def schema_sent(schema):
 def test_a_server_that_takes_no_references_gets_them_written_out(refusal):
     legs = {"type": "array", "items": {"$ref": "#/$defs/Leg"}}
     leg = {"properties": {"to": {"$ref": "#/$defs/Port", "description": "Where to."}}}
-    schema = {"properties": {"legs": legs}, "$defs": {"Leg": leg, "Port": PORT}}
+    schema = {"type": "object", "properties": {"legs": legs}, "$defs": {"Leg": leg, "Port": PORT}}
     script = talk(lambda body: "$" in json.dumps(body) and refusal, tools=with_schema(schema))
 
     port = {"type": "string", "description": "Where to. A harbour."}
-    written = {"properties": {"legs": {"type": "array", "items": {"properties": {"to": port}}}}}
+    written_legs = {"type": "array", "items": {"properties": {"to": port}}}
+    written = {"type": "object", "properties": {"legs": written_legs}}
     sent = [body["tools"][0]["function"]["parameters"] for body in script.asked]
     assert sent == [schema, written]
 
@@ -391,3 +392,13 @@ def doubling(steps):
 )
 def test_a_schema_that_cannot_be_written_out_stays(schema):
     assert schema_sent(schema) == schema
+
+
+def test_a_refusal_of_references_alone_leaves_the_other_keywords():
+    ship = {"properties": {"kind": {"const": "ship"}}}
+    discriminator = {"propertyName": "kind", "mapping": {"ship": "#/$defs/Ship"}}
+    either = {"oneOf": [{"$ref": "#/$defs/Ship"}], "discriminator": discriminator}
+    refusal = f"{NO_REFERENCES} at 'tools[0].function_declarations[0].parameters'"
+    body = mended(refusal, tools=with_schema(either | {"$defs": {"Ship": ship}}))
+    written = {"oneOf": [ship], "discriminator": {"propertyName": "kind"}}
+    assert body["tools"] == with_schema(written)

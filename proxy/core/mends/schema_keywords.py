@@ -45,7 +45,7 @@ class SchemaKeywords(Mend):
 
     name = "schema_keywords"
     loss = Loss.EXTRAS
-    phrases = ("Unknown name ... at 'tools[",)
+    phrase_regex = r"unknown name (?!\$ref|\$defs)\S{1,60} at tools\["  # those are another mend's
     example = MendExample(
         "Unknown name \"format\" at 'tools[0].function_declarations[0].parameters'",
         request_with_property(type="string", format="uri"),

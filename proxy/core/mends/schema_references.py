@@ -58,6 +58,9 @@ class _Resolver:
             if self._room < 0:
                 raise ValueError("the schema grows too large")
             schema = _joined(target, without(schema, "$ref"))
+        discriminator = as_object(schema.get("discriminator"))
+        if "mapping" in discriminator:  # it refers to the definitions by their names
+            return schema | {"discriminator": without(discriminator, "mapping")}
         return schema
 
     def _target(self, reference: str) -> Json:
