@@ -59,7 +59,7 @@ class TextToolCalls(TextRule):
 
     It goes by [shape](#formats-of-tool-calls). A block becomes a call only if it parses, names a
     tool that the request offers and `tool_choice` allows, and is not quoted: in a fence, in
-    backticks, or first on a line after `>` or, below other text, four spaces. With no config the
+    backticks, in a block quote, or in code that is indented below other text. With no config the
     rule is `guarded`: the reply must end with a call, which only white space and control tokens may
     follow, and the server must have sent none of its own. Earlier calls then count too, with up to
     4,096 characters of prose before the next.

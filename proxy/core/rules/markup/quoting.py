@@ -7,9 +7,10 @@ from proxy.core.text.scanner import Markers
 
 _MIN_FENCE_LENGTH = 3
 _MAX_RUN_LENGTH = 64
-_MAX_MARGIN_LENGTH = 64
-_MARGIN = re.compile(r"[ \t>]*")  # what Markdown puts before a line of code or of a quote
-_CODE_INDENT = "    "
+_MAX_LINE_START = 64
+# How a line of a block quote begins, and one of indented code. An indented list item is prose.
+_BLOCK_QUOTE = re.compile(r"[ \t]*>")
+_INDENTED_CODE = re.compile(r"(?: {4}| {0,3}\t)[ \t]*+(?![-*+] |\d+[.)] )")
 _TAGS = Markers([*THINK_TAGS, *THINK_TAGS.values()])
 # What only looks like a fence: a string in code, or the underline of a Python traceback.
 _FALSE_FENCE = re.compile(r"""'```+|"```+|~~~+\^""")
@@ -28,11 +29,11 @@ class Quoting:
         self._think_closer = ""  # empty outside a think block
         # A run of marks, or the start of a tag, that may go on in the next text.
         self._unfinished = ""
-        self._has_text = False
-        self._margin: str | None = ""  # of the present line, while it has nothing else
+        self._line_start = ""  # of the present line
+        self._has_text_above = False
 
     def feed(self, text: str) -> None:
-        self._follow_margin(text)
+        self._follow_line(text)
         text = self._unfinished + text
         run = _TRAILING_RUN.search(text, max(len(text) - _MAX_RUN_LENGTH, 0))
         if run:
@@ -58,27 +59,20 @@ class Quoting:
 
     @property
     def is_set_off(self) -> bool:
-        """Whether what comes next opens a line of a block quote, or of code below other text."""
-        if self._margin is None:
-            return False
-        if ">" in self._margin:
+        """Whether the present line is in a block quote, or is indented code below other text."""
+        if _BLOCK_QUOTE.match(self._line_start):
             return True
-        return self._has_text and self._margin.expandtabs().startswith(_CODE_INDENT)
+        return self._has_text_above and bool(_INDENTED_CODE.match(self._line_start))
 
     @property
     def is_thinking(self) -> bool:
         return bool(self._think_closer)
 
-    def _follow_margin(self, text: str) -> None:
-        if text.strip():
-            self._has_text = True
-        _, line_break, last_line = text.rpartition("\n")
-        if line_break:
-            self._margin = ""
-        if not _MARGIN.fullmatch(last_line):
-            self._margin = None
-        elif self._margin is not None:
-            self._margin = (self._margin + last_line)[:_MAX_MARGIN_LENGTH]
+    def _follow_line(self, text: str) -> None:
+        above, _, line = (self._line_start + text).rpartition("\n")
+        self._line_start = line[:_MAX_LINE_START]
+        if above.strip():
+            self._has_text_above = True
 
     def _code_opener_after(self, mark: str) -> str:
         opener = self._code_opener
