@@ -79,10 +79,11 @@ def test_tokens_are_counted_by_the_server_or_not_at_all(upstream, proxy):
     assert (response.status, posts(server)) == (404, [f"{PATH}/count_tokens"])
 
 
-def test_a_body_over_the_limit_still_reaches_the_servers_own_route(upstream, proxy):
+@pytest.mark.parametrize("size", [20_000, 200_000])
+def test_a_body_over_the_limit_still_reaches_the_servers_own_route(upstream, proxy, size):
     server = upstream(with_own_route)
-    limit = "[limits]\nmax_request_bytes = 100_000"
-    large = ASK | {"system": "x" * 200_000}
+    limit = f"[limits]\nmax_request_bytes = {size // 2}"
+    large = ASK | {"system": "x" * size}
     assert proxy(server, limit).request("POST", PATH, large).body == NATIVE.encode()
     refusal = proxy(server, f"{BRIDGE}\n{limit}").request("POST", PATH, large)
     assert (refusal.status, refusal.json["error"]["type"]) == (413, "request_too_large")

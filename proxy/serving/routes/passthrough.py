@@ -56,7 +56,8 @@ async def pass_through(context: RequestContext, api: ClientApi | None = None) ->
 def _is_upload(context: RequestContext, first_part: bytes) -> bool:
     """An upload is passed on as it arrives. Any other body is small, or may name the model."""
     is_chunked = "transfer-encoding" in context.headers
-    if not is_chunked and context.declared_length <= _SMALL_BODY_BYTES:
+    small_bytes = min(_SMALL_BODY_BYTES, context.config.limits.max_request_bytes)
+    if not is_chunked and context.declared_length <= small_bytes:
         return False
     may_be_json = first_part.lstrip()[:1] in (b"{", b"")
     return not (may_be_json and context.config.routes_by_model)
