@@ -164,7 +164,15 @@ def test_a_guess_that_gives_something_up_teaches_nothing_and_is_logged_once():
     assert memory.recall("u0", "m", 0).mends == {}
     (line,) = log.lines
     assert "may not be needed: alternating_roles." in line
-    assert 'per_model."m".mends.system_first = true' in line
+    assert line.endswith('per_model."m".mends.system_first = true')
+
+
+def test_a_setting_that_would_not_help_is_not_advised():
+    log = Log()
+    messages = [ASK | {"timestamp": 1}]
+    talk(lambda body: "timestamp" in body["messages"][0] and NO, observers=[log], messages=messages)
+    (line,) = log.lines
+    assert "unknown_fields" in line and "= true" not in line
 
 
 def test_the_advice_names_the_last_guess_and_comes_again_for_another():

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from proxy.core.mends import MENDS
-from proxy.core.mends.mended import MendSource
+from proxy.core.mends.mended import ChosenMend, MendSource, apply_mends, would_change
 from proxy.core.servers.ollama_request import think_setting
 from proxy.core.session.attempts import ChatAttempt, ChatSummary, OwnRoute, Summary
 from proxy.core.session.config_scope import MAX_SHOWN_NAME, ConfigScope
@@ -107,30 +107,41 @@ def _about_mends(chat: ChatSummary, report: Report) -> Iterator[_Advice]:
         if source is MendSource.GUESS:
             costly_guesses.append(name)
         elif source is MendSource.PHRASE:
-            cure = mend.advice(details) or _setting_that_saves_a_try(name, scope)
+            cure = mend.advice(details) or _setting_that_saves_a_try(name, chat.last, scope)
             text = f"{refused} until it was mended with {name}. {cure}"
             yield _Advice(text, topic=f"mend {name}", model=chat.model)
 
     if costly_guesses:
         costly_guesses.sort(key=lambda name: MENDS[name].loss)  # as they were tried
         last = costly_guesses[-1]
-        text = (
-            f"{refused} in words that no mend knows, and took it after the guess {last}."
-            f" {_setting_that_saves_a_try(last, scope)}"
-        )
+        text = f"{refused} in words that no mend knows, and took it after the guess {last}."
         if len(costly_guesses) > 1:
             others = ", ".join(costly_guesses[:-1])
-            text += f" (These guesses were in that try too, and may not be needed: {others}.)"
-        yield _Advice(text, topic=f"mend {last}", model=chat.model)
+            text += f" These guesses were in that try too, and may not be needed: {others}."
+        cure = _setting_that_saves_a_try(last, chat.last, scope)
+        yield _Advice(f"{text} {cure}", topic=f"mend {last}", model=chat.model)
 
 
-def _setting_that_saves_a_try(name: str, scope: ConfigScope) -> str:
+def _setting_that_saves_a_try(name: str, attempt: ChatAttempt, scope: ConfigScope) -> str:
+    cost = "That can change the answer, so each request is first asked as it is."
+    if not _would_setting_be_enough(name, attempt):
+        return cost
     line = scope.line(f"mends.{name} = true")
     return (
-        "That can change the answer, so each request is first asked as it is. A setting saves"
-        f" that round trip, but {MENDS[name].effect_when_always_on}."
+        f"{cost} A setting saves that round trip, but {MENDS[name].effect_when_always_on}."
         f" It goes in {scope.table}: {line}"
     )
+
+
+def _would_setting_be_enough(name: str, attempt: ChatAttempt) -> bool:
+    """Some mends do less when they are set than when a refusal has asked for them."""
+    mended = attempt.mended
+    as_set = ChosenMend(MendSource.CONFIG, MENDS[name].configured_details)
+    if as_set.details == mended.chosen[name].details:
+        return True
+    chosen = {**mended.chosen, name: as_set}
+    body = apply_mends(attempt.stream.request.body, chosen).body
+    return not would_change(name, body, mended.chosen[name].details)
 
 
 def _about_discovery(chat: ChatSummary, discovery: Discovery) -> _Advice:
