@@ -83,7 +83,7 @@ def _is_usable(branch: Json) -> bool:
 
 def _with_one_type(schema: Json) -> Json:
     stated = schema.get("type")
-    names = [name for name in as_list(stated) if name != "null"]
+    names = [name for name in as_list(stated) if as_text(name) not in ("", "null")]
     if names:
         return with_note(schema | {"type": names[0]}, "type", stated)
     if stated or _borrows_type(schema):
