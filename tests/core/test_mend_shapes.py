@@ -59,6 +59,8 @@ NUMBER = {"type": "number"}
     [
         ({"type": ["null", "string"]}, "string", '(type: ["null","string"])'),
         ({"enum": [0, 1]}, "integer", "(enum: [0,1])"),
+        ({"enum": [None, 1]}, "integer", "(enum: [null,1])"),
+        ({"type": "integer", "allOf": [{"minimum": 1}]}, "integer", '(allOf: [{"minimum":1}])'),
         ({"description": "Where."}, "string", "Where. (type: any)"),
         ({"anyOf": [{"type": "null"}, NUMBER]}, "number", '(or: [{"type":"null"}])'),
         ({"anyOf": [{"not": {}}, NUMBER]}, "number", '(or: [{"not":{}}])'),
@@ -131,3 +133,40 @@ def test_a_name_in_another_script_changes_only_if_the_refusal_is_about_names():
     assert first["name"].isascii() and first["name"] != second["name"]
     assert first["description"] == "潮汐: Tides."
     assert not mended(NO, tools=tools)
+
+
+def port_sent(refusal, port, **others):
+    schema = {"type": "object", "properties": {"port": port, **others}}
+    (tool,) = mended(refusal, tools=[offer(schema)])["tools"]
+    return tool["function"]["parameters"]["properties"]["port"]
+
+
+@pytest.mark.parametrize(
+    "port",
+    [
+        {"anyOf": [TEXT | {"const": "Hull"}, {"enum": ["Leith"]}, {"type": "null"}]},
+        {"enum": ["Hull", None, "Leith"]},
+    ],
+)
+def test_every_literal_can_still_be_chosen(port):
+    sent = port_sent("Unrecognized schema", port)
+    assert (sent["type"], sent["enum"]) == ("string", ["Hull", "Leith"])
+
+
+def test_a_reference_to_a_branch_does_not_dangle():
+    port = {"$ref": "#/properties/home/anyOf/0"}
+    assert port_sent("Unrecognized schema", port, home={"anyOf": [TEXT, NUMBER]}) == TEXT
+
+
+def test_a_branch_keeps_its_required_members():
+    port = {"required": ["name"], "anyOf": [{"properties": {}, "required": ["country"]}]}
+    assert port_sent("Unrecognized schema", port)["required"] == ["name", "country"]
+
+
+def test_a_default_shows_the_type():
+    assert port_sent("Unrecognized schema", {"default": 10})["type"] == "integer"
+
+
+def test_a_refused_enum_leaves_the_alternatives():
+    either = {"anyOf": [TEXT, NUMBER]}
+    assert port_sent("enum[0] (TYPE_STRING), 1", either, days={"enum": [1, 2]}) == either

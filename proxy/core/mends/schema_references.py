@@ -1,3 +1,5 @@
+from typing import Any
+
 from proxy.core.mends.base import Details, Mend, MendExample, without
 from proxy.core.mends.loss import Loss
 from proxy.core.mends.tool_schemas import map_parameters, map_schemas
@@ -33,13 +35,13 @@ class SchemaReferences(Mend):
     )
 
     def apply(self, body: Json, details: Details) -> Json:
-        body = map_parameters(body, _written_out)
+        body = map_parameters(body, written_out)
         response_format = as_object(body.get("response_format"))
         described = as_object(response_format.get("json_schema"))
         schema = as_object(described.get("schema"))
         if not schema:
             return body
-        described = described | {"schema": _written_out(schema)}
+        described = described | {"schema": written_out(schema)}
         return body | {"response_format": response_format | {"json_schema": described}}
 
 
@@ -65,27 +67,30 @@ class _Resolver:
 
     def _target(self, reference: str) -> Json:
         document, _, pointer = reference.partition("#/")
-        target = self._root
+        target: Any = self._root
         for step in pointer.split("/"):
-            target = as_object(target.get(step))
-        if document or not target:
+            if isinstance(target, list) and step.isdecimal() and int(step) < len(target):
+                target = target[int(step)]
+            else:
+                target = as_object(target).get(step)
+        if document or not isinstance(target, dict):
             raise ValueError("the reference leads nowhere")
         return target
 
 
-def _written_out(root: Json) -> Json:
-    if not _has_reference(root):
+def written_out(root: Json) -> Json:
+    if not has_reference(root):
         return root
     try:
         written = map_schemas(without(root, *_DEFINITIONS), _Resolver(root).resolved)
     except ValueError:
         return root
-    if _has_reference(written):  # too deep, or under a keyword that is not known here
+    if has_reference(written):  # too deep, or under a keyword that is not known here
         return root
     return written
 
 
-def _has_reference(schema: Json) -> bool:
+def has_reference(schema: Json) -> bool:
     return b'"$ref":' in jsonio.write(schema)
 
 

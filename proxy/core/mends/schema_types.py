@@ -2,6 +2,8 @@ from typing import Any
 
 from proxy.core.mends.base import Details, Mend, MendExample, without
 from proxy.core.mends.loss import Loss
+from proxy.core.mends.refusal import Refusal
+from proxy.core.mends.schema_references import has_reference, written_out
 from proxy.core.mends.tool_schemas import (
     map_parameters,
     map_schemas,
@@ -10,11 +12,13 @@ from proxy.core.mends.tool_schemas import (
 )
 from proxy.core.text.jsonio import Json, as_list, as_object, as_text
 
-_UNIONS = ("anyOf", "oneOf")
-_MAX_NESTED_UNIONS = 8
+# The detail for a server that refuses more than an `enum` of numbers.
+_ALSO_TYPES = "also types"
+
+# Each with the word that a description has before the branches that were taken out.
+_COMBINATORS = {"anyOf": "or", "oneOf": "or", "allOf": "and"}
+_MAX_NESTED_COMBINATORS = 8
 _TYPE_NAMES = {bool: "boolean", int: "integer", dict: "object", list: "array", str: "string"}
-# A schema with one of these has its type from another.
-_BORROWING = ("$ref", "allOf", *_UNIONS)
 
 
 class SchemaTypes(Mend):
@@ -22,63 +26,102 @@ class SchemaTypes(Mend):
 
     Refusal: `Invalid value at '…enum[0]' (TYPE_STRING)`, `Unrecognized schema`
 
-    Of `anyOf`, `oneOf` or a list of types, the first that is not null stays, and the others move
-    into the description. So does an `enum` that has more than strings. A value of any type becomes
-    a string.
+    An `enum` that has more than strings moves into the description; after the first of those
+    refusals, that is all. Alternatives that are all literals become one `enum`. Of other
+    alternatives, or of a list of types, the first that is not null stays, and the rest move into
+    the description. A value of any type becomes a string. A schema that refers to itself stays.
 
-    Gives up: The model is still told the other types, but a server that enforces the schema no
-    longer lets it use them.
+    Gives up: The model is still told what has moved, but that is not enforced. A server that
+    enforces the rest no longer lets it use the other types.
     """
 
     name = "schema_types"
     loss = Loss.ALTERNATIVES
-    phrases = ("(TYPE_STRING)", "Unrecognized schema")
+    phrases = ("Unrecognized schema",)
+    configured_details = (_ALSO_TYPES,)
+    guessed_details = (_ALSO_TYPES,)
     example = MendExample(
         "Invalid value at 'tools[0].parameters.properties[0].value.enum[0]' (TYPE_STRING), 1",
-        request_with_property(type=["integer", "null"], enum=[1, 2]),
+        request_with_property(type="integer", enum=[1, 2]),
     )
 
+    def read(self, refusal: Refusal, body: Json) -> Details | None:
+        if self.recognises(refusal):
+            return (_ALSO_TYPES,)
+        if refusal.has_phrase("(TYPE_STRING)"):
+            return ()
+        return None
+
     def apply(self, body: Json, details: Details) -> Json:
-        return map_parameters(body, lambda root: map_schemas({"type": "object"} | root, _plain))
+        if _ALSO_TYPES in details:
+            body = map_parameters(body, _with_plain_types)
+        return map_parameters(body, lambda root: map_schemas(root, _with_only_string_choices))
 
 
-def _plain(schema: Json) -> Json:
-    for _ in range(_MAX_NESTED_UNIONS):
-        unions = [keyword for keyword in _UNIONS if keyword in schema]
-        if not unions:
-            break
-        schema = _without_union(schema, unions[0])
-    schema = _with_one_type(schema)
-
+def _with_only_string_choices(schema: Json) -> Json:
     choices = as_list(schema.get("enum"))
     if all(isinstance(choice, str) for choice in choices):
         return schema
-    return with_note(without(schema, "enum"), "enum", choices)
+    mended = with_note(schema, "enum", choices)
+    strings = [choice for choice in choices if choice is not None]
+    if strings and all(isinstance(choice, str) for choice in strings):
+        return mended | {"enum": strings}
+    return without(mended, "enum")
 
 
-def _without_union(schema: Json, keyword: str) -> Json:
+def _with_plain_types(root: Json) -> Json:
+    written = written_out(root)
+    if has_reference(written):  # it may point at a branch that would go
+        return root
+    return map_schemas({"type": "object"} | written, _plain)
+
+
+def _plain(schema: Json) -> Json:
+    for _ in range(_MAX_NESTED_COMBINATORS):
+        keywords = [keyword for keyword in _COMBINATORS if keyword in schema]
+        if not keywords:
+            return _with_one_type(schema)
+        schema = _without_combinator(schema, keywords[0])
+    return schema
+
+
+def _without_combinator(schema: Json, keyword: str) -> Json:
     branches = as_list(schema[keyword])
     own = without(schema, keyword)
-    usable = [as_object(branch) for branch in branches if _is_usable(as_object(branch))]
-    if not usable or own.get("properties"):
+    usable = [branch for branch in map(as_object, branches) if _says_a_type(branch)]
+    has_own_shape = own.get("properties") or own.get("type") not in (None, "object")
+    if has_own_shape or not usable:
         return with_note(own, keyword, branches)
 
+    are_literals = keyword != "allOf" and all(map(_listed_values, usable))
+    if are_literals:
+        choices = [value for branch in usable for value in _listed_values(branch)]
+        return with_note(own | {"enum": choices}, keyword, branches)
+
     first = usable[0]
-    mended = first | own
-    if "properties" in first:
-        mended["properties"] = first["properties"]
-    if "description" in first and "description" in own:
-        mended["description"] = f"{as_text(own['description'])} {as_text(first['description'])}"
+    mended = _merged(own, first)
     others = [branch for branch in branches if branch is not first]
     if not others:
         return mended
-    return with_note(mended, "or", others)
+    return with_note(mended, _COMBINATORS[keyword], others)
 
 
-def _is_usable(branch: Json) -> bool:
+def _merged(own: Json, branch: Json) -> Json:
+    merged = branch | own
+    if "properties" in branch:
+        merged["properties"] = branch["properties"]
+    if "required" in branch and "required" in own:
+        names = map(as_text, as_list(own["required"]) + as_list(branch["required"]))
+        merged["required"] = list(dict.fromkeys(names))
+    if "description" in branch and "description" in own:
+        merged["description"] = f"{as_text(own['description'])} {as_text(branch['description'])}"
+    return merged
+
+
+def _says_a_type(branch: Json) -> bool:
     if branch.get("type") == "null":
         return False
-    return bool(branch.get("type") or _implied_type(branch) or _borrows_type(branch))
+    return bool(branch.get("type") or _implied_type(branch) or branch.keys() & _COMBINATORS)
 
 
 def _with_one_type(schema: Json) -> Json:
@@ -86,7 +129,7 @@ def _with_one_type(schema: Json) -> Json:
     names = [name for name in as_list(stated) if as_text(name) not in ("", "null")]
     if names:
         return with_note(schema | {"type": names[0]}, "type", stated)
-    if stated or _borrows_type(schema):
+    if stated:
         return schema
     implied = _implied_type(schema)
     if implied:
@@ -94,16 +137,18 @@ def _with_one_type(schema: Json) -> Json:
     return with_note(schema | {"type": "string"}, "type", "any")
 
 
-def _borrows_type(schema: Json) -> bool:
-    return any(keyword in schema for keyword in _BORROWING)
-
-
 def _implied_type(schema: Json) -> str:
     if "properties" in schema:
         return "object"
     if "items" in schema:
         return "array"
-    values: list[Any] = as_list(schema.get("enum")) or [schema.get("const")]
-    if values[0] is None:
-        return ""
-    return _TYPE_NAMES.get(type(values[0]), "number")
+    for value in (*_listed_values(schema), schema.get("default")):
+        if value is not None:
+            return _TYPE_NAMES.get(type(value), "number")
+    return ""
+
+
+def _listed_values(schema: Json) -> list[Any]:
+    if "const" in schema:
+        return [schema["const"]]
+    return as_list(schema.get("enum"))
