@@ -170,3 +170,8 @@ def test_a_default_shows_the_type():
 def test_a_refused_enum_leaves_the_alternatives():
     either = {"anyOf": [TEXT, NUMBER]}
     assert port_sent("enum[0] (TYPE_STRING), 1", either, days={"enum": [1, 2]}) == either
+
+
+def test_a_refused_const_is_still_enforced():
+    sent = port_sent("Unknown name \"const\" at 'tools[0]'", TEXT | {"const": "Hull"})
+    assert sent == TEXT | {"enum": ["Hull"]}

@@ -6,7 +6,12 @@ from proxy.core.mends.base import (
     without,
 )
 from proxy.core.mends.loss import Loss
-from proxy.core.mends.tool_schemas import move_to_descriptions, request_with_property
+from proxy.core.mends.tool_schemas import (
+    map_parameters,
+    map_schemas,
+    move_to_descriptions,
+    request_with_property,
+)
 from proxy.core.text.jsonio import Json, as_object
 
 # They tell the model nothing.
@@ -38,7 +43,8 @@ class SchemaKeywords(Mend):
 
     Refusal: `Unknown name "additionalProperties" at 'tools[0]…'`
 
-    Other keywords, such as `format` and `minimum`, move into the description.
+    Other keywords, such as `format` and `minimum`, move into the description. A `const` that is a
+    string becomes an `enum`.
 
     Gives up: The model is still told them, but they are no longer enforced.
     """
@@ -53,7 +59,16 @@ class SchemaKeywords(Mend):
 
     def apply(self, body: Json, details: Details) -> Json:
         body = map_functions(body, _without_labels)
+        body = map_parameters(body, lambda root: map_schemas(root, _with_const_as_enum))
         return move_to_descriptions(body, lambda keyword, _: keyword in _CHECKS)
+
+
+def _with_const_as_enum(schema: Json) -> Json:
+    """It may be all that tells the branches of a `oneOf` apart."""
+    value = schema.get("const")
+    if not isinstance(value, str):
+        return schema
+    return without(schema, "const") | {"enum": [value]}
 
 
 def _without_labels(function: Json) -> Json:
