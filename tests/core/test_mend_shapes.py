@@ -30,7 +30,7 @@ def taken(key, wanted, **request):
     ("written", "wanted"),
     [
         ([{"function": offer(having(TEXT))["function"]}], having(TEXT)),
-        ([offer(having(TEXT))] * 2, having(TEXT)),
+        ([offer(having(TEXT)), dict(reversed(offer(having(TEXT)).items()))], having(TEXT)),
         ([offer({"properties": {"port": TEXT}, "required": None})], having(TEXT)),
         ([offer({"type": "object", "properties": []})], {"type": "object", "properties": {}}),
         ([offer(having(True))], having({})),
@@ -95,7 +95,7 @@ WHEN = {"type": "text", "text": "When?"}
 @pytest.mark.parametrize(
     "parts",
     [
-        [WHEN, {"type": "text", "text": ""}, IMAGE],
+        [WHEN, {"type": "text", "text": "\n"}, IMAGE],
         [WHEN, IMAGE | {"image_url": IMAGE["image_url"]["url"]}],
         [WHEN | {"type": "input_text"}, IMAGE | {"type": "input_image"}],
     ],
@@ -127,7 +127,7 @@ def test_a_speakers_name_goes_into_the_text():
 
 
 def test_a_name_in_another_script_changes_only_if_the_refusal_is_about_names():
-    tools = [offer(having(TEXT), "潮汐"), offer(having(TEXT), "港口")]
+    tools = [offer(having(TEXT), "潮汐"), offer(having(TEXT), "मौसम")]
     refusal = "Invalid 'tools[0].function.name': string does not match pattern."
     first, second = [tool["function"] for tool in mended(refusal, tools=tools)["tools"]]
     assert first["name"].isascii() and first["name"] != second["name"]
@@ -175,3 +175,19 @@ def test_a_refused_enum_leaves_the_alternatives():
 def test_a_refused_const_is_still_enforced():
     sent = port_sent("Unknown name \"const\" at 'tools[0]'", TEXT | {"const": "Hull"})
     assert sent == TEXT | {"enum": ["Hull"]}
+
+
+def test_an_images_detail_goes_with_its_address():
+    part = {"type": "input_image", "image_url": "data:,", "detail": "low"}
+    wanted = {"type": "image_url", "image_url": {"url": "data:,", "detail": "low"}}
+    assert taken("messages", [ASK | {"content": [wanted]}], messages=[ASK | {"content": [part]}])
+
+
+def test_a_thought_of_an_unknown_form_is_not_lost():
+    written = {"role": "assistant", "content": [{"type": "thinking", "thinking": ["Check."]}]}
+    script = talk(lambda body: NO, messages=[ASK, written, ASK])
+    assert all("Check." in json.dumps(body) for body in script.asked)
+
+
+def test_an_empty_name_goes():
+    assert taken("messages", [ASK], messages=[ASK | {"name": ""}]) == {"empty_members"}

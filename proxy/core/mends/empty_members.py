@@ -47,7 +47,13 @@ class EmptyMembers(Mend):
         if body.get("stream") is not True:
             body = without(body, "stream_options")
         body = map_calls(body, lambda call: without(_without_empty(call), "index"))
-        return map_messages(body, lambda message: _without_empty(message, keeping=("content",)))
+        return map_messages(body, _without_empty_members)
+
+
+def _without_empty_members(message: Json) -> Json:
+    if message.get("name") == "":
+        message = without(message, "name")
+    return _without_empty(message, keeping=("content",))
 
 
 def _without_empty(members: Json, keeping: tuple[str, ...] = ()) -> Json:

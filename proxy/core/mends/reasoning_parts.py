@@ -48,8 +48,14 @@ def _thought_in(part: Json) -> str | None:
     if part.get("type") not in _THOUGHT_TYPES:
         return None
     thought: Any = part.get(part["type"], part.get("text"))
-    if isinstance(thought, list):  # Mistral's has parts of its own
-        return "".join(as_text(as_object(inner).get("text")) for inner in thought)
+    if _is_list_of_texts(thought):  # Mistral's has parts of its own
+        return "".join(inner["text"] for inner in thought)
     if isinstance(thought, str):
         return thought
     return None
+
+
+def _is_list_of_texts(value: Any) -> bool:
+    if not isinstance(value, list):
+        return False
+    return all(isinstance(as_object(part).get("text"), str) for part in value)

@@ -22,7 +22,7 @@ _EXAMPLE_NAME = "mcp__harbour_office__look_up_the_table_of_tides_for_a_port_and_
 
 # The detail for a server that also refuses some characters.
 _ALSO_SIGNS = "also signs"
-_SIGN = re.compile(r"[^\w-]")
+_SIGN = re.compile(r"(?![\w-])[\0-\x7f]")
 # Little is left of a name in another script, so that changes only if a refusal is about names.
 _ALSO_SCRIPTS = "also scripts"
 
@@ -109,7 +109,7 @@ def _plain_name(name: str, details: Details) -> str:
 
 def _with_name_in_description(function: Json) -> Json:
     name = as_text(function.get("name"))
-    if _SIGN.sub("_", name).isascii():
+    if name.isascii():
         return function
     return function | {"description": f"{name}: {as_text(function.get('description'))}".strip()}
 

@@ -5,8 +5,7 @@ from proxy.core.mends.base import Details, Mend, MendExample, function_of
 from proxy.core.mends.loss import Loss
 from proxy.core.mends.refusal import Refusal
 from proxy.core.mends.tool_schemas import map_parameters, map_schemas, request_with_property
-from proxy.core.text import jsonio
-from proxy.core.text.jsonio import Json, as_list
+from proxy.core.text.jsonio import Json, as_list, as_text
 
 # The detail for a server that wants `required` on every object. Others refuse an empty one.
 _ALSO_REQUIRED = "also required"
@@ -45,8 +44,18 @@ class ToolSpelling(Mend):
         respell = functools.partial(_respelled, adds_required=_ALSO_REQUIRED in details)
         body = body | {"tools": [_with_type(tool) for tool in tools]}
         body = map_parameters(body, lambda root: map_schemas(_as_object_schema(root), respell))
-        distinct = {jsonio.write(tool): tool for tool in body["tools"]}
-        return body | {"tools": list(distinct.values())}
+        return body | {"tools": _without_copies(body["tools"])}
+
+
+def _without_copies(tools: list[Any]) -> list[Any]:
+    first_by_name: dict[str, Any] = {}
+    kept = []
+    for tool in tools:
+        name = as_text(function_of(tool).get("name"))
+        if not name or tool != first_by_name.get(name):
+            kept.append(tool)
+        first_by_name.setdefault(name, tool)
+    return kept
 
 
 def _with_type(tool: Any) -> Any:
