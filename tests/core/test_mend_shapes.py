@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from proxy.core.mends.base import message_with_call
 from tests.core.test_mends import ASK, mended, talk
 
 NO = "The harbour master says no."
@@ -191,3 +192,9 @@ def test_a_thought_of_an_unknown_form_is_not_lost():
 
 def test_an_empty_name_goes():
     assert taken("messages", [ASK], messages=[ASK | {"name": ""}]) == {"empty_members"}
+
+
+def test_arguments_that_are_an_object_become_its_text():
+    written = message_with_call(arguments={"port": "Hull"})
+    body = mended("invalid tool call arguments", messages=[ASK, written])
+    assert body["messages"][1] == message_with_call(arguments='{"port":"Hull"}')

@@ -17,7 +17,7 @@ class HistoryArguments(Mend):
 
     Refusal: `Failed to parse tool call arguments as JSON`, `Unterminated string starting at`
 
-    No arguments at all become `{}`.
+    No arguments at all become `{}`, and an object becomes its JSON text.
 
     Gives up: Nothing, but the key `invalid_arguments` is made up.
     """
@@ -47,6 +47,8 @@ def _wrap_arguments(call: Json) -> Json:
     if not function:
         return call
     text = function.get("arguments")
+    if isinstance(text, dict):
+        return call | {"function": function | {"arguments": jsonio.write_text(text)}}
     if text is None:
         text = ""
     if not isinstance(text, str) or _is_json_object(text):
