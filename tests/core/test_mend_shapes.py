@@ -198,3 +198,13 @@ def test_arguments_that_are_an_object_become_its_text():
     written = message_with_call(arguments={"port": "Hull"})
     body = mended("invalid tool call arguments", messages=[ASK, written])
     assert body["messages"][1] == message_with_call(arguments='{"port":"Hull"}')
+
+
+def test_a_long_description_reaches_the_model_in_the_system_message():
+    tools = [offer(having(TEXT), name) for name in ("tide", "clock")]
+    tools[0]["function"]["description"] = "x" * 1025
+    tools[1]["function"]["description"] = "y" * 1024
+    script = talk(lambda body: "x" * 1025 in json.dumps(body["tools"]) and NO, tools=tools)
+    body = script.asked[-1]
+    assert body["messages"][0]["content"] == "About the tool tide:\n" + "x" * 1025
+    assert body["tools"][1] == tools[1]

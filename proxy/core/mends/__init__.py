@@ -13,6 +13,7 @@ from proxy.core.mends.filler_turns import FillerTurns
 from proxy.core.mends.history_arguments import HistoryArguments
 from proxy.core.mends.json_object import JsonObject
 from proxy.core.mends.limit_too_large import LimitTooLarge
+from proxy.core.mends.long_descriptions import LongDescriptions
 from proxy.core.mends.max_completion_tokens import MaxCompletionTokens
 from proxy.core.mends.max_tokens import MaxTokens
 from proxy.core.mends.missing_results import MissingResults
@@ -79,6 +80,7 @@ _ORDER: list[type[Mend]] = [
     PromptSchema,
     PromptTools,
     PromptToolChoice,
+    LongDescriptions,
     # Roles
     SystemAsUser,
     AlternatingRoles,

@@ -50,7 +50,7 @@ _SUMMARIES = {
     Loss.ALTERNATIVES: "Some of the values that a tool takes",
     Loss.SYSTEM_ROLE: "The system role",
     Loss.THOUGHTS_FORM: "The form of earlier thoughts",
-    Loss.TURNS_FORM: "The form of earlier turns",
+    Loss.TURNS_FORM: "The form of earlier turns, or of the tools",
     Loss.THOUGHTS: "Earlier thoughts",
     Loss.FEATURE: "A feature, for which the prompt stands in",
     Loss.SETTING: "A setting of the client's",
