@@ -402,3 +402,10 @@ def test_a_refusal_of_references_alone_leaves_the_other_keywords():
     body = mended(refusal, tools=with_schema(either | {"$defs": {"Ship": ship}}))
     written = {"oneOf": [ship], "discriminator": {"propertyName": "kind"}}
     assert body["tools"] == with_schema(written)
+
+
+@pytest.mark.parametrize(("length", "is_written_out"), [(8, True), (9, False)])
+def test_a_chain_of_references_is_followed_only_so_far(length, is_written_out):
+    definitions = {str(step): {"$ref": f"#/$defs/{step - 1}"} for step in range(1, length)}
+    schema = {"$ref": f"#/$defs/{length - 1}", "$defs": definitions | {"0": PORT}}
+    assert schema_sent(schema) == (PORT if is_written_out else schema)

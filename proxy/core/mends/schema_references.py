@@ -8,6 +8,7 @@ from proxy.core.text.jsonio import Json, as_object, as_text
 
 _DEFINITIONS = ("$defs", "definitions")
 _MAX_GROWTH = 10  # references that refer to others can double a schema at each step
+_MAX_CHAIN = 8  # of references that lead straight to another; they may form a ring
 
 _EXAMPLE_SCHEMA = {
     "properties": {"port": {"$ref": "#/$defs/Port"}},
@@ -54,16 +55,22 @@ class _Resolver:
 
     def resolved(self, schema: Json) -> Json:
         """Raises ValueError if no schema without a reference says the same."""
-        while "$ref" in schema:
-            target = self._target(as_text(schema["$ref"]))
-            self._room -= len(jsonio.write(target))
-            if self._room < 0:
-                raise ValueError("the schema grows too large")
-            schema = _joined(target, without(schema, "$ref"))
+        for _ in range(_MAX_CHAIN):
+            if "$ref" in schema:
+                schema = _joined(self._take(as_text(schema["$ref"])), without(schema, "$ref"))
+        if "$ref" in schema:
+            raise ValueError("the references have no end")
         discriminator = as_object(schema.get("discriminator"))
         if "mapping" in discriminator:  # it refers to the definitions by their names
             return schema | {"discriminator": without(discriminator, "mapping")}
         return schema
+
+    def _take(self, reference: str) -> Json:
+        target = self._target(reference)
+        self._room -= len(jsonio.write(target))
+        if self._room < 0:
+            raise ValueError("the schema grows too large")
+        return target
 
     def _target(self, reference: str) -> Json:
         document, _, pointer = reference.partition("#/")
