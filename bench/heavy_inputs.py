@@ -111,6 +111,13 @@ def ring_of_schemas() -> Case:
     return Case(chat(tools=tools), streamed(*call(arguments)), config="rules.argument_types = true")
 
 
+def refused_references() -> Case:
+    properties = {str(number): {"$ref": "#/$defs/a"} for number in range(9)}
+    schema = {"properties": properties, "$defs": {"a": {"prefixItems": [{}] * 6000}}}
+    tools = [{"function": {"name": "f", "parameters": schema}}]
+    return Case(chat(tools=tools), whole(400, {"error": "No."}))
+
+
 def refused(count: int) -> Case:
     messages = [{"role": role} for role in ("developer", "user")] * (count // 2)
     return Case(chat(messages=messages), whole(400, {"error": "Roles must alternate"}))
@@ -167,6 +174,7 @@ CASES: dict[str, Callable[[], Case]] = {
     "A client that leaves during a call of 3 MB as text": abandoned_call,
     "7,000 tools, and 2,000 openers of a call": many_tools,
     "A schema whose 5,000 references form a ring": ring_of_schemas,
+    "A refused schema whose references stand for 54,000 others": refused_references,
     "12,000 messages that are refused and mended": lambda: refused(12_000),
     "400,000 messages that are refused and mended": lambda: refused(400_000),
     "100 KB of cookies and 12 MB of prompt, with the inspector": long_cookie,

@@ -1,8 +1,15 @@
 """A session announces a step that may take long, so that it runs beside the event loop."""
 
+from types import SimpleNamespace
+
 import pytest
 
+from proxy.core.clients.base import ClientRequest
+from proxy.core.clients.messages.api import MessagesApi
+from proxy.core.model.limits import Limits
 from proxy.core.session.cost import HEAVY
+from proxy.core.session.memory import Memory
+from proxy.core.session.planner import Planner
 from proxy.core.session.states import SessionState
 from tests.support.events import END, END_CALLS, ROLE, TOOLS, call, cut_into, text, tool
 from tests.support.offline import Script, policy_of
@@ -37,6 +44,28 @@ def test_a_long_conversation_is_heavy_only_until_the_model_speaks():
     script = sized(Script(**AGENT)).head().feed(ROLE)
     assert script.session.cost >= HEAVY
     assert script.feed(text(*["tide"] * 5000)).session.cost < HEAVY
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        {"tools": [tool("tide", port={"anyOf": [{}] * 1000})]},
+        {"tools": [tool("tide", port={"$ref": "#/$defs/Port"})]},
+        {"response_format": {"type": "json_schema", "json_schema": {"schema": {"$ref": "#"}}}},
+    ],
+)
+def test_schemas_that_are_slow_to_mend_are_heavy_until_the_model_speaks(members):
+    script = Script(**members).head().feed(ROLE)
+    assert script.session.cost >= HEAVY
+    assert script.feed(text("{")).session.cost < HEAVY
+
+
+@pytest.mark.parametrize("is_set", [True, False])
+def test_a_mend_that_is_set_makes_a_request_heavy_until_it_is_translated(is_set):
+    policy = policy_of(mends={"schema_references": is_set})
+    request = ClientRequest(MessagesApi(), "/v1/messages", b"{}", Limits(), "seed", 0)
+    planner = Planner(request, [SimpleNamespace(policy=policy)], Memory())
+    assert (planner.cost >= HEAVY) == is_set
 
 
 @pytest.mark.slow

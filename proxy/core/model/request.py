@@ -31,7 +31,11 @@ class ChatRequest:
         self._raw = raw
         self.sent_names: Mapping[str, str] = {}  # the tools that the server knows by another name
         self.size = len(raw or b"")
-        self.tools_size = len(jsonio.write(body.get("tools")))
+        tools = jsonio.write(body.get("tools"))
+        schemas = tools + jsonio.write(body.get("response_format"))
+        self.tools_size = len(tools)
+        self.schema_count = schemas.count(b"{")  # at most; those inside others count too
+        self.has_schema_references = b'"$ref"' in schemas
         self.model = as_text(body.get("model"))
         self.stream = body.get("stream") is True
         options = as_object(body.get("stream_options"))

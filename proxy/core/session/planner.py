@@ -11,6 +11,7 @@ from proxy.core.clients.base import ClientRequest, Translation
 from proxy.core.clients.model_name import with_model
 from proxy.core.decode import errors
 from proxy.core.decode.error_kinds import CONTEXT_OVERFLOW
+from proxy.core.mends.modes import MendMode
 from proxy.core.model.failure import Ending, Failure
 from proxy.core.model.server_kind import ServerKind
 from proxy.core.model.upstream_call import Purpose, UpstreamCall
@@ -27,7 +28,7 @@ from proxy.core.session.attempts import (
     Summary,
 )
 from proxy.core.session.chat_planner import ChatPlanner
-from proxy.core.session.cost import HEAVY, cost_of_json
+from proxy.core.session.cost import HEAVY, cost_of_json, cost_of_mending
 from proxy.core.session.lookups import Lookups
 from proxy.core.session.memory import Memory
 from proxy.core.text import jsonio
@@ -64,9 +65,11 @@ class Planner:
     def cost(self) -> int:
         """Of going over the whole request, as planning and ending may."""
         if self._translation:
-            return cost_of_json(self._translation.chat.size)
+            return cost_of_mending(self._translation.chat)
         if self._request.api.may_use_store(self._request):
             return HEAVY  # how much a reference stands for shows only in the store
+        if MendMode.ALWAYS in self.target.policy.allowed_mends.values():
+            return HEAVY  # what mending takes shows only once the request is translated
         return cost_of_json(len(self._request.body))
 
     def first_attempt(self, now: float) -> Attempt:

@@ -23,7 +23,7 @@ from proxy.core.rules.selection import Selection
 from proxy.core.rules.structure.split_content import LargeDelta
 from proxy.core.servers import recognition
 from proxy.core.session.attempts import FirstChunk, Progress
-from proxy.core.session.cost import cost_of_json
+from proxy.core.session.cost import cost_of_json, cost_of_mending
 
 SILENCE_AFTER_FINISH_SECONDS = 5.0
 WAIT_FOR_LATE_USAGE_SECONDS = 0.25
@@ -72,10 +72,10 @@ class Repairer:
         """Of what the next read may set off. Each choice has rules of its own."""
         request = self.stream.request
         # Until the model speaks, the request may be mended. Then the rules read only its tools.
-        request_size = request.size
+        for_request = cost_of_mending(request)
         if self.progress is Progress.ANSWERING:
-            request_size = request.tools_size
-        for_each_choice = cost_of_json(request_size) + self.stream.most_held
+            for_request = cost_of_json(request.tools_size)
+        for_each_choice = for_request + self.stream.most_held
         return self._reader.framer.unparsed_bytes + for_each_choice * request.choice_count
 
     @property
