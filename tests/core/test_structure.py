@@ -21,7 +21,15 @@ from tests.support.events import (
     trailer,
     usage,
 )
-from tests.support.offline import begun, is_untouched, outcome, released_after, repaired, reply
+from tests.support.offline import (
+    Script,
+    begun,
+    is_untouched,
+    outcome,
+    released_after,
+    repaired,
+    reply,
+)
 
 BODY = ROLE + text("No", "on")
 
@@ -279,6 +287,14 @@ def test_a_completion_is_taken_out_of_a_gateways_wrapper(is_streamed):
     result = outcome(wrapped, stream=is_streamed)
     assert result.after.completion["choices"][0]["message"]["content"] == "Noon."
     assert result.repairs["framing"] == 1
+
+
+def test_a_vendors_own_data_with_choices_is_no_wrapper():
+    poll = json.loads(chunk({}).removeprefix("data: "))
+    poll |= {"choices": [], "data": {"choices": ["Hull", "Leith"]}}
+    script = Script().head().feed(ROLE, f"data: {json.dumps(poll)}\n\n", text("Noon"), END)
+    assert b'"data":{"choices":["Hull","Leith"]}' in script.body
+    assert "framing" not in script.report.repairs
 
 
 def test_a_healthy_completion_needs_no_repair():

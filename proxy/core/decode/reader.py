@@ -103,7 +103,7 @@ class Reader:
 
         if choices:
             self._read_choices(value, raw, choices)
-        elif as_object(value.get("data")).get("choices"):  # a gateway's own wrapper
+        elif _is_chat_reply(value.get("data")):  # a gateway's own wrapper
             self._misframed_payloads += 1
             self._read_payload(value["data"], None, in_unknown_event)
         elif is_ollama_line(value):
@@ -218,6 +218,11 @@ def _split_by_choice(value: Json, raw: bytes | None) -> list[Chunk]:
         chunk.part_of = event
         chunks.append(chunk)
     return chunks
+
+
+def _is_chat_reply(value: object) -> bool:
+    choices = as_list(as_object(value).get("choices"))
+    return any(as_object(choice).keys() & {"delta", "message"} for choice in choices)
 
 
 def _has_error(chunk: Chunk) -> bool:
