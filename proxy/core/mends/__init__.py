@@ -38,7 +38,9 @@ from proxy.core.mends.schema_pattern import SchemaPattern
 from proxy.core.mends.schema_references import SchemaReferences
 from proxy.core.mends.schema_types import SchemaTypes
 from proxy.core.mends.speaker_names import SpeakerNames
+from proxy.core.mends.stop_in_proxy import StopInProxy
 from proxy.core.mends.stray_results import StrayResults
+from proxy.core.mends.stream_mode import StreamMode
 from proxy.core.mends.system_as_user import SystemAsUser
 from proxy.core.mends.system_first import SystemFirst
 from proxy.core.mends.thought_signature import ThoughtSignature
@@ -48,7 +50,8 @@ from proxy.core.mends.tool_spelling import ToolSpelling
 from proxy.core.mends.unknown_fields import UnknownFields
 
 _ORDER: list[type[Mend]] = [
-    # What says nothing goes first, so that the mends below see plain members.
+    StreamMode,  # it adds `stream_options`, which the server may refuse in turn
+    # What says nothing goes early, so that the mends below see plain members.
     DeveloperRole,
     EmptyMembers,
     PartSpelling,
@@ -96,6 +99,7 @@ _ORDER: list[type[Mend]] = [
     NullContent,
     ContentParts,
     # Other fields
+    StopInProxy,
     ReasoningEffort,
     MaxCompletionTokens,
     MaxTokens,

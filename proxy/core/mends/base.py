@@ -52,6 +52,8 @@ class Mend(Documented):
     # The details where there is no refusal to read. With None it is never guessed.
     configured_details: ClassVar[Details] = ()
     guessed_details: ClassVar[Details | None] = ()
+    # The rule that does its part on the reply. It runs with the mend, and if off, so is the mend.
+    needs_rule: ClassVar[str] = ""
     # What setting it to `true` does, as the log puts it.
     effect_when_always_on: ClassVar[str] = "changes every request that has this shape"
 

@@ -52,6 +52,6 @@ _SUMMARIES = {
     Loss.THOUGHTS_FORM: "The form of earlier thoughts",
     Loss.TURNS_FORM: "The form of earlier turns, or of the tools",
     Loss.THOUGHTS: "Earlier thoughts",
-    Loss.FEATURE: "A feature, for which the prompt stands in",
+    Loss.FEATURE: "A feature, for which the prompt or the proxy stands in",
     Loss.SETTING: "A setting of the client's",
 }

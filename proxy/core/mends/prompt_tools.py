@@ -56,6 +56,7 @@ class PromptTools(Mend):
 
     name = "prompt_tools"
     loss = Loss.FEATURE
+    needs_rule = "text_tool_calls"
     example = MendExample(
         "smollm2 does not support tools",
         {"messages": [said("user", "When?")], "tools": [{"function": {"name": "tide"}}]},

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from proxy.core.model.failure import bad_request, over_limit
 from proxy.core.model.limits import Limits
+from proxy.core.model.stop_strings import all_stop_strings
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_list, as_object, as_text
 
@@ -135,10 +136,7 @@ class ChatRequest:
 
     @property
     def stop_strings(self) -> list[str]:
-        stop = self.body.get("stop")
-        if not isinstance(stop, list):
-            stop = [stop]
-        return [text for text in stop if as_text(text)]
+        return all_stop_strings(self.body)
 
     @cached_property
     def _tools(self) -> dict[str, Json]:

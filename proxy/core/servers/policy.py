@@ -36,10 +36,7 @@ class Policy:
     @cached_property
     def allowed_mends(self) -> MendModes:
         """Every mend that is not off, in their order."""
-        default = MendMode.OFF if self.profile == "off" else MendMode.ON_REFUSAL
-        modes = {name: self.mends.get(name, default) for name in MENDS}
-        if self.rules.get("text_tool_calls") == OFF and modes["prompt_tools"] is default:
-            modes["prompt_tools"] = MendMode.OFF  # nothing would read the model's calls
+        modes = {name: self.mends.get(name, self._default_mode(name)) for name in MENDS}
         return {name: mode for name, mode in modes.items() if mode is not MendMode.OFF}
 
     def with_rules(self, rules: RuleSettings) -> Self:
@@ -69,3 +66,9 @@ class Policy:
         if rules.get("text_tool_calls") == OFF:
             rules.setdefault("harmony", RuleSetting(options={"calls": "never"}))
         return Settings(self.api or inherited.api, rules, inherited.for_ovai)
+
+    def _default_mode(self, mend: str) -> MendMode:
+        lacks_its_rule = self.rules.get(MENDS[mend].needs_rule) == OFF
+        if self.profile == "off" or lacks_its_rule:
+            return MendMode.OFF
+        return MendMode.ON_REFUSAL

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from proxy.core.clients.base import ClientRequest, Translation
+from proxy.core.mends import MENDS
 from proxy.core.mends.mended import Mended, MendSources
 from proxy.core.model.chunk import Chunk
 from proxy.core.model.failure import Ending
@@ -13,6 +14,8 @@ from proxy.core.model.request import ChatRequest
 from proxy.core.model.server_kind import ServerKind
 from proxy.core.model.stream_state import StreamState
 from proxy.core.model.upstream_call import UpstreamCall
+from proxy.core.rules import RULES
+from proxy.core.rules.selection import ON, Selection, select_rules
 from proxy.core.servers.profiles import Settings
 from proxy.core.servers.target import Target
 
@@ -39,6 +42,15 @@ class ChatAttempt(Attempt):
     @property
     def mends(self) -> MendSources:
         return self.mended.applied
+
+    @property
+    def selection(self) -> Selection:
+        """The rules for its reply: those of the settings, and those that its mends need."""
+        needed = {MENDS[name].needs_rule for name in self.mends}
+        missing = (needed & RULES.keys()) - self.settings.selection.keys()
+        if not missing:
+            return self.settings.selection
+        return select_rules({**dict.fromkeys(missing, ON), **self.settings.rules})
 
 
 @dataclass

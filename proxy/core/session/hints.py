@@ -115,7 +115,7 @@ class _HintFinder:
         self._answer = answer
         self._content = str(answer.content)
         self._stream = attempt.stream
-        self._running = attempt.settings.selection
+        self._running = attempt.selection
         self._configured = attempt.target.policy.rules
 
     def find(self, finish: str, ending: Ending) -> Iterator[Hint]:

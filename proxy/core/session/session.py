@@ -246,7 +246,7 @@ class Session:
         is_new_upstream = self._repairer is None or self._repairer.stream is not attempt.stream
         if self._repairer is None or is_new_upstream:
             self._repairer = Repairer(attempt.stream, self._observers)
-        self._repairer.begin_reply(attempt.settings.selection)
+        self._repairer.begin_reply(attempt.selection)
         self._outbox.encoder = attempt.translation.encoder
         for observer in self._observers:
             if is_new_upstream:
@@ -386,7 +386,7 @@ class Session:
                 self._ask(attempt)
                 return
             self.attempt = self._planner.chat.attempt  # it may have other rules by now
-            repairer.resume(self.attempt.settings.selection)
+            repairer.resume(self.attempt.selection)
         if repairer.ending:
             self._ask_again_or_close(repairer.ending)
 
@@ -534,7 +534,7 @@ class Session:
             return failure
         self._repairer.end_reply(failure)
         while self._repairer.paused_at:
-            self._repairer.resume(self._planner.chat.attempt.settings.selection)
+            self._repairer.resume(self._planner.chat.attempt.selection)
         return self._repairer.ending or failure
 
     def _fail(self, failure: Failure) -> None:

@@ -1,13 +1,12 @@
 from typing import Any
 
 from proxy.core.model.chunk import Chunk
+from proxy.core.model.stop_strings import watched_stop_strings
 from proxy.core.model.stream_state import StreamState
 from proxy.core.rules.base import RuleExample
 from proxy.core.rules.markup.text_rule import TextRule
 from proxy.core.text.scanner import Markers, Scanner, Step
 
-_MAX_STRINGS = 64
-_MAX_LENGTH = 256
 _END_OF_TEXT = Markers([])  # with nothing to find, a search runs to the end
 
 
@@ -31,12 +30,9 @@ class StopStrings(TextRule):
 
     def __init__(self, stream: StreamState, options: Any) -> None:
         super().__init__(stream, options)
-        request = stream.request
-        stops = [stop for stop in request.stop_strings if len(stop) <= _MAX_LENGTH]
-        self._stops = Markers(stops[:_MAX_STRINGS])
+        self._stops = Markers(watched_stop_strings(stream.request.body))
         self._stop: str | None = None  # that has been seen
-        if not self._stops.all or request.body.get("include_stop_str_in_output"):
-            self.retired = True
+        self.retired = not self._stops.all
 
     def feed(self, chunk: Chunk) -> list[Chunk]:
         if self._stop and chunk.finish in ("stop", "length"):
