@@ -208,3 +208,27 @@ def test_a_long_description_reaches_the_model_in_the_system_message():
     body = script.asked[-1]
     assert body["messages"][0]["content"] == "About the tool tide:\n" + "x" * 1025
     assert body["tools"][1] == tools[1]
+
+
+def plain_parameters(parameters):
+    body = mended("Unrecognized schema", tools=[offer(parameters)])
+    return body["tools"][0]["function"]["parameters"]
+
+
+BY_PORT = {"properties": {"by": {"const": "port"}, "port": TEXT}, "required": ["by", "port"]}
+BY_SHIP = {"properties": {"by": {"const": "ship"}, "ship": NUMBER}, "required": ["by", "ship"]}
+
+
+def test_each_of_several_objects_can_still_be_written():
+    plain = plain_parameters({"type": "object", "oneOf": [BY_PORT, BY_SHIP]})
+    assert plain["required"] == ["by"]
+    assert plain["properties"].pop("by")["enum"] == ["port", "ship"]
+    assert plain["properties"] == {"port": TEXT, "ship": NUMBER}
+    assert '"required":["by","ship"]' in plain["description"]
+
+
+def test_objects_that_must_all_fit_require_all_their_members():
+    parts = [{"properties": {name: TEXT}, "required": [name]} for name in ("port", "ship")]
+    plain = plain_parameters({"allOf": parts})
+    assert plain["properties"] == {"port": TEXT, "ship": TEXT}
+    assert plain["required"] == ["port", "ship"]

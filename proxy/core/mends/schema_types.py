@@ -1,3 +1,4 @@
+from collections import Counter, defaultdict
 from typing import Any
 
 from proxy.core.mends.base import Details, Mend, MendExample, without
@@ -27,9 +28,10 @@ class SchemaTypes(Mend):
     Refusal: `Invalid value at '…enum[0]' (TYPE_STRING)`, `Unrecognized schema`
 
     An `enum` that has more than strings moves into the description; after the first of those
-    refusals, that is all. Alternatives that are all literals become one `enum`. Of other
-    alternatives, or of a list of types, the first that is not null stays, and the rest move into
-    the description. A value of any type becomes a string. A schema that refers to itself stays.
+    refusals, that is all. Alternatives that are all literals become one `enum`, and those that are
+    all objects become one object with every property. Of other alternatives, or of a list of types,
+    the first that is not null stays. The description tells the rest. A value of any type becomes a
+    string. A schema that refers to itself stays.
 
     Gives up: The model is still told what has moved, but that is not enforced. A server that
     enforces the rest no longer lets it use the other types.
@@ -98,12 +100,40 @@ def _without_combinator(schema: Json, keyword: str) -> Json:
         choices = [value for branch in usable for value in _listed_values(branch)]
         return with_note(own | {"enum": choices}, keyword, branches)
 
+    if len(usable) > 1 and all(branch.get("properties") for branch in usable):
+        joined = _joined_objects(usable, must_fit_all=keyword == "allOf")
+        return with_note(_merged(own, joined), keyword, branches)
+
     first = usable[0]
     mended = _merged(own, first)
     others = [branch for branch in branches if branch is not first]
     if not others:
         return mended
     return with_note(mended, _COMBINATORS[keyword], others)
+
+
+def _joined_objects(branches: list[Json], must_fit_all: bool) -> Json:
+    """One object with every branch's properties, which requires only what is always required."""
+    schemas_by_name: defaultdict[str, list[Any]] = defaultdict(list)
+    times_required: Counter[str] = Counter()
+    for branch in branches:
+        for name, schema in as_object(branch["properties"]).items():
+            schemas_by_name[name].append(schema)
+        names = map(as_text, as_list(branch.get("required")))
+        times_required.update(dict.fromkeys(names, 1))
+
+    keyword = "allOf" if must_fit_all else "anyOf"
+    properties = {}
+    for name, schemas in schemas_by_name.items():
+        are_alike = schemas.count(schemas[0]) == len(schemas)
+        properties[name] = schemas[0] if are_alike else {keyword: schemas}
+
+    joined: Json = {"type": "object", "properties": properties}
+    enough = 1 if must_fit_all else len(branches)
+    required = [name for name, times in times_required.items() if times >= enough]
+    if required:
+        joined["required"] = required
+    return joined
 
 
 def _merged(own: Json, branch: Json) -> Json:
