@@ -33,6 +33,7 @@ _CHECKS = (
     "multipleOf",
     "not",
     "patternProperties",
+    "prefixItems",
     "propertyNames",
     "uniqueItems",
 )

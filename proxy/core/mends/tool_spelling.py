@@ -1,15 +1,16 @@
 import functools
 from typing import Any
 
-from proxy.core.mends.base import Details, Mend, MendExample, function_of
+from proxy.core.mends.base import Details, Mend, MendExample, function_of, without
 from proxy.core.mends.loss import Loss
 from proxy.core.mends.refusal import Refusal
 from proxy.core.mends.tool_schemas import map_parameters, map_schemas, request_with_property
-from proxy.core.text.jsonio import Json, as_list, as_text
+from proxy.core.text.jsonio import Json, as_list, as_object, as_text
 
 # The detail for a server that wants `required` on every object. Others refuse an empty one.
 _ALSO_REQUIRED = "also required"
 _MAY_BE_NULL = ("default", "const")
+_OF_ONE_TYPE = {"properties", "items"}  # servers want the type beside these
 
 
 class ToolSpelling(Mend):
@@ -18,15 +19,20 @@ class ToolSpelling(Mend):
     Refusal: `Tool names must be unique`, `array schema missing items`, `required must be an array`
 
     A tool gets its `type`, and one that is listed twice is listed once. In a schema, null keywords
-    go, `true` and `properties: []` become `{}`, an array gets `items`, and the whole becomes an
-    object. An empty `required` is added only after the last of those refusals.
+    go, `true` and `properties: []` become `{}`, an array gets `items`, a list of `items` becomes
+    `prefixItems`, a property's `type` moves into its `anyOf`, and the whole becomes an object. An
+    empty `required` is added only after the last of those refusals.
 
     Gives up: A second copy of a tool. The schemas allow the same values.
     """
 
     name = "tool_spelling"
     loss = Loss.SPELLING
-    phrases = ("Tool names must be unique", "array schema missing items")
+    phrases = (
+        "Tool names must be unique",
+        "array schema missing items",
+        "type should be defined in anyOf items",
+    )
     example = MendExample(
         "Invalid schema for function 'tide': array schema missing items",
         request_with_property(type="array"),
@@ -80,12 +86,32 @@ def _respelled(schema: Json, adds_required: bool) -> Json:
     if properties == []:  # as PHP and Lua write an empty table
         mended["properties"] = {}
     elif isinstance(properties, dict):
-        mended["properties"] = {name: _as_schema(inner) for name, inner in properties.items()}
+        mended["properties"] = {
+            name: _with_type_in_branches(_as_schema(inner)) for name, inner in properties.items()
+        }
+    if isinstance(mended.get("items"), list) and "prefixItems" not in mended:  # an older tuple
+        mended["prefixItems"] = mended["items"]
+        mended["items"] = _as_schema(mended.pop("additionalItems", True))
     if mended.get("type") == "array":
         mended["items"] = _as_schema(mended.get("items", True))
     if mended.get("type") == "object" and adds_required:
         mended.setdefault("required", [])
     return mended
+
+
+def _with_type_in_branches(schema: Any) -> Any:
+    """Not for the outermost schema, which every server wants to have a type."""
+    members = as_object(schema)
+    stated = members.get("type")
+    branches = as_list(members.get("anyOf"))
+    if not stated or not branches or members.keys() & _OF_ONE_TYPE:
+        return schema
+    typed = [{"type": stated} | branch for branch in branches if isinstance(branch, dict)]
+    allowed = as_list(stated) or [stated]
+    is_same = all(branch["type"] == stated or branch["type"] in allowed for branch in typed)
+    if not is_same or len(typed) < len(branches):
+        return schema
+    return without(members, "type") | {"anyOf": typed}
 
 
 def _as_schema(value: Any) -> Any:
