@@ -30,11 +30,13 @@ _ONE_PATH = re.compile(
     rf"unknown (?:name|field|parameter):? {_PATH}"
     rf"|property {_PATH} is unsupported"
     rf"|unsupported parameter: {_PATH}"
+    rf"|{_NOT_PERMITTED}, field: {_PATH}"
     # The whole path before the colon, unless that is only the key of an error's text.
     rf"|(?<![\w.\[\]])(?!msg:|message:){_PATH}:\s+{_NOT_PERMITTED}"
 )
 _LIST_OF_NAMES = re.compile(
-    r"(?:unrecognized request arguments? supplied: |extra parameters \[)([\w, ]{1,300})"
+    r"(?:unrecognized request arguments? supplied: |extra parameters \["
+    r"|unsupported parameter\(s\): )([\w, ]{1,300})"
 )
 _MEMBER_OF_A_MESSAGE = re.compile(r"messages\.\d+ ?: property (\w{1,200}) is unsupported")
 

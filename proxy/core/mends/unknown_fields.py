@@ -1,6 +1,7 @@
+import re
 from typing import Any
 
-from proxy.core.mends.base import Details, Mend, MendExample, map_messages, without
+from proxy.core.mends.base import Details, Mend, MendExample, map_calls, map_messages, without
 from proxy.core.mends.loss import Loss
 from proxy.core.mends.refusal import Refusal
 from proxy.core.text.jsonio import Json
@@ -17,6 +18,7 @@ _INERT_FIELDS = (
     "prompt_cache_key",
     "prompt_cache_retention",
     "cache_prompt",
+    "tool_stream",
 )
 _SAMPLING_DEFAULTS = {"frequency_penalty": 0, "presence_penalty": 0, "top_p": 1}
 _OPENAI_DEFAULTS = _SAMPLING_DEFAULTS | {"n": 1, "logprobs": False, "parallel_tool_calls": True}
@@ -43,17 +45,24 @@ _MAX_NAME_LENGTH = 64
 _CACHE_MARK = "cache_control"
 _LISTS_BY_DEPTH = {0: ("messages", "tools"), 1: ("content",)}
 
+# The detail for what clients note on an earlier call. No template shows that to the model.
+_CALL_NOTES = "tool_calls.*"
+_CALL_MEMBERS = ("id", "type", "index", "function", "custom")
+_SIGNATURE_MEMBERS = ("extra_content", "thought_signature", "provider_specific_fields")
+_MEMBER_OF_CALL = re.compile(r"messages\.\d+\.(\w+\.)?tool_calls\.\d+\.\w+")
+
 
 class UnknownFields(Mend):
     """Drops a field that the server names as unknown, if that cannot change the answer.
 
     Refusal: `extra_forbidden`, `Unknown name "store"`, `property 'stream_options' is unsupported`
 
-    Those are the labels: `store`, `stream_options`, `metadata`, `user`, `service_tier`, the keys
-    for caching and safety, `cache_control`, and a message's `id`, `timestamp` and the like. If the
-    server names them, it also drops a field that is null or empty; a penalty, `top_p`, `n`,
-    `logprobs` or `parallel_tool_calls` at OpenAI's default; and the empty members that SDKs leave
-    on a message. `true` drops the request's own labels, and leaves the messages alone.
+    Those are the labels: `store`, `stream_options`, `tool_stream`, `metadata`, `user`,
+    `service_tier`, the keys for caching and safety, `cache_control`, a message's `id`, `timestamp`
+    and the like, and a client's own members on an earlier call. If the server names them, it also
+    drops a field that is null or empty; a penalty, `top_p`, `n`, `logprobs` or
+    `parallel_tool_calls` at OpenAI's default; and the empty members that SDKs leave on a message.
+    `true` drops the request's own labels, and leaves the messages alone.
 
     Gives up: Without `stream_options`, the server may send no usage. If it does, the client gets it
     where it asked. Of a null, `store: false`, `n: 1`, `logprobs: false` and the empty members,
@@ -64,7 +73,12 @@ class UnknownFields(Mend):
     loss = Loss.EXTRAS
     reads_fields = True
     configured_details = _INERT_FIELDS
-    guessed_details = (*_INERT_FIELDS, _CACHE_MARK, *(f"messages.{key}" for key in _BOOKKEEPING))
+    guessed_details = (
+        *_INERT_FIELDS,
+        _CACHE_MARK,
+        _CALL_NOTES,
+        *(f"messages.{key}" for key in _BOOKKEEPING),
+    )
     effect_when_always_on = "drops stream_options, user and the like from every request"
     example = MendExample('Unknown name "store": Cannot find field.', {"store": False, "seed": 7})
 
@@ -80,6 +94,8 @@ class UnknownFields(Mend):
                 fields.append(f"messages.{key}")
         if refusal.names(_CACHE_MARK):
             fields.append(_CACHE_MARK)
+        if any(_MEMBER_OF_CALL.fullmatch(field) for field in refusal.fields):
+            fields.append(_CALL_NOTES)
         # Its name is no ordinary word, so any mention of it is about it.
         if (
             refusal.names("stream_options")
@@ -120,9 +136,18 @@ def _is_inert(key: str, value: object) -> bool:
 
 def _without_bookkeeping(body: Json, details: Details) -> Json:
     keys = [key for key in _BOOKKEEPING if f"messages.{key}" in details]
-    if not keys:
-        return body
-    return map_messages(body, lambda message: without(message, *keys))
+    if keys:
+        body = map_messages(body, lambda message: without(message, *keys))
+    if _CALL_NOTES in details:
+        body = map_calls(body, _without_notes)
+    return body
+
+
+def _without_notes(call: Json) -> Json:
+    if not call.get("function") and not call.get("custom"):
+        return call  # its name and arguments are in members of another form
+    known = _CALL_MEMBERS + _SIGNATURE_MEMBERS
+    return {key: value for key, value in call.items() if key in known}
 
 
 def _without_empty(message: Json, keys: list[str]) -> Json:
