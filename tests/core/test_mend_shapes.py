@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from proxy.core.mends.base import message_with_call
+from proxy.core.mends.base import message_with_call, result_of_call
 from tests.core.test_mends import ASK, mended, talk
 
 NO = "The harbour master says no."
@@ -36,6 +36,18 @@ def taken(key, wanted, **request):
         ([offer({"type": "object", "properties": []})], {"type": "object", "properties": {}}),
         ([offer(having(True))], having({})),
         ([offer(having({"type": "array"}))], having({"type": "array", "items": {}})),
+        (
+            [offer(having({"type": "array", "items": [TEXT, TEXT]}))],
+            having({"type": "array", "prefixItems": [TEXT, TEXT], "items": {}}),
+        ),
+        (
+            [offer(having({"type": ["string", "boolean"], "anyOf": [TEXT, {"type": "boolean"}]}))],
+            having({"anyOf": [TEXT, {"type": "boolean"}]}),
+        ),
+        (
+            [offer(having(TEXT | {"anyOf": [{"format": "date"}, {"enum": ["now"]}]}))],
+            having({"anyOf": [TEXT | {"format": "date"}, TEXT | {"enum": ["now"]}]}),
+        ),
     ],
 )
 def test_a_tool_is_spelled_properly_in_the_first_guess(written, wanted):
@@ -45,6 +57,11 @@ def test_a_tool_is_spelled_properly_in_the_first_guess(written, wanted):
 def test_a_null_that_is_a_value_and_two_different_tools_of_one_name_stay():
     tools = [offer(having(TEXT | {"default": None})), offer(having({"const": None}))]
     assert not mended("Tool names must be unique.", tools=tools)
+
+
+def test_a_type_that_narrows_its_alternatives_stays_beside_them():
+    port = TEXT | {"anyOf": [TEXT, {"type": "null"}]}
+    assert not mended("type should be defined in anyOf items", tools=[offer(having(port))])
 
 
 def test_an_empty_list_of_required_members_is_added_only_on_request():
@@ -232,3 +249,31 @@ def test_objects_that_must_all_fit_require_all_their_members():
     plain = plain_parameters({"allOf": parts})
     assert plain["properties"] == {"port": TEXT, "ship": TEXT}
     assert plain["required"] == ["port", "ship"]
+
+
+@pytest.mark.parametrize(
+    "words", [NO, "Extra inputs are not permitted, field: 'messages[1].tool_calls[0].approxTokens'"]
+)
+def test_a_clients_notes_on_a_call_go_and_the_call_and_its_signature_stay(words):
+    turn = message_with_call()
+    signed = turn["tool_calls"][0] | {"extra_content": {"google": {"thought_signature": "x"}}}
+    messages = [ASK, turn | {"tool_calls": [signed | {"approxTokens": 7}]}, result_of_call()]
+    script = talk(lambda body: "approxTokens" in json.dumps(body) and words, messages=messages)
+    assert script.asked[-1]["messages"][1]["tool_calls"] == [signed]
+
+
+def test_a_call_in_another_form_keeps_its_members():
+    flat = {"id": "a", "name": "tide", "arguments": "{}"}
+    messages = [ASK, {"role": "assistant", "tool_calls": [flat]}]
+    assert not mended("Unknown field messages[1].tool_calls[0].name", messages=messages)
+
+
+def test_a_list_of_unsupported_parameters_is_read():
+    words = "Validation: Unsupported parameter(s): `tool_stream`, `seed`"
+    assert mended(words, tool_stream=True, seed=7) == {"seed": 7}
+
+
+def test_a_turn_that_is_called_blank_goes_without_a_guess():
+    words = "The text field in the ContentBlock object at messages.1.content.0 is blank."
+    messages = [ASK, {"role": "assistant", "content": "\n\n"}, ASK]
+    assert mended(words, messages=messages) == {"messages": [ASK, ASK]}

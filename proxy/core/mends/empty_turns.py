@@ -25,6 +25,7 @@ class EmptyTurns(Mend):
     loss = Loss.SPELLING
     phrases = (
         "must have either content or tool_calls",
+        "text field in the ContentBlock object ... is blank",
         "with role 'assistant' must not be empty",
         "must have a string or a list of chunks in content or a list of tool calls",
     )

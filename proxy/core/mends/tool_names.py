@@ -35,8 +35,8 @@ class ToolNames(Mend):
     Refusal: `with a maximum length of 64`, `must be a-z, A-Z, 0-9`
 
     A name of more than 64 characters is shortened. A mark such as a dot becomes an underscore, and
-    a first digit gets one before it, though not by `true` alone. After one of these refusals,
-    a name with letters beyond ASCII becomes a hash, and opens the tool's description.
+    a first digit gets `tool_` before it, though not by `true` alone. After one of these refusals, a
+    name with letters beyond ASCII becomes a hash, and opens the tool's description.
 
     Gives up: The name's marks, or its end, which becomes a hash.
     """
@@ -98,7 +98,7 @@ def _plain_name(name: str, details: Details) -> str:
     if _ALSO_SIGNS in details:
         plain = _SIGN.sub("_", name)
         if plain[:1].isdigit():
-            plain = f"_{plain}"
+            plain = f"tool_{plain}"
     if _ALSO_SCRIPTS in details and not plain.isascii():
         latin = plain.encode("ascii", errors="ignore").decode()
         return _with_hash(f"tool_{latin}".rstrip("_"), name)
