@@ -189,3 +189,36 @@ def test_a_setting_for_a_clients_model_name_fits_no_other_model(model):
     assert upstream.for_model("strict9") is upstream
     expected = policy_of(rules={"think_tags": True}, mends={"system_first": True})
     assert upstream.for_model(model).policy == expected
+
+
+@pytest.mark.parametrize(
+    ("words", "field"),
+    [
+        ("invalid temperature: only 1 is allowed for this model", "temperature"),
+        ('invalid thinking.type: "enabled" (allowed: adaptive, disabled)', "thinking"),
+    ],
+)
+def test_the_log_names_once_the_line_that_drops_a_refused_field(words, field):
+    members = {"messages": [ASK], "temperature": 0.8, "thinking": {"type": "enabled"}}
+    memory, log = Memory(), Log()
+    for _ in range(2):
+        assert talk(lambda body: words, memory=memory, observers=[log], **members).status == 400
+    (line,) = log.lines
+    setting = line.rpartition("leaves it out: ")[2]
+    config = build(tomllib.loads(f'[upstreams.a]\nurl = "a"\n{setting}'))
+    assert config.first.for_model("m").rewrite.drop == (field,)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "The last of the messages must be the user's, for this model.",
+        "The prompt is too long for the context, whatever the seed.",
+        "Rate limit reached for this seed.",
+        'No. Request: {"seed": 7, "messages": []}',
+    ],
+)
+def test_no_field_is_blamed_for_a_refusal_of_something_else(words):
+    log = Log()
+    talk(lambda body: words, observers=[log], messages=[ASK], seed=7, user="ann")
+    assert not log.lines

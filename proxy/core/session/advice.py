@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 from proxy.core.mends import MENDS
 from proxy.core.mends.mended import ChosenMend, MendSource, apply_mends, would_change
+from proxy.core.model.failure import Failure
 from proxy.core.servers.ollama_request import think_setting
 from proxy.core.session.attempts import ChatAttempt, ChatSummary, OwnRoute, Summary
 from proxy.core.session.config_scope import MAX_SHOWN_NAME, ConfigScope
 from proxy.core.session.hints import Hint
 from proxy.core.session.learning import Discovery
 from proxy.core.session.memory import Memory
+from proxy.core.session.refused_fields import refused_field
 from proxy.core.session.report import Report
 
 _MAX_NAMED_TOOLS = 16
@@ -34,6 +36,7 @@ def advise(
     if chat:
         candidates.extend(_about_hosted_tools(chat, memory))
         candidates.extend(_about_mends(chat, report))
+        candidates.extend(_about_refusal(chat, report))
         candidates.extend(_about_discovery(chat, discovery) for discovery in discoveries)
         candidates.extend(_about_answer(chat, report))
     return _not_yet_given(candidates, summary.target.name, memory)
@@ -120,6 +123,23 @@ def _about_mends(chat: ChatSummary, report: Report) -> Iterator[_Advice]:
             text += f" These guesses were in that try too, and may not be needed: {others}."
         cure = _setting_that_saves_a_try(last, chat.last, scope)
         yield _Advice(f"{text} {cure}", topic=f"mend {last}", model=chat.model)
+
+
+def _about_refusal(chat: ChatSummary, report: Report) -> Iterator[_Advice]:
+    target = chat.last.target
+    if report.was_accepted or not isinstance(report.ending, Failure):
+        return
+    field = refused_field(report.ending, chat.last.request.body)
+    if field is None or target.policy.profile == "off":
+        return
+    scope = ConfigScope(chat.model[:MAX_SHOWN_NAME], target.glob)
+    line = scope.line(f'request.drop = ["{field}"]')
+    text = (
+        f"{target}: model {scope.model!r} refused a request in words that name its {field}, which"
+        " may change the answer and so was kept. If the client cannot be changed, request.set gives"
+        f" every request another value, or this in {scope.table} leaves it out: {line}"
+    )
+    yield _Advice(text, topic=f"refused {field}", model=chat.model)
 
 
 def _setting_that_saves_a_try(name: str, attempt: ChatAttempt, scope: ConfigScope) -> str:
