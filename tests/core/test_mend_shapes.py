@@ -277,3 +277,12 @@ def test_a_turn_that_is_called_blank_goes_without_a_guess():
     words = "The text field in the ContentBlock object at messages.1.content.0 is blank."
     messages = [ASK, {"role": "assistant", "content": "\n\n"}, ASK]
     assert mended(words, messages=messages) == {"messages": [ASK, ASK]}
+
+
+@pytest.mark.parametrize(("choice", "is_enforced"), [("auto", False), ("none", True)])
+def test_a_format_does_not_keep_the_model_from_tools_in_the_prompt(choice, is_enforced):
+    answer_format = {"type": "json_schema", "json_schema": {"schema": having(NUMBER)}}
+    members = {"tools": [offer({})], "tool_choice": choice, "response_format": answer_format}
+    body = mended("m does not support tools", messages=[ASK], **members)
+    assert ("response_format" in body) is is_enforced
+    assert "number" in json.dumps(body)

@@ -15,7 +15,7 @@ _SUBJECT = r"json_schema|json_object|response.(format|mime.type)|structured.outp
 _JSON_TYPES = ("json_schema", "json_object")
 
 # The detail for a server that refuses `json_object` too.
-_NO_FORMAT = "no format"
+NO_FORMAT = "no format"
 
 
 class PromptSchema(Mend):
@@ -48,17 +48,17 @@ class PromptSchema(Mend):
         if kind not in _JSON_TYPES or not refusal.names(_SUBJECT):
             return None
         if kind == "json_object":
-            return (_NO_FORMAT,)
+            return (NO_FORMAT,)
         return ()
 
     def apply(self, body: Json, details: Details) -> Json:
         response_format = _format_of(body)
         kind = response_format.get("type")
-        is_refused = kind == "json_schema" or (kind == "json_object" and _NO_FORMAT in details)
+        is_refused = kind == "json_schema" or (kind == "json_object" and NO_FORMAT in details)
         if not is_refused:
             return body
         mended = with_standing_instruction(body, _instruction(response_format))
-        if _NO_FORMAT in details:
+        if NO_FORMAT in details:
             return without(mended, "response_format")
         return mended | {"response_format": {"type": "json_object"}}
 

@@ -9,6 +9,7 @@ from proxy.core.mends.base import (
 from proxy.core.mends.calls_as_text import CallsAsText
 from proxy.core.mends.instructions import with_standing_instruction
 from proxy.core.mends.loss import Loss
+from proxy.core.mends.prompt_schema import NO_FORMAT, PromptSchema
 from proxy.core.mends.prompt_tool_choice import PromptToolChoice
 from proxy.core.mends.refusal import Refusal
 from proxy.core.text import jsonio
@@ -46,9 +47,10 @@ class PromptTools(Mend):
     Refusal: Any that says that tools are not supported, such as `does not support tools`,
     `tools param requires --jinja flag`, `tool choice requires --enable-auto-tool-choice`
 
-    Earlier calls and results become text, and so does `tool_choice`. The model's calls are read by
-    [`text_tool_calls`](rules.md#text_tool_calls); if you turn that off, this mend is off too. Set
-    it to `true` for a server that ignores tools without a word.
+    Earlier calls and results become text, and so do `tool_choice` and a JSON `response_format`. The
+    model's calls are read by [`text_tool_calls`](rules.md#text_tool_calls), whose `formats` must
+    take `<tool_call>`; if you turn that rule off, this mend is off too. Set it to `true` for a
+    server that ignores tools without a word.
 
     Gives up: This is second best. Nothing forces the model to keep to a schema or to `tool_choice`,
     and it may have learnt another form of calls. [How well it works](#tools-in-the-prompt).
@@ -83,6 +85,8 @@ class PromptTools(Mend):
         body = CallsAsText().apply(body, ())
         body = PromptToolChoice().apply(body, ())
         if has_callable_tools:
+            # A server that enforces JSON would not let the model write a call.
+            body = PromptSchema().apply(body, (NO_FORMAT,))
             lines = [jsonio.write_text(_description(tool)) for tool in tools]
             body = with_standing_instruction(body, INSTRUCTION.format(tools="\n".join(lines)))
         return without(body, "tools", "tool_choice", "parallel_tool_calls")
