@@ -115,3 +115,9 @@ def test_prose_joins_the_reasoning_under_the_servers_own_key():
     body = ROLE + text("Hm.", key="reasoning") + text(f"Sure: {ANSWER}") + END
     sent = Script(**OBJECT).head().feed_while_open([body]).body
     assert b'"reasoning":"Sure:"' in sent
+
+
+def test_the_rest_of_a_prefilled_value_keeps_its_bytes():
+    messages = [{"role": "user", "content": "Who?"}, {"role": "assistant", "content": "{"}]
+    body = ROLE + text('"name": "Jane", ', '"address": {"city": "Hull"}}') + END
+    assert is_untouched(body, messages=messages, **OBJECT)

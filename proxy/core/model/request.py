@@ -113,6 +113,15 @@ class ChatRequest:
         return any(as_object(message).get("tool_calls") for message in messages)
 
     @property
+    def has_prefill(self) -> bool:
+        """Whether the client has written the start of the answer itself."""
+        messages = as_list(self.body.get("messages"))
+        if not messages:
+            return False
+        last = as_object(messages[-1])
+        return last.get("role") == "assistant" and bool(last.get("content"))
+
+    @property
     def has_images(self) -> bool:
         for message in as_list(self.body.get("messages")):
             for part in as_list(as_object(message).get("content")):

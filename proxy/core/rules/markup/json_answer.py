@@ -32,7 +32,8 @@ class JsonAnswer(ThinkBlock):
     model stopped with no content and all of its reasoning is JSON, that is the answer too. An
     answer that opens as JSON, or with a fence of it, streams at once. One that opens with prose
     waits for its end, and leaves as it came unless it has exactly one whole value, of the schema's
-    type and with its required members.
+    type and with its required members. A reply that goes on from a last assistant message is left
+    alone.
 
     Can be wrong: A refusal in prose that quotes such a value has it taken as the answer. A fence is
     dropped before it is known whether its JSON is whole, and the only one.
@@ -47,7 +48,8 @@ class JsonAnswer(ThinkBlock):
     def __init__(self, stream: StreamState, options: Any) -> None:
         super().__init__(stream, options)
         schema = stream.request.json_schema
-        self.retired = schema is None
+        # After a prefill the reply is only the rest of a value, which may hold a whole one.
+        self.retired = schema is None or stream.request.has_prefill
         self._schema = Schema.of(schema or {})
         self._required = as_list((schema or {}).get("required"))
         self._is_in_value = False
