@@ -28,6 +28,7 @@ def asking(**schema):
         (f'Maybe {{"tide": 1}}.\n</think>\n{ANSWER}', 'Maybe {"tide": 1}.'),
         (f"As [1] says [sic]:\n{FENCED}\nAye.", "As [1] says [sic]:\n\nAye."),
         (f"{FENCED}\nAye.", "Aye."),
+        (f"[Answer]\n{FENCED}", "[Answer]"),
         (f"{ANSWER}Aye.", "Aye."),
         (f"<think>{ANSWER}</think>", ANSWER),
     ],

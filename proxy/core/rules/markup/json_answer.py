@@ -14,6 +14,7 @@ _FENCE = "```"
 _LANGUAGE = re.compile(r"\w*")
 _JSON_LANGUAGES = ("", "json", "jsonc", "json5")
 _OPENING_FENCE = re.compile(r"```\w*\Z")
+_INITIALS_OF_CONSTANTS = "tfn"  # true, false and null
 _END_OF_TEXT = Markers([])  # with nothing to find, a search runs to the end
 _THINK_OPENERS = Markers(THINK_TAGS)
 _THINK_CLOSERS = Markers(THINK_TAGS.values())
@@ -102,7 +103,8 @@ class JsonAnswer(ThinkBlock):
             blank = yield from text.span()
         is_fenced = yield from self._accept_fence(text)
         first = yield from text.peek()
-        if first in ("{", "["):
+        opens_as_json = first == "{" or (first == "[" and not (yield from _sees_label(text)))
+        if is_fenced or opens_as_json:
             if not is_fenced:
                 self.say(blank)
             yield from self._stream_value(text, first, is_fenced)
@@ -197,6 +199,15 @@ class JsonAnswer(ThinkBlock):
             self._thoughts = None
         elif text:
             self._thoughts.append(text)
+
+
+def _sees_label(text: Scanner) -> Step[bool]:
+    """Whether the bracket here opens a word such as "[Answer]", as no JSON array does."""
+    text.mark()
+    text.take(1)
+    first_inside = yield from text.peek()
+    text.rewind()
+    return first_inside.isalpha() and first_inside not in _INITIALS_OF_CONSTANTS
 
 
 def _read_rest(text: Scanner) -> Step[str]:
