@@ -73,7 +73,10 @@ def struct(kind: type[S], value: Any, path: str) -> S:
     members = {}
     for name, member in given.items():
         members[name] = convert(member, fields[name].type, join(path, name))
-    return kind(**members)
+    try:
+        return kind(**members)
+    except ValueError as error:  # the type's own check
+        raise ConfigError(f"{path}: {error}") from None
 
 
 def convert(value: Any, kind: Any, path: str) -> Any:

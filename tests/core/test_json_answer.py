@@ -122,3 +122,9 @@ def test_the_rest_of_a_prefilled_value_keeps_its_bytes():
     messages = [{"role": "user", "content": "Who?"}, {"role": "assistant", "content": "{"}]
     body = ROLE + text('"name": "Jane", ', '"address": {"city": "Hull"}}') + END
     assert is_untouched(body, messages=messages, **OBJECT)
+
+
+def test_reasoning_is_not_moved_into_an_answer_that_must_be_json():
+    rules = {"reasoning_field": {"name": "content"}}
+    heard = repaired(ROLE + text("Here: ", ANSWER) + END, rules=rules, **OBJECT)
+    assert (heard.content, heard.reasoning) == (ANSWER, "Here:")

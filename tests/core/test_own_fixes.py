@@ -19,6 +19,7 @@ def rules_of(line):
 
 TAGS = 'think_tags.extra_tags = { "<thought>" = "</thought>" }'
 TOKENS = 'special_tokens.extra_tokens = ["[DONE]"]'
+KEYS = 'extra_reasoning.keys = ["thought"]'
 TEXTS = 'replace_text.texts = { "<pad>" = "", "a.b" = "a.b.b", "a.bc" = "C" }'
 
 
@@ -36,7 +37,7 @@ def test_a_fix_works_wherever_the_text_is_cut(line, said, content, reasoning):
         assert heard == (content, reasoning, [], "stop")
 
 
-@pytest.mark.parametrize("line", [TAGS, TOKENS, TEXTS])
+@pytest.mark.parametrize("line", [TAGS, TOKENS, KEYS, TEXTS])
 def test_a_look_alike_keeps_its_bytes(line):
     body = ROLE + text(*"A <thought>, [DONE] or <pads> in axb.") + END
     assert is_untouched(body, rules=rules_of(line))
@@ -48,8 +49,20 @@ def test_only_the_start_of_a_text_waits():
 
 def test_reasoning_under_a_key_of_the_servers_own():
     body = ROLE + text(*"Let me see.", key="thought") + text("Noon.") + END
-    heard = repaired(body, rules=rules_of('reasoning_field.extra_keys = ["thought"]'))
+    heard = repaired(body, rules=rules_of(KEYS))
     assert (heard.reasoning, heard.content) == ("Let me see.", "Noon.")
+
+
+def test_the_other_rules_repair_such_reasoning_too():
+    body = ROLE + text(*'{"tide": <pad>1}', key="thought") + END
+    rules = rules_of(KEYS) | rules_of(TEXTS)
+    heard = repaired(body, rules=rules, response_format={"type": "json_object"})
+    assert heard.content == '{"tide": 1}'
+
+
+def test_the_answers_own_key_is_refused_by_name():
+    with pytest.raises(ConfigError, match=r"rules\.extra_reasoning: keys cannot have 'content'"):
+        rules_of('extra_reasoning.keys = ["content"]')
 
 
 def test_an_empty_text_is_refused_by_name():

@@ -20,6 +20,7 @@ from proxy.core.rules.structure.assume_finished import AssumeFinished
 from proxy.core.rules.structure.content_shape import ContentShape
 from proxy.core.rules.structure.empty_stream import EmptyStream
 from proxy.core.rules.structure.envelope import Envelope
+from proxy.core.rules.structure.extra_reasoning import ExtraReasoning
 from proxy.core.rules.structure.finish_reason import FinishReason
 from proxy.core.rules.structure.role import Role
 from proxy.core.rules.structure.split_content import SplitContent
@@ -28,6 +29,7 @@ from proxy.core.rules.structure.usage import Usage
 _ORDER: list[type[Rule]] = [
     # What came in: after these, a finish is real and stands alone, and text is a string.
     Envelope,
+    ExtraReasoning,
     EmptyStream,
     AssumeFinished,
     FinishReason,

@@ -5,7 +5,7 @@ from msgspec import Meta
 from proxy.core.model.chunk import REASONING_KEYS, Chunk
 from proxy.core.model.stream_state import StreamState
 from proxy.core.rules import base
-from proxy.core.rules.base import Rule, RuleExample, ShortText
+from proxy.core.rules.base import Rule, RuleExample
 from proxy.core.text.jsonio import as_text
 
 _KNOWN_KEYS = (*REASONING_KEYS, "reasoning_text", "thinking")
@@ -21,13 +21,6 @@ class ReasoningOptions(base.Options, frozen=True):
             "or `content`."
         ),
     ] = "reasoning_content"
-    extra_keys: Annotated[
-        tuple[ShortText, ...], Meta(description="Other keys in which the server sends reasoning.")
-    ] = ()
-
-    def __post_init__(self) -> None:
-        if "content" in self.extra_keys:
-            raise ValueError("extra_keys cannot have 'content', which is the answer")
 
 
 class ReasoningField(Rule):
@@ -37,10 +30,10 @@ class ReasoningField(Rule):
 
     The same text under two keys counts once. `reasoning_details` is left alone, since clients send
     it back. For a client that shows only content, `name = "content"` puts the reasoning there, in a
-    `<think>` block.
+    `<think>` block, unless the request asks for JSON.
 
     Can be wrong: All clients of an upstream get the same key. Clients that differ need an upstream
-    each. The other rules run first, so they do not see what comes under `extra_keys`.
+    each.
     """
 
     name = "reasoning_field"
@@ -54,12 +47,13 @@ class ReasoningField(Rule):
     def __init__(self, stream: StreamState, options: ReasoningOptions) -> None:
         super().__init__(stream, options)
         self._key: str = options.name
-        self._sources = (*_KNOWN_KEYS, *options.extra_keys)
+        if self._key == "content" and stream.request.json_schema is not None:
+            self._key = "reasoning_content"  # beside a think block the answer would not parse
         self._latest_in_block: Chunk | None = None  # None unless a think block is open
 
     def feed(self, chunk: Chunk) -> list[Chunk]:
         texts = {}
-        for key in self._sources:
+        for key in _KNOWN_KEYS:
             text = as_text(chunk.delta.get(key))
             if text:
                 texts[key] = text
