@@ -12,6 +12,7 @@ from proxy.core.rules.base import Rule
 from proxy.core.rules.markup.text_rule import TextRule
 from proxy.core.session.events import Ask, Respond
 from proxy.core.session.memory import MAX_MODELS, Memory
+from proxy.core.session.observer import Observer
 from proxy.core.session.states import IllegalMove, SessionState
 from proxy.core.text.secrets import Secrets
 from tests.support.events import (
@@ -95,7 +96,21 @@ def test_tokens_on_the_fast_path_put_off_the_heartbeat_and_the_timeout():
 def test_a_fallback_after_an_off_upstream_has_its_heartbeats():
     script = Script(policy_of("off"), policy_of(), heartbeats=(45, 15)).wait(100)
     assert not script.body
-    assert script.head(503).head().wait(16).body.count(HEARTBEAT) == 2
+    assert script.head(503).end().head().wait(16).body.count(HEARTBEAT) == 2
+
+
+@pytest.mark.parametrize("words", ["Loading model, wait", "The prompt is too long"])
+@pytest.mark.parametrize("profile", ["auto", "off"])
+def test_the_words_of_an_upstream_that_falls_back_are_told_even_if_they_hang(words, profile):
+    told = []
+
+    class Fallbacks(Observer):
+        def fell_back(self, failed, fallback, failure):
+            told.append(failure.message)
+
+    script = Script(policy_of(profile), policy_of(), observers=[Fallbacks()])
+    script.head(502).feed(words).wait(2).head().feed(NOON)
+    assert (told, Heard(script.body).content) == ([words], "Noon")
 
 
 def test_an_off_fallback_continues_a_response_that_heartbeats_began():

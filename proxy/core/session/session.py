@@ -285,9 +285,8 @@ class Session:
         if reply.status < 300:
             self._outbox.note_accepted()
 
-        may_fall_back = self._planner.has_fallback and self._progress is Progress.NONE
-        if reply.status in errors.UNAVAILABLE and may_fall_back:
-            self._end_reply(errors.from_response(reply.status, b""))
+        if self._calls_for_fallback:
+            self._move(SessionState.BUFFERING)  # its words tell the operator why
         elif self._can_pass_on():
             self._begin_passing()
         elif 300 <= reply.status < 400:
@@ -296,6 +295,12 @@ class Session:
             self._move(SessionState.BUFFERING)
         else:
             self._move(SessionState.REPAIRING)
+
+    @property
+    def _calls_for_fallback(self) -> bool:
+        """By the reply's status alone, whatever its words may say."""
+        may_fall_back = self._planner.has_fallback and self._progress is Progress.NONE
+        return may_fall_back and self._reply.status in errors.UNAVAILABLE
 
     def _note_read(self, data: bytes, now: float) -> None:
         self._heard_at = now
@@ -334,8 +339,10 @@ class Session:
         elif self.state is SessionState.PASSING:
             self._end_passing(failure)
         elif self.state is SessionState.BUFFERING and reply.is_error:
-            body = bytes(reply.body)
-            self._end_attempt(self.attempt.target.refused(call.path, reply.status, body))
+            refusal = self.attempt.target.refused(call.path, reply.status, bytes(reply.body))
+            if self._calls_for_fallback:
+                refusal.unavailable = True
+            self._end_attempt(refusal)
         elif self.state is SessionState.BUFFERING and failure is None:
             self._ask_with_prompt()
         else:
