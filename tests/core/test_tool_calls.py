@@ -253,3 +253,48 @@ def test_localai_sends_its_text_again_with_each_call():
 )
 def test_a_cut_call_does_not_swallow_the_next_one_at_its_index(body, cut):
     assert repaired(ROLE + body + END_CALLS, tools=TOOLS).calls == [("tide", cut), *ONE]
+
+
+RESTATED = [HULL[:end] for end in range(1, len(HULL) + 1)]
+
+
+@pytest.mark.parametrize(
+    "fragments",
+    [
+        RESTATED,
+        [*RESTATED[3::4], HULL],
+        ["{", HULL],
+        ['{"po', 'rt":', HULL],
+        ['{"port":', HULL, HULL],
+        [*RESTATED, HULL],
+    ],
+)
+@pytest.mark.parametrize("repeats_header", [False, True])
+def test_arguments_that_each_fragment_restates_come_once(fragments, repeats_header):
+    header = ("c1", "tide") if repeats_header else (None, None)
+    entries = "".join(call(0, *header, fragment) for fragment in fragments)
+    heard = repaired(ROLE + OPEN + entries + call(1, "c2", "tide", LEITH) + END_CALLS, tools=TOOLS)
+    assert (heard.calls, heard.finish) == (TWO, "tool_calls")
+
+
+def arguments_in(deltas):
+    entries = [entry for delta in deltas for entry in delta.get("tool_calls", [])]
+    return "".join(entry["function"]["arguments"] for entry in entries)
+
+
+def test_restated_arguments_stream_once_that_is_clear():
+    assert arguments_in(released_after(OPEN + more(*RESTATED[:5]))) == HULL[:5]
+
+
+NESTED = ('{"port":', '{"port":"Hull"}')
+
+
+def test_nested_arguments_that_begin_alike_keep_their_bytes():
+    assert is_untouched(ROLE + OPEN + more(*NESTED, "}") + END_CALLS)
+    other = call(1, "c2", "tide", LEITH)
+    assert is_untouched(ROLE + OPEN + more(*NESTED) + other + more("}") + END_CALLS)
+
+
+def test_nested_arguments_that_the_limit_cuts_stay_cut():
+    deltas = released_after(ROLE + OPEN + more(*NESTED) + finish("length") + DONE)
+    assert arguments_in(deltas) == "".join(NESTED)

@@ -115,6 +115,13 @@ class StreamedArguments:
             return True
         return self._is_repeat("".join(self._pending) + fragment)
 
+    def is_restated_by(self, fragment: str) -> bool:
+        """Whether it opens with all that has been sent of an unfinished object."""
+        if self.complete or len(fragment) < self.sent_chars or not fragment.startswith("{"):
+            return False
+        sent = self._sent_text()
+        return 0 < len(sent) == self.sent_chars and fragment.startswith(sent)
+
     def cannot_take(self, fragment: str) -> bool:
         """Whether this is a whole object with members, where no value may come next."""
         if not self._sent:

@@ -8,6 +8,7 @@ from proxy.core.rules.base import ALWAYS, NEVER, Rule, RuleExample
 from proxy.core.rules.calls.call_entries import CallFragment, EntryWriter
 from proxy.core.rules.calls.call_matching import CallDelta, CallMatcher, StreamedCall
 from proxy.core.rules.calls.leaked_arguments import has_leaked_arguments, leaked_arguments
+from proxy.core.rules.calls.restating import Restatements
 from proxy.core.text.brackets import MAY_LEAVE_STRING
 from proxy.core.text.jsonio import as_object
 
@@ -27,8 +28,9 @@ class ToolCalls(Rule):
     arguments.
 
     Arguments stream as they arrive. A `{}` placeholder before them, a second copy after them and a
-    second level of encoding go. An opening entry waits only until its name is known to be whole. A
-    call that ends without arguments gets `{}`, unless its tool has required parameters: then they
+    second level of encoding go, and so does text that each fragment restates. Fragments wait only
+    while they may be doing that, and an opening entry until its name is known to be whole. A call
+    that ends without arguments gets `{}`, unless its tool has required parameters: then they
     were lost, and the stream ends in an error. Cut arguments stay cut. `stop` after whole calls
     becomes `tool_calls`, except under a named `tool_choice`; `tool_calls` without any call becomes
     `stop`. Vendor fields such as `thought_signature` survive.
@@ -40,9 +42,9 @@ class ToolCalls(Rule):
     Can be wrong: Two identical calls with the same index and no id of their own count as one call
     sent twice. Under two indexes, or with other arguments, they count as two even if they share an
     id. A call without arguments, followed at its index by one with the same name and its arguments,
-    counts as one whose id drifts. Arguments that restate themselves in every fragment are not
-    repaired, since healthy ones can look the same. A call of `gitlab.search`, `gitlab:search` or
-    `gitlab/search` runs `search`, if only that is offered.
+    counts as one whose id drifts. Three fragments in a row that each restate and extend the text
+    before them count as restated. A call of `gitlab.search`, `gitlab:search` or `gitlab/search`
+    runs `search`, if only that is offered.
     """
 
     name = "tool_calls"
@@ -57,6 +59,7 @@ class ToolCalls(Rule):
     def __init__(self, stream: StreamState, options: Any) -> None:
         super().__init__(stream, options)
         self._matcher = CallMatcher(stream)
+        self._restatements = Restatements()
         self._writer = EntryWriter(stream)
         # Each chunk with its fragments, or with None if it has no `tool_calls`.
         self._waiting: list[tuple[Chunk, list[CallFragment] | None]] = []
@@ -90,8 +93,10 @@ class ToolCalls(Rule):
             return []
         self._move_on_to(None)
         self._unsettled.clear()
-        output = self._release()
         ends_cleanly = finish in _CLEAN_FINISHES and not self.stream.out_of_budget
+        for fragment in self._restatements.flush(ends_cleanly):
+            self._feed_arguments(fragment)
+        output = self._release()
         for call in self._matcher.calls:
             rest = self._close_arguments(call, ends_cleanly)
             if rest and call.index is not None:
@@ -137,7 +142,8 @@ class ToolCalls(Rule):
         if not call.arguments.started and entry.text.strip() == _NO_ARGUMENTS:
             self._hold_placeholder(fragment)
         else:
-            self._feed_arguments(fragment)
+            for ready in self._restatements.feed(fragment):
+                self._feed_arguments(ready)
 
         if not call.settled:
             self._unsettled.add(call)
@@ -230,8 +236,8 @@ class ToolCalls(Rule):
         return output
 
     def _release(self) -> list[Chunk]:
-        """Release all waiting chunks, unless a header or a placeholder is still undecided."""
-        if self._unsettled or self._placeholder:
+        """Release all waiting chunks, unless a header or a fragment is still undecided."""
+        if self._unsettled or self._placeholder or self._restatements.held:
             return []
         waiting = self._waiting
         self._waiting = []
