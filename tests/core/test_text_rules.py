@@ -449,3 +449,23 @@ def test_text_is_no_call_to_another_tool_than_the_chosen_one():
 def test_cumulative_text_goes_on_after_half_a_character():
     body = ROLE + text("a", "ab", "abc", "abc\ufffd", "abc😀", "abc😀!") + END
     assert repaired(body, rules={"cumulative_content": True}).content == "abc\ufffd😀!"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "{'name': 'tide', 'arguments': {'port': 'Hull'}}",
+        """{"name": "tide", "arguments": {'port': 'Hull'}}""",
+    ],
+)
+def test_a_call_may_be_written_as_a_python_literal(body):
+    heard = repaired(ROLE + text(*f"<tool_call>{body}</tool_call>") + END, tools=TOOLS)
+    assert (heard.content, heard.calls) == ("", [HULL])
+
+
+@pytest.mark.parametrize(
+    "arguments", ["{'port': 'Hull'", "{'port': open('x')}", '{"port": "a\\/b",}']
+)
+def test_what_is_neither_json_nor_a_whole_literal_stays_text(arguments):
+    said = f'<tool_call>{{"name": "tide", "arguments": {arguments}}}</tool_call>'
+    assert is_untouched(ROLE + text(*said) + END, tools=TOOLS)

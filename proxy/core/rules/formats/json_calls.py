@@ -5,6 +5,7 @@ from typing import Any
 
 from proxy.core.model.schema import Schema
 from proxy.core.rules.formats.grammar import BlockReader, NoCall
+from proxy.core.rules.formats.literals import python_literal
 from proxy.core.text import jsonio
 from proxy.core.text.jsonio import Json, as_object, as_text
 from proxy.core.text.scanner import Step
@@ -14,6 +15,7 @@ _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
 _IGNORED_KEYS = {"type", "id", "tool_call_id"}
 _FIRST_KEYS = tuple(f'"{key}"' for key in ("type", *_NAME_KEYS, *_ARGUMENT_KEYS))
 _SCHEMA_KEYS = {"type", "properties", "required", "additionalProperties"}
+_PYTHON_KEY = re.compile(r"\{\s*'\w+':")
 _IN_STRING = re.compile(r'[^"\\\n]*')
 
 
@@ -75,10 +77,16 @@ def _expect_start_of_entry(reader: BlockReader) -> Step[None]:
 
 
 def _read_json(reader: BlockReader) -> Step[Any]:
-    """Raises ValueError unless an object or an array stands here."""
+    """Raises ValueError unless an object or an array stands here, in JSON or in Python."""
     yield from reader.text.span()
-    source = yield from reader.text.json()
-    return jsonio.read_exactly(source or "")
+    source = (yield from reader.text.json()) or ""
+    try:
+        return jsonio.read_exactly(source)
+    except ValueError:
+        # Python's reader also takes broken JSON, whose escapes it would misread.
+        if not _PYTHON_KEY.search(source):
+            raise
+    return python_literal(source)
 
 
 def _read_objects(reader: BlockReader) -> Step[list[Json]]:
