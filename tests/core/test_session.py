@@ -275,3 +275,14 @@ def test_a_stream_of_which_no_chunk_is_left_still_ends_as_a_stream(monkeypatch):
     monkeypatch.setitem(RULES, "drop_all", DropAll)
     script = begun({"drop_all": True, "finish_reason": False}).feed(text("a") + DONE)
     assert (script.status, script.body) == (200, DONE.encode())
+
+
+def test_a_reply_without_an_answer_has_its_other_members_quoted():
+    said = {
+        "choices": None,
+        "usage": {"total_tokens": 0},
+        "base_resp": {"status_msg": "rate limit"},
+    }
+    script = Script(stream=False).head().feed(json.dumps({**ENVELOPE, **said})).end()
+    message = json.loads(script.body)["error"]["message"]
+    assert message.endswith('holds no answer: {"base_resp":{"status_msg":"rate limit"}}')

@@ -37,6 +37,7 @@ class Reader:
         self._ollama = OllamaReply(stream)
         self._misframed_payloads = 0
         self._stray = ""  # the first text that belongs to no event, to explain a failure with
+        self._first_note: Json = {}  # a payload without choices, which may do so too
         self._has_ended = False
         self._items: list[ReplyItem] = []
 
@@ -50,6 +51,13 @@ class Reader:
     @property
     def stray_text(self) -> str:
         return errors.quote(self._stray)
+
+    @property
+    def text_without_answer(self) -> str:
+        """What the server has said in place of an answer."""
+        if self._stray or not self._first_note:
+            return self.stray_text
+        return errors.quote(jsonio.write_text(self._first_note))
 
     def feed(self, data: bytes) -> list[ReplyItem]:
         return self._read_frames(self.framer.feed(data))
@@ -111,7 +119,11 @@ class Reader:
         elif isinstance(value.get("message"), str):
             self._keep_stray(value["message"])
         else:
-            self._items.append(Chunk(value, raw, UPSTREAM))
+            note = Chunk(value, raw, UPSTREAM)
+            if not self.form and not self._first_note:
+                self._first_note = note.extras
+                self._first_note.pop("usage", None)
+            self._items.append(note)
 
     def _read_choices(self, value: Json, raw: bytes | None, choices: list[Json]) -> None:
         first = choices[0]

@@ -266,7 +266,7 @@ class Repairer:
 
     def _judge(self, ending: Ending) -> None:
         if self.first_chunk is None and not isinstance(ending, Failure):
-            ending = _no_answer(self._reader.stray_text)
+            ending = _no_answer(self._reader.text_without_answer)
         self.ending = self._pipeline.judge(ending)
 
 
