@@ -111,8 +111,11 @@ class Inspector:
     async def _recording(self, request: Request) -> bytes:
         self._check(request)
         entry = self._history.entries.get(request.path_params["number"])
-        if entry is None or entry.size == 0:
+        if entry is None:
             raise bad_request("this request is no longer kept", "not_found", 404)
+        if entry.size == 0:
+            message = "this request's recording is no longer kept, or it never had one"
+            raise bad_request(message, "not_found", 404)
         return await entry.recorded_bytes()
 
     def _check(self, request: Request) -> None:
