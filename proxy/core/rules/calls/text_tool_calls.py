@@ -12,9 +12,9 @@ from proxy.core.model.stream_state import StreamState
 from proxy.core.rules import base
 from proxy.core.rules.base import RuleExample
 from proxy.core.rules.formats import FORMATS, NAMED_FORMATS, ORDINARY_OPENERS
-from proxy.core.rules.formats.call_tags import peek_tag
 from proxy.core.rules.formats.grammar import BlockReader, CallFormat, ParsedCall
 from proxy.core.rules.formats.shape import FENCE
+from proxy.core.rules.markup.call_tags import peek_tag
 from proxy.core.rules.markup.quoting import Quoting
 from proxy.core.rules.markup.text_rule import TextRule
 from proxy.core.rules.markup.think_tags import THINK_TAGS

@@ -3,12 +3,12 @@
 import re
 from dataclasses import dataclass
 
-from proxy.core.rules.formats.call_tags import Tag, peek_tag
 from proxy.core.rules.formats.grammar import SEPARATORS, BlockReader, NoCall, closing, tool_name
 from proxy.core.rules.formats.json_calls import arguments, bare_entries, entries, whole_entries
 from proxy.core.rules.formats.literals import python_arguments
 from proxy.core.rules.formats.tags import TaggedParameters, without_cdata, without_layout
 from proxy.core.rules.formats.unwrapping import unwrapped
+from proxy.core.rules.markup.call_tags import Tag, peek_tag
 from proxy.core.text.scanner import Step
 
 FENCE = "```"
