@@ -100,6 +100,23 @@ def test_a_call_as_text_is_not_taken_for_the_answer():
     assert (heard.content, heard.calls) == ("", [HULL])
 
 
+@pytest.mark.parametrize(
+    "said",
+    [
+        f"{HERMES}\nI will wait.",
+        '<tool_call>{"name": "moon", "arguments": {}}</tool_call>',
+        '<function=moon>{"port": "Hull"}</function>',
+        '[TOOL_CALLS]moon[ARGS]{"port": "Hull"}',
+    ],
+)
+def test_nor_is_a_call_that_stays_text(said):
+    assert is_untouched(ROLE + text(*cut_into(said, 3)) + END, tools=TOOLS, **OBJECT)
+
+
+def test_an_answer_in_other_tags_is_taken():
+    assert repaired(text(f"<answer>{ANSWER}</answer>") + END, **OBJECT).content == ANSWER
+
+
 def test_the_responses_api_gets_it_too():
     request = {"input": "When?", "text": {"format": {"type": "json_object"}}}
     script = Script(bridged=request).head().feed_while_open([ROLE + text(FENCED) + END])

@@ -10,6 +10,7 @@ from proxy.core.text.scanner import Scanner, Step, markers
 _BRACKETS = {"<": ">", "[": "]"}
 _NAME = re.compile(r"[\w/|｜▁:.\-]*")
 _ATTRIBUTES = re.compile(r"[^<>\n]*")
+_START_OF_TAG = re.compile(rf"[<\[]({_NAME.pattern})")
 # Words are whole, so that `<recall>` and `<transaction>` are no such tags.
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _ABOUT_CALLS = re.compile(r"(tool|function|func|call|action|invoke)+s?")
@@ -70,6 +71,12 @@ class Tag:
     @property
     def may_follow_call(self) -> bool:
         return self.is_control_token or (self.is_closing and self.is_markup_of_call)
+
+
+def opens_call(text: str) -> bool:
+    """Whether any tag in it may open a call."""
+    tags = (Tag("", found[1]) for found in _START_OF_TAG.finditer(text))
+    return any(tag.is_about_calls and not tag.is_closing for tag in tags)
 
 
 def peek_tag(text: Scanner) -> Step[Tag | None]:

@@ -5,6 +5,7 @@ from proxy.core.model.chunk import Chunk
 from proxy.core.model.schema import Schema
 from proxy.core.model.stream_state import StreamState
 from proxy.core.rules.base import RuleExample
+from proxy.core.rules.markup.call_tags import opens_call
 from proxy.core.rules.markup.think_tags import THINK_TAGS, ThinkBlock
 from proxy.core.text.embedded_json import EmbeddedValue, embedded_values
 from proxy.core.text.jsonio import as_list
@@ -33,8 +34,8 @@ class JsonAnswer(ThinkBlock):
     model stopped with no content and all of its reasoning is JSON, that is the answer too. An
     answer that opens as JSON, or with a fence of it, streams at once. One that opens with prose
     waits for its end, and leaves as it came unless it has exactly one whole value, of the schema's
-    type and with its required members. A reply that goes on from a last assistant message is left
-    alone.
+    type and with its required members. A value in the tags of a tool call is no answer. A reply
+    that goes on from a last assistant message is left alone.
 
     Can be wrong: A refusal in prose that quotes such a value has it taken as the answer. A fence is
     dropped before it is known whether its JSON is whole, and the only one.
@@ -153,7 +154,7 @@ class JsonAnswer(ThinkBlock):
         found = None
         if self.has_stopped() and not self.saw_call:
             found = self._the_one_value(prose)
-        if not found:
+        if not found or opens_call(prose[: found.start]):
             self.say(prose)
             return
         self.discard(prose)
