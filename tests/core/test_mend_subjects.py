@@ -191,6 +191,13 @@ def test_the_choice_of_tools_is_put_into_words_at_the_end(choice, words):
     assert body["messages"][-1]["content"] == f"When?\n\n{words}".strip()
 
 
+def test_the_prompt_does_not_ask_for_both_json_and_plain_words():
+    body = after(NO_TOOLS, messages=[ASK], tools=TOOLS, response_format=SCHEMA)
+    assert body["messages"][0]["content"].endswith("answer the user in JSON.")
+    body = after(NO_TOOLS, messages=[ASK], tools=TOOLS)
+    assert body["messages"][0]["content"].endswith("answer the user in plain words.")
+
+
 def test_tools_that_must_not_be_called_are_not_described():
     assert after(NO_TOOLS, messages=[ASK], tools=TOOLS, tool_choice="none") == {"messages": [ASK]}
 

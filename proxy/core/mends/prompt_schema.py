@@ -63,6 +63,10 @@ class PromptSchema(Mend):
         return mended | {"response_format": {"type": "json_object"}}
 
 
+def asks_for_json(body: Json) -> bool:
+    return _format_of(body).get("type") in _JSON_TYPES
+
+
 def _format_of(body: Json) -> Json:
     return as_object(body.get("response_format"))
 

@@ -9,7 +9,7 @@ from proxy.core.mends.base import (
 from proxy.core.mends.calls_as_text import CallsAsText
 from proxy.core.mends.instructions import with_standing_instruction
 from proxy.core.mends.loss import Loss
-from proxy.core.mends.prompt_schema import NO_FORMAT, PromptSchema
+from proxy.core.mends.prompt_schema import NO_FORMAT, PromptSchema, asks_for_json
 from proxy.core.mends.prompt_tool_choice import PromptToolChoice
 from proxy.core.mends.refusal import Refusal
 from proxy.core.text import jsonio
@@ -21,7 +21,7 @@ You can call these tools:
 
 To call one, reply with only this:
 <tool_call>{{"name": "TOOL_NAME", "arguments": {{"PARAMETER": "VALUE"}}}}</tool_call>
-Once you have its result, answer the user in plain words."""
+Once you have its result, answer the user in {form}."""
 
 _TOOLS = r"(tools?|tool.(use|calls?|calling)|functions?|function.(calls?|calling))"
 # "parallel tool calls" and "tool choice" are other features.
@@ -85,10 +85,12 @@ class PromptTools(Mend):
         body = CallsAsText().apply(body, ())
         body = PromptToolChoice().apply(body, ())
         if has_callable_tools:
+            lines = [jsonio.write_text(_description(tool)) for tool in tools]
+            form = "JSON" if asks_for_json(body) else "plain words"
+            instruction = INSTRUCTION.format(tools="\n".join(lines), form=form)
             # A server that enforces JSON would not let the model write a call.
             body = PromptSchema().apply(body, (NO_FORMAT,))
-            lines = [jsonio.write_text(_description(tool)) for tool in tools]
-            body = with_standing_instruction(body, INSTRUCTION.format(tools="\n".join(lines)))
+            body = with_standing_instruction(body, instruction)
         return without(body, "tools", "tool_choice", "parallel_tool_calls")
 
 
