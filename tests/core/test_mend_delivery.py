@@ -63,6 +63,8 @@ def test_a_server_that_cannot_stream_answers_a_client_that_does(words):
         "Error in stream: the temperature must be 1",
         "Upstream is not available in your region",
         "The stream broke. Only the harbour master knows why.",
+        "Unsupported media type application/octet-stream",
+        "Audio stream is not supported",
     ],
 )
 def test_a_stream_that_is_only_mentioned_stays(words):

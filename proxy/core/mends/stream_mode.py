@@ -6,8 +6,8 @@ from proxy.core.text.jsonio import Json
 _STREAMED = "streamed"
 _UNSTREAMED = "unstreamed"
 
+_STREAM = r"(?<!octet-)(?<!audio )(?<!video )stream(ing|ed)?"
 # Gateways open any error with words such as "Error in stream:", so a verdict must share the clause.
-_STREAM = r"stream(ing|ed)?"
 _VERDICT = r"(must|only|cannot|(un)?support\w*|requir\w*|allow\w*|implemented|available|disabled)"
 _SUBJECT = rf"{_STREAM}\b[^.:;]{{0,60}}\b{_VERDICT}|{_VERDICT}\b[^.:;]{{0,60}}\b{_STREAM}"
 
