@@ -295,6 +295,16 @@ def test_nested_arguments_that_begin_alike_keep_their_bytes():
     assert is_untouched(ROLE + OPEN + more(*NESTED) + other + more("}") + END_CALLS)
 
 
+def test_a_fragment_that_only_repeats_the_start_is_no_sign_of_restating():
+    level = '{"port":'
+    fragments = more(level, level, level * 2, level * 2 + "1}}}}}}")
+    assert is_untouched(ROLE + OPEN + fragments + END_CALLS)
+
+
+def test_text_does_not_overtake_a_fragment_in_doubt():
+    assert is_untouched(ROLE + OPEN + more(*NESTED) + text("So.") + more("}") + END_CALLS)
+
+
 def test_nested_arguments_that_the_limit_cuts_stay_cut():
     deltas = released_after(ROLE + OPEN + more(*NESTED) + finish("length") + DONE)
     assert arguments_in(deltas) == "".join(NESTED)

@@ -53,8 +53,9 @@ class Restatements:
 
 def _ends_in_three_that_grow(fragments: list[CallFragment]) -> bool:
     """To do so, healthy arguments would have to open in the same way many levels deep."""
+    sent_chars = fragments[0].call.arguments.sent_chars
     lengths = {len(fragment.text) for fragment in fragments[-3:]}
-    return len(lengths) == 3
+    return len(lengths - {sent_chars}) == 3
 
 
 def _with_new_text_only(fragments: list[CallFragment]) -> list[CallFragment]:

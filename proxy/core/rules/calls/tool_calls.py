@@ -16,7 +16,7 @@ _NO_ARGUMENTS = "{}"
 _OTHER_SPELLINGS_OF_NO_ARGUMENTS = ("null", '"{}"')
 _CLEAN_FINISHES = ("stop", "tool_calls")
 _MAX_CALLS = 4096
-# What a waiting chunk counts for against the limit on held text, beside its arguments.
+# What a waiting chunk counts for against the limit on held text, beside its own text.
 _CHUNK_WEIGHT = 1000
 
 
@@ -82,7 +82,7 @@ class ToolCalls(Rule):
             self._saw_legacy_call = True
         if not self._waiting:
             return [chunk]
-        if not chunk.has_payload:
+        if not chunk.has_payload or self._restatements.held:
             return self._enqueue(chunk, None)
         self._move_on_to(None)
         return [*self._release(), chunk]
@@ -229,7 +229,7 @@ class ToolCalls(Rule):
         self._waiting.append((chunk, fragments))
         output = self._release()
         if self._waiting:
-            self._waiting_weight += _CHUNK_WEIGHT
+            self._waiting_weight += _CHUNK_WEIGHT + len(chunk.content) + len(chunk.reasoning)
             if fragments:
                 self._waiting_weight += sum(len(fragment.text) for fragment in fragments)
             self.check_held(self._waiting_weight)
