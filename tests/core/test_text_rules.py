@@ -469,3 +469,10 @@ def test_a_call_may_be_written_as_a_python_literal(body):
 def test_what_is_neither_json_nor_a_whole_literal_stays_text(arguments):
     said = f'<tool_call>{{"name": "tide", "arguments": {arguments}}}</tool_call>'
     assert is_untouched(ROLE + text(*said) + END, tools=TOOLS)
+
+
+@pytest.mark.parametrize("port", ["a}", "[", '5" deep', "it's", "'\"{"])
+def test_a_python_string_may_hold_brackets_and_quotes(port):
+    body = {"name": "tide", "arguments": {"port": port}}
+    heard = repaired(ROLE + text(*f"<tool_call>{body}</tool_call>") + END, tools=TOOLS)
+    assert heard.calls == [("tide", {"port": port})]

@@ -7,6 +7,7 @@ from proxy.core.model.schema import Schema
 from proxy.core.rules.formats.grammar import BlockReader, NoCall
 from proxy.core.rules.formats.literals import python_literal
 from proxy.core.text import jsonio
+from proxy.core.text.brackets import PythonBrackets
 from proxy.core.text.jsonio import Json, as_object, as_text
 from proxy.core.text.scanner import Step
 
@@ -79,7 +80,7 @@ def _expect_start_of_entry(reader: BlockReader) -> Step[None]:
 def _read_json(reader: BlockReader) -> Step[Any]:
     """Raises ValueError unless an object or an array stands here, in JSON or in Python."""
     yield from reader.text.span()
-    source = (yield from reader.text.json()) or ""
+    source = (yield from reader.text.json(PythonBrackets)) or ""
     try:
         return jsonio.read_exactly(source)
     except ValueError:
