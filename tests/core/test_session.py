@@ -113,6 +113,12 @@ def test_the_words_of_an_upstream_that_falls_back_are_told_even_if_they_hang(wor
     assert (told, Heard(script.body).content) == ([words], "Noon")
 
 
+def test_a_fallback_does_not_wait_for_words_that_drip():
+    script = Script(policy_of(), policy_of()).head(503)
+    script.feed("Loading").wait(1).feed(".").wait(0.5).feed(".").wait(0.5)
+    assert script.session.state is SessionState.ASKING
+
+
 def test_an_off_fallback_continues_a_response_that_heartbeats_began():
     script = Script(policy_of(), policy_of("off"), heartbeats=(1, 1))
     script.wait(1).end(CUT)

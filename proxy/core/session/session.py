@@ -40,7 +40,7 @@ from proxy.core.session.states import (
 
 MAX_ERROR_BYTES = 2**20
 MAX_PAGE_BYTES = 2**16  # of a lookup, or of a reply that is screened and is no error
-SHORT_BODY_SECONDS = 2.0  # of silence, in a body that should come at once
+SHORT_BODY_SECONDS = 2.0  # to wait for a body that should come at once
 
 _log = logging.getLogger("ssefix")
 
@@ -95,6 +95,7 @@ class Session:
         self._shortcut: Shortcut | None = None
         self._now = 0.0
         self._asked_at = 0.0
+        self._replied_at = 0.0
         self._heard_at = 0.0
         self._backlog = 0  # bytes of the reply since the client last got all that there was
         self._ending: Ending = End.DONE  # settled on the move to PACING
@@ -277,6 +278,7 @@ class Session:
         for observer in self._observers:
             observer.replied(reply.status, reply.headers, self._now)
         self._reply = reply
+        self._replied_at = self._now
         self._heard_at = self._now
         purpose = self.attempt.call.purpose
         if purpose is Purpose.LOOKUP:
@@ -463,6 +465,9 @@ class Session:
         silence_ends = self._heard_at + self._read_timeout()
         if self.attempt.call.purpose is Purpose.LOOKUP:
             return min(silence_ends, self._planner.lookups.deadline)
+        if self.state is SessionState.BUFFERING and self._calls_for_fallback:
+            # The client waits, and these words are only for the operator.
+            return min(silence_ends, self._replied_at + SHORT_BODY_SECONDS)
         return silence_ends
 
     def _read_timeout(self) -> float:
