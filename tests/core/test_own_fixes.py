@@ -8,8 +8,8 @@ from proxy.config.checking import ConfigError
 from proxy.config.loading import build
 from proxy.core.rules.selection import rules_to_config
 from tests.core.test_text_rules import heard_in_every_form
-from tests.support.events import END, ROLE, text
-from tests.support.offline import content_after, is_untouched, repaired
+from tests.support.events import END, ROLE, chunk, text
+from tests.support.offline import content_after, is_untouched, outcome, repaired
 
 
 def rules_of(line):
@@ -51,6 +51,14 @@ def test_reasoning_under_a_key_of_the_servers_own():
     body = ROLE + text(*"Let me see.", key="thought") + text("Noon.") + END
     heard = repaired(body, rules=rules_of(KEYS))
     assert (heard.reasoning, heard.content) == ("Let me see.", "Noon.")
+
+
+def test_reasoning_in_parts_is_not_overwritten():
+    parts = [{"type": "text", "text": "Hm."}]
+    body = ROLE + chunk({"reasoning_content": parts, "thought": "So."}) + text("Noon.") + END
+    sent = outcome(body, rules=rules_of(KEYS)).stream_bytes
+    assert b"Hm." in sent
+    assert b"So." in sent
 
 
 def test_the_other_rules_repair_such_reasoning_too():

@@ -2,7 +2,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from proxy.core.model.chunk import PAYLOAD_KEYS, Chunk
+from proxy.core.model.chunk import PAYLOAD_KEYS, REASONING_KEYS, Chunk
 from proxy.core.model.stream_state import StreamState
 from proxy.core.rules import base
 from proxy.core.rules.base import Rule, RuleExample, ShortText
@@ -44,6 +44,9 @@ class ExtraReasoning(Rule):
     def feed(self, chunk: Chunk) -> list[Chunk]:
         keys = [key for key in self._keys if as_text(chunk.delta.get(key))]
         if not keys:
+            return [chunk]
+        has_other_shape = any(map(chunk.delta.get, REASONING_KEYS)) and not chunk.reasoning
+        if has_other_shape:  # such as a list of parts, which would be overwritten
             return [chunk]
         texts = [chunk.reasoning, *(chunk.delta[key] for key in keys)]
         reasoning = "".join(dict.fromkeys(texts))
