@@ -476,3 +476,9 @@ def test_a_python_string_may_hold_brackets_and_quotes(port):
     body = {"name": "tide", "arguments": {"port": port}}
     heard = repaired(ROLE + text(*f"<tool_call>{body}</tool_call>") + END, tools=TOOLS)
     assert heard.calls == [("tide", {"port": port})]
+
+
+def test_an_apostrophe_in_the_tags_of_a_call_holds_nothing_back():
+    said = "Write <tool_call>{the tool's name}</tool_call> and so on.\n"
+    assert content_after(text(*said), tools=TOOLS) == said
+    assert repaired(text(said + HERMES) + END, tools=TOOLS).calls == [HULL]

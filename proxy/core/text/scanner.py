@@ -167,20 +167,20 @@ class Scanner:
             yield
         return self._text[self._at : self._at + 1]
 
-    def json(self, notation: type[Brackets] = Brackets) -> Step[str | None]:
+    def json(self) -> Step[str | None]:
         """Take the object or array that starts right here; None if none does or it never ends."""
         first = yield from self.peek()
         if first not in ("{", "["):
             return None
         pieces: list[str] = []
-        has_ended = yield from self.copy_json(pieces.append, notation=notation)
+        has_ended = yield from self.copy_json(pieces.append)
         if not has_ended:
             return None
         return "".join(pieces)
 
-    def copy_json(self, *sinks: Sink, notation: type[Brackets] = Brackets) -> Step[bool]:
+    def copy_json(self, *sinks: Sink) -> Step[bool]:
         """Pass on the object, array or string that starts right here. Return whether it ended."""
-        brackets = notation()
+        brackets = Brackets()
         while True:
             end = brackets.feed(self._text, self._at)
             if end is None:

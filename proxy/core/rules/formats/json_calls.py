@@ -5,9 +5,8 @@ from typing import Any
 
 from proxy.core.model.schema import Schema
 from proxy.core.rules.formats.grammar import BlockReader, NoCall
-from proxy.core.rules.formats.literals import python_literal
+from proxy.core.rules.formats.literals import python_literal, read_python
 from proxy.core.text import jsonio
-from proxy.core.text.brackets import PythonBrackets
 from proxy.core.text.jsonio import Json, as_object, as_text
 from proxy.core.text.scanner import Step
 
@@ -80,14 +79,25 @@ def _expect_start_of_entry(reader: BlockReader) -> Step[None]:
 def _read_json(reader: BlockReader) -> Step[Any]:
     """Raises ValueError unless an object or an array stands here, in JSON or in Python."""
     yield from reader.text.span()
-    source = (yield from reader.text.json(PythonBrackets)) or ""
+    if (yield from _opens_as_python(reader)):
+        return (yield from read_python(reader.text))
+    source = (yield from reader.text.json()) or ""
     try:
         return jsonio.read_exactly(source)
     except ValueError:
-        # Python's reader also takes broken JSON, whose escapes it would misread.
+        # Python may begin further in. Its reader also takes broken JSON, and misreads its escapes.
         if not _PYTHON_KEY.search(source):
             raise
     return python_literal(source)
+
+
+def _opens_as_python(reader: BlockReader) -> Step[bool]:
+    reader.text.mark()
+    yield from reader.accept("[")
+    has_object = yield from reader.accept("{")
+    has_single_quote = yield from reader.accept("'")
+    reader.text.rewind()
+    return bool(has_object and has_single_quote)
 
 
 def _read_objects(reader: BlockReader) -> Step[list[Json]]:
