@@ -113,8 +113,17 @@ def test_nor_is_a_call_that_stays_text(said):
     assert is_untouched(ROLE + text(*cut_into(said, 3)) + END, tools=TOOLS, **OBJECT)
 
 
-def test_an_answer_in_other_tags_is_taken():
-    assert repaired(text(f"<answer>{ANSWER}</answer>") + END, **OBJECT).content == ANSWER
+@pytest.mark.parametrize(
+    "said",
+    [
+        f"<answer>{ANSWER}</answer>",
+        f"<action>Look.</action>\n{ANSWER}",
+        f"Use <tool_call>? No.</think>{ANSWER}",
+        f"See [functions of tides]: {ANSWER}",
+    ],
+)
+def test_an_answer_outside_the_tags_of_a_call_is_taken(said):
+    assert repaired(text(said) + END, **OBJECT).content == ANSWER
 
 
 def test_the_responses_api_gets_it_too():

@@ -10,7 +10,9 @@ from proxy.core.text.scanner import Scanner, Step, markers
 _BRACKETS = {"<": ">", "[": "]"}
 _NAME = re.compile(r"[\w/|｜▁:.\-]*")
 _ATTRIBUTES = re.compile(r"[^<>\n]*")
-_START_OF_TAG = re.compile(rf"[<\[]({_NAME.pattern})")
+_WHOLE_TAG = re.compile(
+    rf"<(?P<angled>{_NAME.pattern}+){_ATTRIBUTES.pattern}>|\[(?P<square>{_NAME.pattern})\]"
+)
 # Words are whole, so that `<recall>` and `<transaction>` are no such tags.
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _ABOUT_CALLS = re.compile(r"(tool|function|func|call|action|invoke)+s?")
@@ -73,10 +75,19 @@ class Tag:
         return self.is_control_token or (self.is_closing and self.is_markup_of_call)
 
 
-def opens_call(text: str) -> bool:
-    """Whether any tag in it may open a call."""
-    tags = (Tag("", found[1]) for found in _START_OF_TAG.finditer(text))
-    return any(tag.is_about_calls and not tag.is_closing for tag in tags)
+def ends_inside_call(text: str) -> bool:
+    """Whether a tag about calls is still open. Those in a think block that has ended are not."""
+    depth = 0
+    for found in _WHOLE_TAG.finditer(text):
+        name = found["angled"] or found["square"] or ""
+        tag = Tag(found[0], name)
+        if tag.text in THINK_TAGS.values():
+            depth = 0
+        elif tag.is_about_calls and tag.is_closing:
+            depth = max(depth - 1, 0)
+        elif tag.is_about_calls:
+            depth += 1
+    return depth > 0
 
 
 def peek_tag(text: Scanner) -> Step[Tag | None]:

@@ -5,7 +5,7 @@ from proxy.core.model.chunk import Chunk
 from proxy.core.model.schema import Schema
 from proxy.core.model.stream_state import StreamState
 from proxy.core.rules.base import RuleExample
-from proxy.core.rules.markup.call_tags import opens_call
+from proxy.core.rules.markup.call_tags import ends_inside_call
 from proxy.core.rules.markup.think_tags import THINK_TAGS, ThinkBlock
 from proxy.core.text.embedded_json import EmbeddedValue, embedded_values
 from proxy.core.text.jsonio import as_list
@@ -154,7 +154,7 @@ class JsonAnswer(ThinkBlock):
         found = None
         if self.has_stopped() and not self.saw_call:
             found = self._the_one_value(prose)
-        if not found or opens_call(prose[: found.start]):
+        if not found or ends_inside_call(prose[: found.start]):
             self.say(prose)
             return
         self.discard(prose)
